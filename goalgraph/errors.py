@@ -1,0 +1,62 @@
+"""The ways things go wrong, by who has to act."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class GoalgraphError(Exception):
+    """An error with a message written for the user."""
+
+
+class InputError(GoalgraphError):
+    """The caller's mistake, found before anything ran. `faults` lists each one."""
+
+    def __init__(self, message: str, faults: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.faults = list(faults)
+
+    def __str__(self) -> str:
+        return "\n  - ".join([self.message, *self.faults])
+
+
+class StoreError(GoalgraphError):
+    """The journal can't be read or written."""
+
+
+class WorkError(GoalgraphError):
+    """One piece of work (a step, a plan, a replan, the answer) has failed for good."""
+
+
+class RunStopped(GoalgraphError):
+    """Nothing in this run can go on: a rejected key, an unknown model, a spent budget."""
+
+    def __init__(self, message: str, *, budget: bool = False) -> None:
+        super().__init__(message)
+        self.budget = budget
+
+
+class Suspended(BaseException):
+    """The work waits for these questions, or for its child steps, and gives up its slot.
+
+    It is entered again from the top and finds what it has already done in the record. This is not an
+    `Exception`, so that a tool's own `except Exception` lets it pass.
+    """
+
+    def __init__(self, questions: Sequence[str] = ()) -> None:
+        super().__init__(*questions)
+        self.questions = list(questions)
+
+
+def did_you_mean(name: str, known: Iterable[str], most: int = 1) -> str:
+    """` (did you mean 'x'?)`, or nothing when no known name is close."""
+    close = get_close_matches(name[:200], list(known), n=most, cutoff=0.6)
+    return f" (did you mean {' or '.join(map(repr, close))}?)" if close else ""
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(
+        f"{feature} needs the `{extra}` extra. Add it in goalgraph's folder with: pip install '.[{extra}]'"
+    )

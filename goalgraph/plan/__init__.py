@@ -1,0 +1,1 @@
+"""Goals, plans and patches: their form, their references and their validation."""

@@ -1,0 +1,107 @@
+"""The goal file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
+
+from goalgraph.plan.fields import Count, Form, PositiveCount, PositiveSeconds
+from goalgraph.plan.memory_settings import MemoryKeys
+from goalgraph.plan.model_settings import ModelChoice
+from goalgraph.plan.steps import Names, Plan
+from goalgraph.plan.tool_settings import ToolKeys
+
+Schedule = Literal["eager", "levels", "sequential"]
+TimeLimit = Annotated[PositiveSeconds | None, "null_lifts"]
+CountLimit = Annotated[PositiveCount | None, "null_lifts"]
+
+
+class Limits(Form):
+    """Null lifts a limit."""
+
+    total_timeout: TimeLimit = Field(600, description="Seconds for the run, less the waits for people.")
+    step_timeout: TimeLimit = Field(120, description="Seconds for a step, less the waits for slots or people.")
+    tool_timeout: TimeLimit = Field(30, description="Seconds for a call of a tool that sets none itself.")
+    max_parallel: CountLimit = Field(32, description="Steps that execute at once.")
+    max_replans: Annotated[Count | None, "null_lifts"] = Field(3, description="Replans in the whole run.")
+    max_turns: CountLimit = Field(10, description="Model turns of one step's sub-agent.")
+    max_steps: CountLimit = Field(25, description="Steps in a plan or patch that a model writes.")
+    retries: Annotated[Count | None, "null_lifts"] = Field(
+        2, description="Further tries of a model or tool call after a passing fault."
+    )
+    max_tokens: CountLimit = Field(None, description="Input and output tokens of the whole run.")
+    max_cost: float | None = Field(
+        None, gt=0, allow_inf_nan=False, description="US dollars for the whole run."
+    )
+
+
+class Specialist(Form):
+    """A named agent to which steps can be assigned."""
+
+    instructions: str = Field("", description="What it is good at and how it works. The planner reads this.")
+    tools: Names | None = Field(None, description="The only tools that it may call. Default: all.")
+    model: ModelChoice = Field(None, description="Its own model. Default: the executor's.")
+
+
+class Reflection(Form):
+    """Checks by a model, each of which costs calls. `true` turns all three on."""
+
+    plan: bool = Field(False, description="A critic reviews the plan before it runs.")
+    steps: bool = Field(False, description="A verifier checks each output against its `expected_output`.")
+    answer: bool = Field(False, description="The answer is checked against the goal, which may add steps.")
+    rounds: PositiveCount = Field(3, le=50, description="Rounds of each check at most.")
+
+
+def _all_or_none(value: Any) -> Any:
+    return dict.fromkeys(("plan", "steps", "answer"), value) if isinstance(value, bool) else value
+
+
+class Goal(ToolKeys, MemoryKeys):
+    """What to achieve, with which tools and models, and within which limits."""
+
+    schema_url: str | None = Field(None, alias="$schema", exclude=True, description="For editors; not used.")
+    goal: str = Field(description="What to achieve.")
+    context: Any = Field(None, description="Any JSON. Models see it, and `{{context.x}}` refers to it.")
+    model: ModelChoice = Field(None, description="A model's name, its settings, or either of these by role.")
+    limits: Limits = Field(default_factory=Limits, description="Timeouts, counts and budgets.")
+    schedule: Schedule = Field("eager", description="When a step may start.")
+    replan: Literal["dependents", "always", "never"] = Field(
+        "dependents", description="Which failed steps go to the replanner."
+    )
+    output_schema: dict[str, Any] | None = Field(None, description="JSON Schema that the answer must fit.")
+    plan: Plan | None = Field(None, description="A ready plan. The planner is not called.")
+    resources: dict[str, PositiveCount] = Field(
+        default_factory=dict, description="Slots of the resources that steps name in `locks`. Default: one."
+    )
+    agents: dict[str, Specialist] = Field(default_factory=dict, description="Named specialists.")
+    review: bool = Field(False, description="A person approves, edits or rejects the plan and each replan.")
+    reflect: Annotated[Reflection, BeforeValidator(_all_or_none)] = Field(
+        default_factory=Reflection, description="Checks of the plan, the outputs and the answer by a model."
+    )
+
+    _workspace: Path | None = PrivateAttr(None)
+    _source: Path | None = PrivateAttr(None)
+
+    @field_validator("goal")
+    @classmethod
+    def _not_blank(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("the goal is empty")
+        return text
+
+    @property
+    def workspace(self) -> Path:
+        """Where relative paths start and tools work: the goal file's folder, else the current one."""
+        return self._workspace or Path.cwd()
+
+    @property
+    def source(self) -> Path | None:
+        return self._source
+
+    def located(self, workspace: Path, source: Path | None = None) -> Self:
+        """A copy that works in another folder."""
+        goal = self.model_copy()
+        goal._workspace, goal._source = workspace.resolve(), source
+        return goal

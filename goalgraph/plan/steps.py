@@ -1,0 +1,118 @@
+"""Steps, plans and patches, as people and models write them."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from goalgraph.plan.fields import Count, Form, PositiveCount, PositiveSeconds, Seconds, listed
+
+
+def _id_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _decoded(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value.strip() or "{}", parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"expected an object, or a string that holds one in JSON ({error})") from None
+
+
+def _needs_by_id(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {step_id: need or "" for step_id, need in value.items()}
+    ids = listed(value)
+    if isinstance(ids, list) and all(type(step_id) in (str, int) for step_id in ids):
+        return dict.fromkeys(map(str, ids), "")
+    return value
+
+
+def _steps_key(data: Any) -> Any:
+    if isinstance(data, list):
+        return {"steps": data}
+    if isinstance(data, dict) and "tasks" in data and "steps" not in data:
+        return {("steps" if key == "tasks" else key): value for key, value in data.items()}
+    return data
+
+
+StepId = Annotated[str, Field(min_length=1), BeforeValidator(_id_as_text)]
+StepIds = Annotated[list[StepId], BeforeValidator(listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+
+
+class Step(Form):
+    """One node of the task graph."""
+
+    id: StepId = Field(description="Any non-empty text, unique in the plan.")
+    description: str = Field("", description="What the sub-agent is asked. Optional where `tool` is given.")
+    expected_output: str = Field("", description="What a good output looks like.")
+    tool_hint: str = Field("", description="A tool that is likely to help.")
+    depends_on: StepIds = Field(default_factory=list, description="Steps that must be done first.")
+    input_from: Annotated[dict[StepId, str], BeforeValidator(_needs_by_id)] = Field(
+        default_factory=dict, description="Steps that must be done first, each with what is needed from it."
+    )
+    tool: str | None = Field(None, description="The first action. If it succeeds, no model is called.")
+    args: Annotated[dict[str, Any], BeforeValidator(_decoded)] = Field(
+        default_factory=dict, description="The arguments of `tool`. They may hold references."
+    )
+    on_error: Literal["agent", "fail"] = Field(
+        "agent", description="Whether the sub-agent takes over when `tool` fails, or the step fails."
+    )
+    tools: Names | None = Field(None, description="The only tools that this step may call.")
+    output_schema: dict[str, Any] | None = Field(None, description="JSON Schema that the output must fit.")
+    timeout: PositiveSeconds | None = Field(None, description="This step's own `step_timeout`.")
+    retries: Count | None = Field(None, description="This step's own `retries`.")
+    estimate: Seconds | None = Field(None, description="Expected seconds. The longest path starts first.")
+    optional: bool = Field(False, description="If it fails, its output is null and nothing is replanned.")
+    for_each: list[Any] | str | None = Field(
+        None, description="A list or a reference to one. The step runs once per `{{item}}` and `{{index}}`."
+    )
+    steps: list[Step] | None = Field(None, description="A small plan that this step runs as its children.")
+    answer: Any = Field(None, description="The template for the output of `steps`. Default: the last step.")
+    max_failures: Count = Field(0, description="How many `for_each` items may fail and leave null.")
+    max_parallel: PositiveCount | None = Field(None, description="How many `for_each` items run at once.")
+    when: str | bool | dict[str, Any] | None = Field(
+        None, description="A reference, or `{ref, equals}`. If it is false, the step is skipped."
+    )
+    locks: Names = Field(default_factory=list, description="Resources that the step takes, all at once.")
+    join: Literal["all", "any"] = Field("all", description="Wait for all dependencies, or for the first.")
+    agent: str | None = Field(None, description="The specialist, from `agents`, that runs the step.")
+    subgoal: str | bool | None = Field(
+        None, description="A goal to plan as a graph of its own, or true for the description."
+    )
+    ask: str | bool | None = Field(None, description="A question for a person, or true for the description.")
+
+
+class Plan(Form):
+    """A task graph, and optionally a template for the answer."""
+
+    steps: list[Step] = Field(description="The steps, in any order. Also read as `tasks`.")
+    answer: Any = Field(None, description="A template for the answer. Without one, a model writes it.")
+    goal: str = Field("", description="The goal that the plan was made for. It is only a remark.")
+
+    _accept_other_shapes = model_validator(mode="before")(_steps_key)
+
+
+class Patch(Form):
+    """A change to a running plan. What it doesn't name is kept."""
+
+    reason: str = ""
+    steps: list[Step] = Field(default_factory=list)
+    drop: StepIds = Field(default_factory=list)
+    answer: Any = None
+    # A bare array stands for all the steps not yet started.
+    replaces_unstarted: bool = Field(False, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_other_shapes(cls, data: Any) -> Any:
+        return {"steps": data, "replaces_unstarted": True} if isinstance(data, list) else _steps_key(data)
+
+    @property
+    def gives_up(self) -> bool:
+        return not (self.steps or self.drop or self.answer is not None)

@@ -1,0 +1,103 @@
+"""A run's result and history as the JSON that the command line and the server give out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from goalgraph.events import Asked
+from goalgraph.record.shapes import Revision, RunRecord, StepRecord, Usage
+
+
+def result_json(record: RunRecord) -> dict[str, Any]:
+    by_role = {role: usage.to_dict() for role, usage in record.usage_by_role.items()}
+    return {
+        "run_id": record.run_id,
+        "status": record.status,
+        "stop_reason": record.stop_reason,
+        "answer": record.answer,
+        "revision": len(record.revisions),
+        "seconds": _rounded(record.seconds),
+        "waiting": [question_json(asked) for asked in open_questions(record)],
+        "usage": record.usage.to_dict(),
+        "usage_by_role": by_role,
+        "warnings": list(dict.fromkeys(note.text for note in record.notes if note.level == "warning")),
+        "steps": [step_json(step) for step in reported_steps(record)],
+    }
+
+
+def open_questions(record: RunRecord) -> list[Asked]:
+    """The questions that a person can still answer."""
+    return [] if record.status in ("succeeded", "cancelled") else record.open_questions()
+
+
+def reported_steps(record: RunRecord) -> list[StepRecord]:
+    """Every step of the last plan, and every step that ever started."""
+    return [step for step in record.steps.values() if step.in_plan or step.attempts]
+
+
+def step_json(step: StepRecord) -> dict[str, Any]:
+    data = {
+        "id": step.id,
+        "status": step.status,
+        "output": step.output,
+        "error": step.error,
+        "started": _rounded(step.started),
+        "finished": _rounded(step.finished),
+        "attempts": len(step.attempts),
+    }
+    if step.skip_reason is not None:
+        data["skip_reason"] = step.skip_reason
+    if step.node.parent is not None:
+        data["parent"] = step.node.parent
+    if step.reused:
+        data["reused"] = True
+    usage = step_usage(step)
+    if usage.model_calls:
+        data["usage"] = usage.to_dict()
+    return data
+
+
+def step_usage(step: StepRecord) -> Usage:
+    usage = Usage()
+    for attempt in step.attempts.values():
+        for call in attempt.model_calls.values():
+            if call.replied:
+                usage.add(call.replied)
+    return usage
+
+
+def question_json(asked: Asked) -> dict[str, Any]:
+    data = {
+        "id": asked.question,
+        "kind": asked.kind,
+        "step": asked.step,
+        "text": asked.text,
+        "tool": asked.tool,
+        "args": asked.args,
+    }
+    return data if asked.proposal is None else {**data, "proposal": asked.proposal}
+
+
+def history_json(record: RunRecord) -> list[dict[str, Any]]:
+    return [_revision_json(revision) for revision in record.revisions]
+
+
+def _revision_json(revision: Revision) -> dict[str, Any]:
+    errors = revision.replan.errors if revision.replan else {}
+    failures = [{"step": step_id, "error": error} for step_id, error in errors.items()]
+    return {
+        "revision": revision.number,
+        "trigger": failures[0] if failures else None,
+        "reason": revision.patch.reason,
+        "added": revision.added,
+        "changed": revision.changed,
+        "removed": revision.removed,
+        "kept": revision.kept,
+        "failures": failures,
+        "information": revision.replan.started.information if revision.replan else [],
+        "at": _rounded(revision.patch.at),
+    }
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 6)
