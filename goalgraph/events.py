@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from goalgraph.plan.node import Node as Node
+
 RunStatus = Literal[
     "running", "waiting", "interrupted", "succeeded", "partial", "failed", "timed_out", "cancelled"
 ]
@@ -102,17 +104,6 @@ class Informed(Event, kw_only=True):
 
 
 # The plan
-
-
-class Node(msgspec.Struct, omit_defaults=True, gc=False):
-    """A step at its place in the graph."""
-
-    id: str
-    needs: list[str]  # every edge into it, stated or implied by a reference
-    spec: dict[str, Any]  # the step as a plan writes it
-    parent: str | None = None
-    bindings: dict[str, Any] | None = None  # `item` and `index` inside a fan-out
-    estimate: float | None = None  # stated, or learnt from earlier runs
 
 
 class PlanningStarted(Event, kw_only=True):

@@ -1,0 +1,51 @@
+"""What every piece of work in a run has at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from goalgraph.plan.validation import Rules
+
+if TYPE_CHECKING:
+    from goalgraph.models.calls import RunModels
+    from goalgraph.plan.goal import Goal
+    from goalgraph.record.log import Scope
+    from goalgraph.record.shapes import RunRecord
+    from goalgraph.tools.toolbox import Toolbox
+
+
+class Adviser(Protocol):
+    """Something that knows more than the goal says: documents, memory, an earlier run."""
+
+    @property
+    def answer_rules(self) -> str:
+        """Instructions for whoever writes the answer, or nothing."""
+
+    async def brief(self, scope: Scope, models: RunModels) -> str:
+        """Text for the planner, the replanner and the synthesizer. It is the same after a resume."""
+
+    def answer_faults(self, record: RunRecord, answer: Any) -> list[str]:
+        """What is wrong with a model's answer, which then goes back for repair."""
+
+
+@dataclass(frozen=True)
+class Kit:
+    goal: Goal
+    models: RunModels
+    toolbox: Toolbox
+    advisers: Sequence[Adviser] = ()
+    estimates: Mapping[str, float] = field(default_factory=dict)  # tool -> seconds in earlier runs
+
+    def rules(self, *, model_written: bool = False) -> Rules:
+        """What a plan or patch for this run is validated against."""
+        return Rules(
+            tools=self.toolbox.tools,
+            agents={name: agent.tools for name, agent in self.goal.agents.items()},
+            context=self.goal.context,
+            has_executor=self.models.has("executor"),
+            has_planner=self.models.has("planner"),
+            max_steps=self.goal.limits.max_steps if model_written else None,
+            estimates=self.estimates,
+        )

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(tmp_path_factory, monkeypatch):
+    """No test sees the user's store, model choice or provider keys."""
+    for name in list(os.environ):
+        if name.startswith(("GOALGRAPH_", "OPENAI_", "ANTHROPIC_", "TEMPORAL_")) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GOALGRAPH_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Public data sets, which are kept beside the checkout for their size and licences."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the data sets are not in ../shared/data")
+    return SHARED_DATA
