@@ -1,0 +1,88 @@
+"""Events as rows: the JSON lines of one commit, with a checksum."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from goalgraph.errors import StoreError
+from goalgraph.journal.database import storable
+
+_ROW_BYTES = 4 * 2**20  # SQLite refuses a row of a gigabyte, which a few large outputs would reach
+
+
+class Progress(NamedTuple):
+    """What a list of runs shows without reading their events."""
+
+    status: str
+    stop_reason: str
+    seconds: float
+    steps: int
+    steps_done: int
+    model_calls: int
+    cost: float | None
+
+
+@dataclass
+class Batch:
+    """Events that are committed together or not at all."""
+
+    run: int
+    first: int
+    lines: list[bytes]
+    progress: Progress
+    taken: list[int]  # the inbox messages that these events settle
+
+
+def insert(connection: sqlite3.Connection, batch: Batch) -> None:
+    end = batch.first + len(batch.lines)
+    status, stop_reason, *counts = batch.progress
+    # The count of events is a fence: were there ever two owners, the second could commit nothing.
+    updated = connection.execute(
+        "UPDATE runs SET updated = ?, events = ?, status = ?, stop_reason = ?, seconds = ?, steps = ?,"
+        " steps_done = ?, model_calls = ?, cost = ? WHERE number = ? AND events = ?",
+        (time.time(), end, status, storable(stop_reason[:500]), *counts, batch.run, batch.first),
+    )
+    if not updated.rowcount:
+        raise StoreError("another process has written to this run or deleted it")
+    first = batch.first
+    for lines in _rows(batch.lines):
+        data = b"\n".join(lines)
+        connection.execute(
+            "INSERT INTO batches VALUES (?, ?, ?, ?)", (batch.run, first, zlib.crc32(data), data)
+        )
+        first += len(lines)
+    for message in batch.taken:
+        connection.execute("DELETE FROM inbox WHERE number = ?", (message,))
+
+
+def _rows(lines: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    start = size = 0
+    for end, line in enumerate(lines, 1):
+        size += len(line)
+        if size >= _ROW_BYTES or end == len(lines):
+            yield lines[start:end]
+            start, size = end, 0
+
+
+def read(connection: sqlite3.Connection, run: int, after: int, count: int) -> list[bytes]:
+    """The run's lines from number `after` on. Raises ValueError unless all `count` are there and sound."""
+    if after >= count:
+        return []
+    rows = connection.execute(
+        "SELECT first, checksum, CAST(lines AS BLOB) FROM batches WHERE run = ?1"
+        " AND first >= (SELECT max(first) FROM batches WHERE run = ?1 AND first <= ?2) ORDER BY first",
+        (run, after),
+    )
+    lines: list[bytes] = []
+    for first, checksum, data in rows:
+        if zlib.crc32(data) != checksum or (lines and first != after + len(lines)):
+            break
+        lines += data.split(b"\n")[max(0, after - first) :]
+    if after + len(lines) != count:
+        raise ValueError(f"its events from number {after + len(lines)} on are not as they were written")
+    return lines

@@ -1,0 +1,169 @@
+"""The SQLite file: private to its owner, shared by threads and processes, with errors a user can act on."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from goalgraph.errors import StoreError
+from goalgraph.journal.migrations import APPLICATION_ID, MIGRATIONS
+
+_BUSY_SECONDS = 60
+
+# Closing any descriptor of a file drops the whole process's locks on it, SQLite's among them. So no thread
+# may connect while another is still creating the file.
+_creating = threading.Lock()
+
+
+class Database:
+    """A pool of connections to one file or, with no path, to a database in memory."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._idle: list[sqlite3.Connection] = []
+        # A database in memory lives in its only connection. In a file, threads queue here for the write lock
+        # rather than poll for it.
+        self._writing = threading.RLock()
+        self._reading: AbstractContextManager[object] = nullcontext() if path else self._writing
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view. A store that doesn't exist reads as empty, and is not created."""
+        with self._explained(), self._reading:
+            if self._idle or self.path is None or self.path.exists():
+                with self._transaction("BEGIN") as connection:
+                    yield connection
+            else:
+                empty = _connect(":memory:")
+                try:
+                    yield empty
+                finally:
+                    empty.close()
+
+    @contextmanager
+    def writing(self, *, sync: bool = True) -> Iterator[sqlite3.Connection]:
+        """One transaction. It survives the process's death and, with `sync`, a power cut."""
+        setting = "PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL"
+        with self._explained(), self._writing, self._transaction(setting, "BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    def shrink(self) -> None:
+        """Give the space of deleted runs back to the disk, as far as other processes allow just now."""
+        with self._explained(), self._writing, self._transaction() as connection:
+            connection.executescript(
+                "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE);"
+                f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}"
+            )
+
+    def close(self) -> None:
+        while self.path and self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _transaction(self, *opening: str) -> Iterator[sqlite3.Connection]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = _connect(_private_file(self.path) if self.path else ":memory:")
+        try:
+            for statement in opening:
+                connection.execute(statement)
+            yield connection
+            connection.commit()
+        finally:
+            connection.rollback()
+            self._idle.append(connection)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, _Unusable) as error:
+            raise StoreError(f"the store {self.path or 'in memory'} {_trouble(error)}") from error
+
+
+class _Unusable(Exception):
+    """A sound database that this release must not touch."""
+
+
+def _trouble(error: Exception) -> str:
+    name = getattr(error, "sqlite_errorname", "")
+    if isinstance(error, _Unusable):
+        return str(error)
+    if name.startswith("SQLITE_FULL"):
+        return "can't be written: the disk is full. Free some space; all that was committed is safe"
+    if name.startswith("SQLITE_IOERR"):
+        return f"can't be used: {error}. The disk may be full or failing; all that was committed is safe"
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return f"is damaged ({error}). Restore it from a backup, or move it away to begin a new one"
+    if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        return f"has been locked by another process for {_BUSY_SECONDS} s"
+    cause = error.strerror if isinstance(error, OSError) else error
+    return f"can't be used: {cause}. GOALGRAPH_HOME chooses another folder"
+
+
+def _private_file(path: Path) -> str:
+    """SQLite gives its side files the permissions of this one."""
+    with _creating:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    return str(path)
+
+
+def _connect(name: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        if _format(connection) < len(MIGRATIONS):
+            _migrate(connection)
+        connection.execute("PRAGMA fullfsync = ON")  # a plain fsync on macOS stops at the drive's cache
+        connection.create_function("casefold", 1, str.casefold)  # SQLite folds only ASCII
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _format(connection: sqlite3.Connection) -> int:
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != APPLICATION_ID and (application or version or tables):
+        raise _Unusable("is a database of some other program, and was left as it is")
+    if version > len(MIGRATIONS):
+        raise _Unusable(
+            f"has format {version}, and this release of goalgraph reads formats up to {len(MIGRATIONS)}. "
+            "Upgrade goalgraph, or set GOALGRAPH_HOME to another folder"
+        )
+    return int(version)
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # When processes race to turn WAL on, SQLite fails the losers at once instead of waiting.
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+    connection.execute("BEGIN IMMEDIATE")
+    for migration in MIGRATIONS[_format(connection) :]:  # read again: another process may have been first
+        for statement in migration:
+            connection.execute(statement)
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    connection.commit()
+
+
+def storable(text: str) -> str:
+    """Text that SQLite accepts: a lone surrogate becomes its escape."""
+    return text.encode(errors="backslashreplace").decode()

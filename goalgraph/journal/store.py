@@ -1,0 +1,237 @@
+"""The runs in a store: finding, reading and removing them. Any thread or process may call these."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from goalgraph import events as ev
+from goalgraph.errors import InputError, StoreError
+from goalgraph.journal import batches, listing
+from goalgraph.journal.database import Database, storable
+from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.journal.listing import OWNER_DIED, RunSummary, Statuses
+from goalgraph.journal.owners import Owners
+from goalgraph.record import RunRecord, decode_event, fold, fold_event
+
+_FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_ENDED = ("succeeded", "partial", "failed", "timed_out", "cancelled")
+_DELETED_AT_ONCE = 200  # so that live runs get their turn to commit
+_MOST_ROWS = 2**62
+
+
+def default_folder() -> Path:
+    if home := os.environ.get("GOALGRAPH_HOME"):
+        return Path(home)
+    from platformdirs import user_data_path
+
+    return user_data_path("goalgraph", appauthor=False)
+
+
+class Store:
+    """`path` is a folder or a `.db` file. A `run` is a run id, a unique prefix of one, or `last`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, in_memory: bool = False) -> None:
+        self.path: Path | None = None
+        if not in_memory:
+            place = Path(default_folder() if path is None else path).expanduser().resolve()
+            is_file = os.path.isfile(place) or (place.suffix in _FILE_SUFFIXES and not os.path.isdir(place))
+            self.path = place if is_file else place / "journal.db"
+        self.database = Database(self.path)
+        self.owners = Owners(self.path and self.path.with_name(f"{self.path.name}-owners"))
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path and self.path.parent
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def resolve(self, run: str) -> str:
+        return self.locate(run)[1]
+
+    def locate(self, run: str) -> tuple[int, str]:
+        """The run's number in this store, and its id."""
+        name = storable(run.strip().lower())
+        with self.database.reading() as connection:
+            if name == "last":
+                found = connection.execute(
+                    "SELECT number, id FROM runs WHERE events > 0 ORDER BY number DESC LIMIT 1"
+                ).fetchall()
+            else:
+                found = connection.execute(
+                    "SELECT number, id FROM runs WHERE id >= ?1 AND id < ?1 || '~' AND events > 0 LIMIT 6",
+                    (name,),
+                ).fetchall()
+        if not found or not name:
+            missing = "no runs yet" if name == "last" else f"no run {run[:60]!r}"
+            raise UnknownRun(f"the store {self.path or 'in memory'} has {missing}")
+        if len(found) > 1:
+            ids = ", ".join(run_id for _, run_id in found[:5]) + (", …" if len(found) > 5 else "")
+            raise InputError(f"{run!r} is the start of several run ids: {ids}")
+        return found[0][0], found[0][1]
+
+    def events(self, run: str, after: int = 0) -> list[ev.Event]:
+        """The run's events as they are stored, leaving out the first `after`."""
+        number, run_id = self.locate(run)
+        try:
+            return [decode_event(line) for line in self._lines(number, run_id, after)]
+        except ValueError as error:
+            raise self._damaged(run_id, error) from error
+
+    def export(self, run: str) -> Iterator[bytes]:
+        """The run's events as JSON lines."""
+        return (line + b"\n" for line in self._lines(*self.locate(run), 0))
+
+    def record(self, run: str) -> RunRecord:
+        """All that is known of the run. If its owner has died, it reads as interrupted."""
+        run_id = self.resolve(run)
+        record = fold(self.events(run_id))
+        if record.status == "running":
+            summary = self.summary(run_id)
+            for event in self.events(run_id, len(record.events)):
+                fold_event(record, event)
+            if summary.status == "interrupted" and summary.events == len(record.events):
+                mark_abandoned(record)
+        return record
+
+    def summary(self, run: str) -> RunSummary:
+        number, run_id = self.locate(run)
+        found = self._summaries("number = :number", {"number": number})
+        if not found:
+            raise UnknownRun(f"run {run_id} has been deleted")
+        return found[0]
+
+    def runs(
+        self,
+        *,
+        status: Statuses = None,
+        search: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        limit: int | None = 50,
+        offset: int = 0,
+    ) -> list[RunSummary]:
+        """Newest first. `search` looks in the goal's text; `since` and `until` are Unix times."""
+        if offset < 0 or (limit is not None and limit < 0):
+            raise InputError("the limit and the offset of a list of runs can't be negative")
+        where, parameters = listing.condition(status, search, since, until)
+        page = {"limit": -1 if limit is None else min(limit, _MOST_ROWS), "offset": min(offset, _MOST_ROWS)}
+        return self._summaries(f"{where} ORDER BY number DESC LIMIT :limit OFFSET :offset", parameters | page)
+
+    def count(
+        self,
+        *,
+        status: Statuses = None,
+        search: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+    ) -> int:
+        where, parameters = listing.condition(status, search, since, until)
+        return int(self._select(f"SELECT count(*) FROM runs WHERE {where}", parameters)[0][0])
+
+    def estimates(self) -> dict[str, float]:
+        """How many seconds a call of each tool has taken in earlier runs."""
+        with self.database.reading() as connection:
+            return dict(connection.execute("SELECT tool, seconds FROM tool_times"))
+
+    def delete(self, run: str) -> str:
+        run_id = self.resolve(run)
+        if not self._delete([self.summary(run_id)]):
+            raise RunConflict(f"run {run_id} is running. Cancel it first")
+        self.database.shrink()
+        return run_id
+
+    def prune(
+        self,
+        *,
+        older_than: float | None = None,
+        keep: int | None = None,
+        status: Statuses = None,
+        dry_run: bool = False,
+    ) -> list[str]:
+        """Delete runs that have ended, or those of the given statuses, and return their ids.
+
+        Spared are live runs, the newest `keep` that match, and those active in the last `older_than` seconds.
+        """
+        statuses = listing.status_names(status)
+        if older_than is None and keep is None and not statuses:
+            raise InputError("say which runs to prune: by age, by status, or by how many to keep")
+        doomed = [
+            run
+            for run in self.runs(status=statuses or _ENDED, limit=None, offset=keep or 0)
+            if run.status != "running" and (older_than is None or run.updated < time.time() - older_than)
+        ]
+        if dry_run or not doomed:
+            return [run.run_id for run in doomed]
+        deleted = []
+        for start in range(0, len(doomed), _DELETED_AT_ONCE):
+            deleted += self._delete(doomed[start : start + _DELETED_AT_ONCE])
+        self.database.shrink()
+        return deleted
+
+    def _delete(self, runs: list[RunSummary]) -> list[str]:
+        """Delete those that have no owner and have not moved on since they were listed."""
+        deleted = []
+        with self.database.writing() as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            for run in runs:
+                found = connection.execute(
+                    "SELECT number FROM runs WHERE id = ? AND events = ?", (run.run_id, run.events)
+                ).fetchone()
+                if found and not self.owners.is_owned(found[0]):
+                    connection.execute("DELETE FROM batches WHERE run = ?", found)
+                    connection.execute("DELETE FROM inbox WHERE run = ?", found)
+                    connection.execute("DELETE FROM runs WHERE number = ?", found)
+                    deleted.append(run.run_id)
+        return deleted
+
+    def _lines(self, number: int, run_id: str, after: int) -> list[bytes]:
+        with self.database.reading() as connection:
+            found = connection.execute("SELECT events FROM runs WHERE number = ?", (number,)).fetchone()
+            if found is None:
+                raise UnknownRun(f"run {run_id} has been deleted")
+            try:
+                return batches.read(connection, number, max(after, 0), found[0])
+            except ValueError as error:
+                raise self._damaged(run_id, error) from error
+
+    def _damaged(self, run_id: str, error: ValueError) -> StoreError:
+        return StoreError(f"run {run_id} in the store {self.path} is damaged: {error}")
+
+    def _summaries(self, where: str, parameters: dict[str, Any]) -> list[RunSummary]:
+        rows = self._select(f"SELECT {listing.COLUMNS} FROM runs WHERE {where}", parameters)
+        return [RunSummary(*row) for row in rows]
+
+    def _select(self, query: str, parameters: dict[str, Any]) -> list[Any]:
+        # An owner commits its last events before it lets go. So a run is dead only if, read again after
+        # it was found without an owner, it has no new events.
+        with self.database.reading() as connection:
+            unfinished = connection.execute("SELECT number, events FROM runs WHERE status = 'running'")
+            unfinished_runs = unfinished.fetchall()
+        dead = [f"{number}:{count}" for number, count in unfinished_runs if not self.owners.is_owned(number)]
+        with self.database.reading() as connection:
+            return connection.execute(query, {**parameters, "dead": json.dumps(dead)}).fetchall()
+
+
+def mark_abandoned(record: RunRecord) -> None:
+    """Show a run whose owner died as an interrupt would have left it. Its list of events stays as stored."""
+    stored = len(record.events)
+    for step in list(record.steps.values()):
+        if step.status == "running":
+            stopped = ev.StepCancelled(
+                at=record.seconds, step=step.id, attempt=step.attempt, reason=OWNER_DIED
+            )
+            fold_event(record, stopped)
+    fold_event(record, ev.RunFinished(at=record.seconds, status="interrupted", reason=OWNER_DIED))
+    del record.events[stored:]

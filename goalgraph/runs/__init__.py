@@ -1,0 +1,1 @@
+"""What the engine does with runs: launch, follow, resume, decide, rerun."""
