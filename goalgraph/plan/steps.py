@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -77,7 +78,7 @@ class Step(Form):
     max_failures: Count = Field(0, description="How many `for_each` items may fail and leave null.")
     max_parallel: PositiveCount | None = Field(None, description="How many `for_each` items run at once.")
     when: str | bool | dict[str, Any] | None = Field(
-        None, description="A reference, or `{ref, equals}`. If it is false, the step is skipped."
+        None, description="A reference, or `{ref, equals}` or `{ref, not_equals}`. False skips the step."
     )
     locks: Names = Field(default_factory=list, description="Resources that the step takes, all at once.")
     join: Literal["all", "any"] = Field("all", description="Wait for all dependencies, or for the first.")
@@ -86,6 +87,27 @@ class Step(Form):
         None, description="A goal to plan as a graph of its own, or true for the description."
     )
     ask: str | bool | None = Field(None, description="A question for a person, or true for the description.")
+
+    def to_spec(self) -> dict[str, Any]:
+        """The keys that say something. Like `to_dict`, but quick enough for 100,000 steps."""
+        given, values = self.__pydantic_fields_set__, self.__dict__
+        spec = {
+            key: values[key] for key, silent in _silent_values(frozenset(given)) if values[key] not in silent
+        }
+        if "steps" in spec:
+            spec["steps"] = [step.to_spec() for step in spec["steps"]]
+        return spec
+
+
+@lru_cache(maxsize=256)
+def _silent_values(keys: frozenset[str]) -> list[tuple[str, tuple[Any, ...]]]:
+    """For each of these keys, in the order of the fields, the values that mean the same as leaving it out."""
+    also = {"tool": ("",), "agent": ("",), "subgoal": ("", False), "ask": ("", False)}
+    return [
+        (key, (field.get_default(call_default_factory=True), *also.get(key, ())))
+        for key, field in Step.model_fields.items()
+        if key in keys
+    ]
 
 
 class Plan(Form):

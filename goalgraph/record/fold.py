@@ -65,11 +65,7 @@ def _plan_patched(record: RunRecord, event: ev.PlanPatched) -> None:
             continue
         if step.in_plan:
             replaced[node.id] = step.node
-        if event.cause == "replan" and step.in_plan and step.status == "running":
-            step.node = node  # a fan-out that is rewritten for its unfinished items goes on
-        else:
-            _end_span(step, event.at)
-            record.steps[node.id] = StepRecord(node, attempts=step.attempts)
+        record.steps[node.id] = StepRecord(node, attempts=step.attempts)
     for step_id in event.drop:
         replaced[step_id] = record.steps[step_id].node
         record.steps[step_id].in_plan = False

@@ -1,0 +1,131 @@
+"""What a plan is validated against, and the faults that a single step can have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from goalgraph.errors import did_you_mean
+from goalgraph.plan.references import BadReference, whole_reference
+
+_ACTIONS = ("tool", "steps", "subgoal", "ask")
+_NO_HINT = ("", "none", "null", "n/a")
+_TOOLS_LISTED = 30
+
+
+class CheckedTool(Protocol):
+    def argument_faults(self, args: dict[str, Any]) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Rules:
+    """With `tools` None only the shape of the graph is checked, which is enough to draw it."""
+
+    tools: Mapping[str, CheckedTool] | None = None
+    agents: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # name -> its tools
+    context: Any = None
+    has_executor: bool = True
+    has_planner: bool = True
+    model_written: bool = False
+    max_steps: int | None = None
+    estimates: Mapping[str, float] = field(default_factory=dict)  # tool -> seconds
+
+
+_PLAIN_CALL = frozenset(("id", "description", "tool", "args", "depends_on", "estimate"))
+
+
+def step_faults(spec: dict[str, Any], rules: Rules) -> list[str]:
+    """The faults that a step has whatever the other steps are."""
+    if "tool" in spec and _PLAIN_CALL.issuperset(spec):
+        return _call_faults(spec, rules)
+    faults = [*_action_faults(spec, rules), *_control_faults(spec)]
+    if "tool" in spec:
+        faults += _call_faults(spec, rules)
+    if rules.tools is not None:
+        faults += _assignment_faults(spec, rules, rules.tools)
+    if "output_schema" in spec:
+        faults += schema_faults(spec["output_schema"])
+    return faults
+
+
+def schema_faults(schema: dict[str, Any]) -> list[str]:
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        return [f"output_schema is not a JSON Schema: {error.message[:200]}"]
+    return []
+
+
+def _call_faults(spec: dict[str, Any], rules: Rules) -> list[str]:
+    if rules.tools is None:
+        return []
+    tool = rules.tools.get(spec["tool"])
+    if tool is None:
+        return [_unknown_tool(spec["tool"], rules.tools)]
+    return tool.argument_faults(spec.get("args", {}))
+
+
+def _unknown_tool(name: str, tools: Mapping[str, CheckedTool]) -> str:
+    names = list(tools)
+    listed = ", ".join(names[:_TOOLS_LISTED]) + (", …" if len(names) > _TOOLS_LISTED else "")
+    known = f"the tools are {listed}" if names else "there are no tools"
+    return f"unknown tool {name!r}{did_you_mean(name, names, 3)}; {known}"
+
+
+def _action_faults(spec: dict[str, Any], rules: Rules) -> Iterator[str]:
+    actions = [key for key in _ACTIONS if key in spec]
+    if len(actions) > 1:
+        yield f"{' and '.join(actions)} can't be in one step"
+    if not spec.get("description", "").strip() and all(spec[key] is True for key in actions):
+        yield "it needs a description" + ("" if actions else " or a tool")
+    elif not actions and not rules.has_executor:
+        yield "it has no tool, so it needs a model, and the model is 'none'"
+    if "subgoal" in spec and not rules.has_planner:
+        yield "a subgoal needs a model to plan it, and the model is 'none'"
+    if not rules.model_written:
+        for key, owner in (("args", "tool"), ("answer", "steps"), ("max_failures", "for_each")):
+            if key in spec and owner not in spec:
+                yield f"{key} has no effect without {owner}"
+        if "max_parallel" in spec and not {"for_each", "steps", "subgoal"} & spec.keys():
+            yield "max_parallel has no effect without for_each, steps or subgoal"
+
+
+def _control_faults(spec: dict[str, Any]) -> Iterator[str]:
+    if isinstance(spec.get("for_each"), str) and not _is_reference(spec["for_each"]):
+        yield "for_each must be a list, or exactly one reference such as {{files}}"
+    when = spec.get("when", True)
+    if isinstance(when, dict):
+        if sorted(when) not in (["ref"], ["equals", "ref"], ["not_equals", "ref"]):
+            yield 'when must have the key "ref", and at most one of "equals" and "not_equals"'
+        elif not _is_reference(when["ref"]):
+            yield "when.ref must be exactly one reference, such as {{check.kind}}"
+    elif isinstance(when, str) and not _is_reference(when):
+        yield 'when must be exactly one reference, or {"ref": "{{check.kind}}", "equals": "x"}'
+
+
+def _is_reference(value: Any) -> bool:
+    try:
+        return whole_reference(value) is not None
+    except BadReference:
+        return True  # reported with the step's other references
+
+
+def _assignment_faults(spec: dict[str, Any], rules: Rules, tools: Mapping[str, CheckedTool]) -> Iterator[str]:
+    hint = spec.get("tool_hint", "")
+    hinted = [hint] if hint in tools else [name.strip() for name in hint.split(",")]
+    for name in [*spec.get("tools", ()), *(name for name in hinted if name.lower() not in _NO_HINT)]:
+        if name not in tools:
+            yield _unknown_tool(name, tools)
+    agent, tool = spec.get("agent"), spec.get("tool")
+    if agent is not None and agent not in rules.agents:
+        known = f"the agents are {', '.join(rules.agents)}" if rules.agents else "the goal has no agents"
+        yield f"unknown agent {agent!r}{did_you_mean(agent, rules.agents)}; {known}"
+    elif tool in tools:
+        if tool not in spec.get("tools", [tool]):
+            yield f"its tool {tool!r} is not among its own tools"
+        permitted = rules.agents[agent] if agent is not None else None
+        if permitted is not None and tool not in permitted:
+            yield f"the agent {agent!r} may not use the tool {tool!r}"
