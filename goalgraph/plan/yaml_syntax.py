@@ -40,7 +40,7 @@ def parse_yaml(text: str) -> Any:
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(part for part in (error.context, error.problem) if part)
-        raise _fault(cause, error.problem_mark) from None
+        raise _fault(TOO_DEEP if "nesting depth" in cause else cause, error.problem_mark) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise SyntaxFault(str(error).splitlines()[0]) from None
     return builder.documents[0] if builder.documents else None
