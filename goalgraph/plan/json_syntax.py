@@ -19,7 +19,7 @@ _BLANK = r"[\s\ufeff\u200b\x1a]"
 # What is kept is matched in long stretches, so that Python is entered only once for each thing removed.
 _LENIENCY = re.compile(
     rf"""((?:[^"'/\#,\xa0\ufeff\u200b\x1a]++|{_STRING}|'[^'\n]*+'|,(?!(?:{_BLANK}|(?>{_COMMENT}))*+[\]}}]))*+)
-         ({_COMMENT}|[,\xa0\ufeff\u200b\x1a]|)(["].*|['/]|)""",
+         (?:({_COMMENT}|[,\xa0\ufeff\u200b\x1a])|(["].*|['/]|))""",
     re.DOTALL | re.VERBOSE,
 )
 _TOKEN = re.compile(rf"({_STRING})(\s*:)?|[{{}}]", re.DOTALL)
@@ -110,7 +110,7 @@ def _finite(written: str) -> float:
 
 
 def _blanked(text: str) -> str:
-    return _LENIENCY.sub(lambda found: found[1] + re.sub(r"[^\n]", " ", found[2]) + found[3], text)
+    return _LENIENCY.sub(lambda found: found[1] + (found[3] or re.sub(r"[^\n]", " ", found[2] or "")), text)
 
 
 def _explained(error: json.JSONDecodeError) -> SyntaxFault:

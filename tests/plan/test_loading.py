@@ -13,7 +13,8 @@ CLEAN = {"goal": "Café // #1, ]", "tools": ["calculator"], "limits": {"total_ti
 SAVED = {
     "comments.json": '// top\n{"goal": "Café // #1, ]", /* it\'s "x" */ "tools": ["calculator"], # why\n'
     '"limits": {"total_timeout": 30}}',
-    "commas.json": '{"goal": "Café // #1, ]", "tools": ["calculator",], "limits": {"total_timeout": 30, // c\n},}',
+    "commas.json": '{"goal": "Café // #1, ]", "tools": ["calculator",], '
+    '"limits": {"total_timeout": 30, // c\n},}',
     "javascript.json": "{goal: 'Café // #1, ]', tools: ['calculator'], limits: {totalTimeout: '30s'}}",
     "fenced.json": f"```json\n{json.dumps(CLEAN)}\n```\n",
     "spaces.json": json.dumps(CLEAN).replace("{", "{\xa0") + "\x1a",
@@ -158,9 +159,9 @@ def test_one_bad_line_of_a_batch_leaves_the_others(tmp_path):
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(json_values)
 def test_comments_and_commas_never_change_a_value(value):
-    lines = json.dumps([value, 0], indent=1, ensure_ascii=False).split("\n")
+    lines = json.dumps([value, 0], indent=0, ensure_ascii=False).split("\n")
     lines[-2] += ","
-    assert parse_data(" /* ' */ // \"\n".join(lines), name="x.json") == [value, 0]
+    assert parse_data(" // \"\n/* ' */".join(lines), name="x.json") == [value, 0]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
