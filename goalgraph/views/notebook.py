@@ -1,0 +1,40 @@
+"""A result as Jupyter shows it. It has no script, so it survives untrusted notebooks and exports."""
+
+from __future__ import annotations
+
+from html import escape
+
+from goalgraph.record import RunRecord
+from goalgraph.views.history import history_text
+from goalgraph.views.phrases import in_full
+from goalgraph.views.picture import flattened, picture_at
+from goalgraph.views.svg import svg
+from goalgraph.views.terminal import headline, plain, result_text
+
+_MOST_DRAWN = 300
+_MOST_ANSWER = 20_000
+
+
+def notebook_html(record: RunRecord) -> str:
+    parts = [f"<p><strong>{escape(plain(headline(record)))}</strong></p>"]
+    if record.answer is not None:
+        answer = in_full(record.answer)
+        parts.append(_verbatim(answer if len(answer) <= _MOST_ANSWER else answer[:_MOST_ANSWER] + "…"))
+    picture = flattened(picture_at(record))
+    if len(picture.boxes) <= _MOST_DRAWN:
+        parts.append(f'<div style="overflow:auto;max-height:36em">{svg(picture)}</div>')
+    else:
+        parts.append(f"<p>For the graph: goalgraph graph {escape(record.run_id)} -o report.html</p>")
+    parts.append(_folded("Steps", result_text(record, answer=False)))
+    if len(record.revisions) > 1:
+        parts.append(_folded("Replan history", plain(history_text(record))))
+    # The classes keep MathJax from reading dollar signs as formulas.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _verbatim(text: str) -> str:
+    return f'<pre style="white-space:pre-wrap">{escape(text)}</pre>'
+
+
+def _folded(title: str, text: str) -> str:
+    return f"<details><summary>{title}</summary>{_verbatim(text)}</details>"

@@ -1,0 +1,165 @@
+"""The task graph at one revision, ready to be drawn in any format."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec import Struct, structs
+
+from goalgraph.errors import InputError
+from goalgraph.events import Node, StepStatus
+from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
+from goalgraph.views.phrases import action, count, duration, one_line, tally
+from goalgraph.views.pieces import critical_path, pieces_of
+from goalgraph.views.simulate import Task, simulate
+
+_MOST_UNFOLDED = 12
+
+
+class Box(Struct, gc=False):
+    id: str
+    needs: list[str]
+    parent: str | None
+    action: str
+    status: StepStatus
+    seconds: float | None = None
+    problem: str = ""
+    mark: str = ""  # added, changed or removed by this revision
+    lost_needs: list[str] = []  # edges that this revision took away
+    critical: int = 0  # its place on the critical path, from 1
+    folded: str = ""  # what its hidden children came to
+
+    @property
+    def facts(self) -> str:
+        took = "" if self.seconds is None else duration(self.seconds)
+        return " · ".join(filter(None, [self.status, took, self.mark]))
+
+
+class Picture(Struct):
+    title: str
+    revision: int
+    revisions: int
+    boxes: dict[str, Box]
+
+    def edges(self) -> Iterator[tuple[str, str, str]]:
+        """Source, target, and `removed`, `critical` or nothing."""
+        for box in self.boxes.values():
+            latest = max((self.boxes[need].critical for need in box.needs), default=0)
+            for need in box.needs:
+                critical = box.critical and self.boxes[need].critical == latest > 0
+                yield need, box.id, "removed" if box.mark == "removed" else "critical" if critical else ""
+            for need in box.lost_needs:
+                yield need, box.id, "removed"
+
+    def families(self) -> dict[str | None, list[Box]]:
+        """The boxes by parent."""
+        families: defaultdict[str | None, list[Box]] = defaultdict(list)
+        for box in self.boxes.values():
+            families[box.parent].append(box)
+        return dict(families)
+
+
+def picture_at(record: RunRecord, revision: int | None = None) -> Picture:
+    last = len(record.revisions)
+    if revision is None or revision == last > 0:
+        return _picture(record, record)
+    if not 1 <= revision <= last:
+        raise InputError(f"there is no revision {revision}: the plan has {count(last, 'revision')}")
+    return next(_picture(past, record) for past in _pasts(record) if len(past.revisions) == revision)
+
+
+def pictures(record: RunRecord) -> list[Picture]:
+    """One for each revision, or one of the steps streamed so far while there is no plan yet."""
+    return [*(_picture(past, record) for past in _pasts(record)), _picture(record, record)]
+
+
+def _pasts(record: RunRecord) -> Iterator[RunRecord]:
+    """The run as it stood at the end of each revision but the last. It is one record, moving on."""
+    past, events = RunRecord(), iter(record.events)
+    for revision in record.revisions[1:]:
+        for event in events:
+            if event is revision.patch:
+                break
+            fold_event(past, event)
+        yield past
+        fold_event(past, revision.patch)
+
+
+def _picture(record: RunRecord, whole: RunRecord) -> Picture:
+    boxes = {step.id: _box(step, step.node) for step in record.plan_steps()}
+    if len(record.revisions) > 1:
+        _mark_changes(boxes, record, record.revisions[-1])
+    for box in boxes.values():
+        box.needs = [need for need in box.needs if need in boxes]
+        if box.parent not in boxes:
+            box.parent = None
+    for place, step_id in enumerate(_critical_steps(record), 1):
+        if step_id in boxes:
+            boxes[step_id].critical = place
+    title = one_line(str(record.goal.get("goal", "")), 200)
+    return Picture(title, len(record.revisions), len(whole.revisions), boxes)
+
+
+def _box(step: StepRecord, node: Node) -> Box:
+    seconds = None if step.started is None or step.finished is None else step.finished - step.started
+    problem = one_line(step.error or step.skip_reason or "", 200)
+    return Box(step.id, node.needs, node.parent, action(node), step.status, seconds, problem)
+
+
+def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) -> None:
+    for step_id in revision.removed:
+        if step_id not in boxes:
+            boxes[step_id] = _box(record.steps[step_id], revision.replaced[step_id])
+            boxes[step_id].mark = "removed"
+    for mark, step_ids in (("added", revision.added), ("changed", revision.changed)):
+        for box in (boxes[step_id] for step_id in step_ids if step_id in boxes):
+            box.mark = mark
+            if mark == "changed":
+                old = revision.replaced[box.id].needs
+                box.lost_needs = [need for need in old if need in boxes and need not in box.needs]
+    try:
+        TopologicalSorter({box.id: box.needs + box.lost_needs for box in boxes.values()}).prepare()
+    except CycleError:  # the patch turned an edge round, so the old ones can't be drawn with the new
+        for box in boxes.values():
+            box.lost_needs = []
+
+
+def _critical_steps(record: RunRecord) -> list[str]:
+    """By the recorded times or, before anything has run, by the estimates, else by the count of steps."""
+    if any(step.attempts for step in record.steps.values()):
+        pieces = pieces_of(record)
+        return [step for index in critical_path(pieces).chain if (step := pieces[index].step) is not None]
+    nodes = {step.id: step.node for step in record.plan_steps()}
+    tasks = {
+        node.id: Task(1.0 if node.estimate is None else node.estimate, [n for n in node.needs if n in nodes])
+        for node in nodes.values()
+    }
+    return simulate(tasks).chain
+
+
+def flattened(picture: Picture) -> Picture:
+    """For formats that can't unfold: a few children stand before their parent, and many become a count."""
+    families = picture.families()
+    boxes: dict[str, Box] = {}
+
+    def place(box: Box, needs: list[str]) -> None:
+        children = families.get(box.id, [])
+        folded = ""
+        if len(children) > _MOST_UNFOLDED:
+            folded = f"{count(len(children), 'step')}: {tally(child.status for child in children)}"
+        elif children:
+            siblings = {child.id for child in children}
+            for child in children:
+                place(child, [need for need in child.needs if need in siblings] or needs)
+            inner = {need for child in children for need in child.needs}
+            needs = [child.id for child in children if child.id not in inner]
+        boxes[box.id] = structs.replace(box, needs=needs, parent=None, folded=folded)
+
+    for box in families.get(None, []):
+        place(box, box.needs)
+    for box in boxes.values():
+        box.needs = [need for need in box.needs if need in boxes]
+        box.lost_needs = [need for need in box.lost_needs if need in boxes]
+    return structs.replace(picture, boxes=boxes)

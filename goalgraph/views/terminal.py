@@ -1,0 +1,140 @@
+"""Text for a terminal. Views paint their own words; whatever others wrote goes through `safe` first."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from goalgraph.events import Asked
+from goalgraph.record import RunRecord, StepRecord
+from goalgraph.record.summary import open_questions, reported_steps
+from goalgraph.views.phrases import (
+    GLYPHS,
+    brief,
+    call_phrase,
+    count,
+    duration,
+    in_full,
+    one_line,
+    tally,
+    usage_phrase,
+)
+from goalgraph.views.phrases import safe as safe
+
+_CODES = {
+    "bold": 1,
+    "dim": 2,
+    **dict.fromkeys(("pending", "skipped", "cancelled"), 2),
+    **dict.fromkeys(("failed", "timed_out", "removed"), 31),
+    **dict.fromkeys(("done", "succeeded", "added"), 32),
+    **dict.fromkeys(("waiting", "partial", "interrupted", "changed"), 33),
+    "critical": 35,
+    "running": 36,
+}
+_PAINT = re.compile("\x1b\\[\\d+m")
+_MOST_STEPS = 40
+
+
+def paint(text: str, style: str) -> str:
+    """`style` is a status, a revision's mark, `critical`, `bold` or `dim`."""
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if text and style in _CODES else text
+
+
+def plain(text: str) -> str:
+    return _PAINT.sub("", text)
+
+
+def cells(text: str) -> int:
+    """How many columns the text fills."""
+    text = plain(text)
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
+        for letter in text
+    )
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "  ", right: Sequence[int] = ()) -> list[str]:
+    """Aligned lines. Empty columns vanish, and those numbered in `right` are aligned right."""
+    widths = [max(map(cells, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        padded = [
+            " " * (width - cells(cell)) + cell if index in right else cell + " " * (width - cells(cell))
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+            if width
+        ]
+        lines.append((indent + "  ".join(padded)).rstrip())
+    return lines
+
+
+def indented(text: str, indent: str = "  ") -> str:
+    return "\n".join(indent + line for line in text.split("\n"))
+
+
+def headline(record: RunRecord) -> str:
+    """Such as `Run 3f2a succeeded in 1.20 s: 4 done`."""
+    status = paint(record.status.replace("_", " "), record.status)
+    after = "in" if record.status == "succeeded" else "for" if record.status == "running" else "after"
+    steps = tally(step.status for step in reported_steps(record))
+    line = f"Run {safe(record.run_id)} {status} {after} {duration(record.seconds)}"
+    return f"{line}: {steps}" if steps else line
+
+
+def outcome(step: StepRecord, most: int = 100) -> str:
+    """A step's output, or why it has none."""
+    if step.status == "done":
+        return brief(step.output, most)
+    return one_line(step.error or step.skip_reason or "", most * 2)
+
+
+def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) -> str:
+    """The run in short: its status, its steps, what it waits for, and the answer."""
+    lines = [headline(record)]
+    if record.status != "succeeded" and record.stop_reason:
+        lines.append(indented(safe(record.stop_reason)))
+    if steps := _step_lines(reported_steps(record)):
+        lines += ["", *steps]
+    remarks = [usage_phrase(record.usage)] if record.usage.model_calls else []
+    if len(record.revisions) > 1:
+        remarks.append(f"{count(len(record.revisions), 'revision')} of the plan")
+    if remarks:
+        lines += ["", paint("; ".join(remarks), "dim")]
+    for warning in dict.fromkeys(note.text for note in record.notes if note.level == "warning"):
+        lines.append(f"{paint('Warning:', 'waiting')} {safe(warning)}")
+    for asked in open_questions(record):
+        lines += ["", *question_lines(asked)]
+    if answer and record.answer is not None:
+        lines += ["", paint("Answer", "bold"), in_full(record.answer)]
+    text = "\n".join(lines)
+    return text if color else plain(text)
+
+
+def question_lines(asked: Asked) -> list[str]:
+    who = "The run" if asked.step is None else f"Step {one_line(asked.step)}"
+    lines = [f"{paint(who + ' waits:', 'waiting')} {safe(asked.text)}"]
+    if asked.tool:
+        lines.append("  " + call_phrase(asked.tool, asked.args, 2000))
+    return lines
+
+
+def _step_lines(steps: list[StepRecord]) -> list[str]:
+    shown = steps
+    if len(steps) > _MOST_STEPS:  # trouble first, then the plan's own steps before their children
+        rank = {"failed": 0, "waiting": 0, "running": 1}
+        ranked = sorted(steps, key=lambda step: (rank.get(step.status, 2), step.node.parent is not None))
+        chosen = {step.id for step in ranked[:_MOST_STEPS]}
+        shown = [step for step in steps if step.id in chosen]
+    lines = table([_step_row(step) for step in shown], right=[2])
+    if len(shown) < len(steps):
+        lines.append(paint(f"  and {count(len(steps) - len(shown), 'more step')}; --json lists all", "dim"))
+    return lines
+
+
+def _step_row(step: StepRecord) -> list[str]:
+    took = "" if step.started is None or step.finished is None else duration(step.finished - step.started)
+    status = "reused" if step.reused else step.status if step.in_plan else f"{step.status}, replaced"
+    name = f"{paint(GLYPHS[step.status], step.status)} {one_line(step.id, 60)}"
+    return [name, paint(status, step.status), paint(took, "dim"), outcome(step)]
