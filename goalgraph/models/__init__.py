@@ -1,0 +1,1 @@
+"""Language models behind one protocol: providers, OpenAI-compatible servers, a local one, recordings."""

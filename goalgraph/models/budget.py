@@ -1,0 +1,123 @@
+"""`max_tokens` and `max_cost` for a whole run, however many calls are out at once.
+
+Before a call, its estimated input and a cap on its output are set aside. A call that doesn't fit beside those
+in flight waits for them, and one that doesn't fit alone stops the run. What has been spent is read from the
+run's record, so it carries over a resume.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from goalgraph import events as ev
+from goalgraph.errors import RunStopped
+from goalgraph.models.protocol import Reply
+from goalgraph.models.route import Route
+from goalgraph.record.log import Scope
+from goalgraph.record.shapes import Usage
+
+_LEAST_OUTPUT = 16  # a shorter reply is no use, and OpenAI refuses a lower cap
+_FIRST_CAP = 512
+_UNLISTED_CAP = 4096
+_SHARES = 8  # a first cap takes this part of what is left, so that other calls fit beside it
+_ROOMY = 100  # a budget this many times a call's size needs no first call to check the estimates
+
+
+@dataclass
+class Allowance:
+    tokens: int
+    cost: float
+    output: int  # the cap on the reply
+    binding: bool  # whether the cap is the budget's and not the model's own
+    last: bool  # whether the cap is all that the budget has left
+
+
+class Budget:
+    def __init__(self, max_tokens: int | None, max_cost: float | None) -> None:
+        self._max_tokens, self._max_cost = max_tokens, max_cost
+        self._held: list[Allowance] = []
+        self._settled = asyncio.Event()
+        # By how much replies have exceeded their allowance: servers add their own prompts, or ignore caps.
+        self._excess_tokens, self._excess_cost = 0, 0.0
+        self._checked = False
+
+    @asynccontextmanager
+    async def allowance(
+        self, scope: Scope, route: Route, prompt: int, outgrown: int
+    ) -> AsyncIterator[Allowance]:
+        """Room for one call. `outgrown` is a cap that has cut its reply off, or 0. Journal the reply inside."""
+        since, waited = scope.log.now(), False
+        while (allowance := self._fit(scope.log.record.usage, route, prompt, outgrown)) is None:
+            waited = True
+            await self._settled.wait()
+        if waited:
+            seconds = scope.log.now() - since
+            scope.emit(
+                ev.Waited(reason="concurrency", since=since, seconds=seconds, detail="the run's budget")
+            )
+        self._held.append(allowance)
+        try:
+            yield allowance
+        finally:
+            self._held.remove(allowance)
+            self._settled.set()
+            self._settled = asyncio.Event()
+
+    def learn(self, allowance: Allowance, reply: Reply) -> None:
+        self._checked = True
+        self._excess_tokens = max(
+            self._excess_tokens, reply.input_tokens + reply.output_tokens - allowance.tokens
+        )
+        self._excess_cost = max(self._excess_cost, (reply.cost or 0.0) - allowance.cost)
+
+    def _fit(self, spent: Usage, route: Route, prompt: int, outgrown: int) -> Allowance | None:
+        """None if the call has to wait for others."""
+        left, limit = self._affordable_output(spent, route, prompt, [])
+        if left < max(_LEAST_OUTPUT, outgrown + 1):
+            if self._held:  # let them finish: they are paid for
+                return None
+            raise RunStopped(self._used_up(limit, spent), budget=True)
+        own = route.max_tokens or route.most_tokens
+        if route.max_tokens:
+            wanted: float = route.max_tokens
+        elif outgrown:
+            wanted = min(outgrown * 4, own or left)
+        else:
+            wanted = min(max(left / _SHARES, _FIRST_CAP), own or _UNLISTED_CAP)
+        output = int(min(wanted, left))
+        if self._held:
+            if not self._checked and left < _ROOMY * (prompt + _FIRST_CAP):
+                return None
+            if self._affordable_output(spent, route, prompt, self._held)[0] < output:
+                return None
+        cost = route.rates.cost(prompt, output) if route.rates else 0.0
+        return Allowance(prompt + output, cost, output, binding=output != own, last=output + 1 > left)
+
+    def _affordable_output(
+        self, spent: Usage, route: Route, prompt: int, held: list[Allowance]
+    ) -> tuple[float, str]:
+        """Output tokens that a call may have beside these, and the limit that says so."""
+        by_tokens = by_cost = float(2**31)
+        if self._max_tokens is not None:
+            taken = spent.input_tokens + spent.output_tokens + sum(other.tokens for other in held)
+            by_tokens = self._max_tokens - taken - prompt - self._excess_tokens * (len(held) + 1)
+        if self._max_cost is not None:
+            dollars = self._max_cost - spent.known_cost - sum(other.cost for other in held)
+            dollars -= self._excess_cost * (len(held) + 1) + (
+                route.rates.cost(prompt, 0) if route.rates else 0
+            )
+            if dollars < 0:
+                by_cost = 0
+            elif route.rates and route.rates.output:
+                by_cost = dollars / route.rates.at(prompt).output
+        return min((by_tokens, "max_tokens"), (by_cost, "max_cost"))
+
+    def _used_up(self, limit: str, spent: Usage) -> str:
+        if limit == "max_tokens":
+            state = f"{spent.input_tokens + spent.output_tokens:,} of {self._max_tokens:,} tokens are spent"
+        else:
+            state = f"${spent.known_cost:.4g} of ${self._max_cost:.4g} is spent"
+        return f"{limit} reached: {state}, and the next model call would not fit"

@@ -1,0 +1,282 @@
+"""A run's model calls: made once, journaled, retried, passed to fallbacks and kept within the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from goalgraph import events as ev
+from goalgraph.errors import GoalgraphError, RunStopped, WorkError
+from goalgraph.models.budget import Budget
+from goalgraph.models.protocol import (
+    ContextOverflow,
+    Message,
+    ModelError,
+    Reply,
+    Request,
+    ToolSpec,
+    Traits,
+    without_thoughts,
+)
+from goalgraph.models.retrying import Tries
+from goalgraph.models.route import Route
+from goalgraph.models.tidying import tidy_message
+from goalgraph.models.tokens import request_tokens
+from goalgraph.plan.model_settings import ROLES
+from goalgraph.record.log import Scope
+
+if TYPE_CHECKING:
+    from goalgraph.models.recording import Recording
+    from goalgraph.plan.goal import Limits
+
+Routes = Sequence[Route]  # a model and its fallbacks; empty for `none`
+OnText = Callable[[str, bool], None]
+
+# The finish reason of a reply that the budget's cap cut off. It is asked for again with more room.
+_CAPPED = "budget"
+
+
+class RunModels:
+    def __init__(
+        self,
+        roles: Mapping[str, Routes],
+        specialists: Sequence[tuple[Any, Routes]],
+        limits: Limits,
+        recording: Recording | None = None,
+    ) -> None:
+        self._roles, self._specialists, self._recording = roles, specialists, recording
+        self._retries = limits.retries
+        self._needs_prices = limits.max_cost is not None
+        self._budget = (
+            Budget(limits.max_tokens, limits.max_cost) if limits.max_tokens or limits.max_cost else None
+        )
+        self.names = {role: roles[role][0].model.name if roles[role] else "none" for role in ROLES}
+        everyone = [*roles.values(), *(routes for _, routes in specialists)]
+        self.secrets = list(
+            dict.fromkeys(s for routes in everyone for route in routes for s in route.secrets)
+        )
+
+    def has(self, role: str, choice: Any = None) -> bool:
+        return bool(self._routes(role, choice))
+
+    def traits(self, role: str, choice: Any = None) -> Traits:
+        routes = self._routes(role, choice)
+        return routes[0].traits if routes else Traits()
+
+    def _routes(self, role: str, choice: Any) -> Routes:
+        if choice is not None:
+            return next(routes for known, routes in self._specialists if known == choice)
+        return self._roles.get(role, self._roles["executor"])
+
+    async def call(
+        self,
+        scope: Scope,
+        role: str,
+        key: str,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[ToolSpec] = (),
+        schema: Mapping[str, Any] | None = None,
+        on_text: OnText | None = None,
+        choice: Any = None,
+        retries: int | None = None,
+    ) -> Reply:
+        """The reply to these messages, from the record if `key` has one in this scope.
+
+        `on_text(piece, restart)` gets all of the reply's text, streamed or not; `restart` voids what came
+        before. Raises WorkError, ContextOverflow, or RunStopped.
+        """
+        relay = _Relay(on_text)
+        outgrown = 0
+        while True:
+            earlier = scope.past.model_calls.get(key)
+            if earlier and earlier.replied:
+                replied = earlier.replied
+            elif earlier and earlier.failed and earlier.failed.kind == "context_length":
+                raise ContextOverflow(earlier.failed.error)
+            else:
+                request = Request(
+                    role=role,
+                    step=scope.step,
+                    key=key,
+                    messages=list(messages),
+                    tools=tools,
+                    schema=schema,
+                    on_text=relay.take if on_text else None,
+                )
+                call = _Call(self, scope, request, relay, self._retries if retries is None else retries)
+                replied = await call.make(self._routes(role, choice), outgrown)
+            if replied.finish_reason != _CAPPED:
+                reply = Reply(
+                    replied.message,
+                    replied.finish_reason,
+                    replied.input_tokens,
+                    replied.output_tokens,
+                    replied.cost,
+                )
+                relay.finish(reply.text)
+                return reply
+            key, outgrown = f"{key}+", max(replied.output_tokens, outgrown * 4, 1)
+
+    def _redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[secret]")
+        return text
+
+
+class _Call:
+    """One call that is not in the record yet."""
+
+    def __init__(
+        self, run: RunModels, scope: Scope, request: Request, relay: _Relay, retries: int | None
+    ) -> None:
+        self._run, self._scope, self._request, self._relay, self._retries = (
+            run,
+            scope,
+            request,
+            relay,
+            retries,
+        )
+        self._called: ev.ModelCalled | None = None
+
+    async def make(self, routes: Routes, outgrown: int) -> ev.ModelReplied:
+        if not routes:
+            raise WorkError(f"this needs a model, and the {self._request.role}'s is `none`")
+        errors: list[ModelError] = []
+        for route in routes:
+            if errors:
+                remark = f"{route.model.name} stands in for {routes[0].model.name} ({errors[0].kind})"
+                self._scope.note(remark, "warning", "model", str(errors[0]))
+            try:
+                return await self._within_budget(route, outgrown, patient=route is routes[-1])
+            except ModelError as error:
+                errors.append(error)
+                if error.kind == "context_length":
+                    break
+        raise self._failure(errors)
+
+    async def _within_budget(self, route: Route, outgrown: int, *, patient: bool) -> ev.ModelReplied:
+        budget = self._run._budget
+        if budget is None:
+            return self._journal(route, await self._ask(route, self._request, patient))
+        async with budget.allowance(self._scope, route, request_tokens(self._request), outgrown) as allowance:
+            reply = await self._ask(route, replace(self._request, max_tokens=allowance.output), patient)
+            budget.learn(allowance, reply)
+            # A full context window ends a reply for `length` too, but well short of the cap.
+            if (
+                allowance.binding
+                and reply.finish_reason == "length"
+                and reply.output_tokens >= allowance.output
+            ):
+                reply = replace(reply, finish_reason=_CAPPED)
+            return self._journal(route, reply)
+
+    async def _ask(self, route: Route, request: Request, patient: bool) -> Reply:
+        if route.warning:
+            Scope(self._scope.log).note(route.warning, "warning", "model")
+        if self._called is None:
+            self._called = _called(self._scope, request, route.model.name)
+            self._scope.emit(self._called)
+
+        async def send() -> Reply:
+            self._relay.begin()
+            try:
+                return await route.model.complete(request)
+            except ModelError as error:
+                raise ModelError(
+                    error.kind, self._run._redact(str(error)), retry_after=error.retry_after
+                ) from None
+            except GoalgraphError:
+                raise
+            except Exception as error:
+                lost = isinstance(error, ConnectionError | TimeoutError)
+                message = self._run._redact(f"{route.model.name} failed: {type(error).__name__}: {error}")
+                raise ModelError("connection" if lost else "bad_request", message) from None
+
+        return await Tries(self._scope, route, self._retries, patient=patient).run(send)
+
+    def _journal(self, route: Route, reply: Reply) -> ev.ModelReplied:
+        replied = ev.ModelReplied(
+            key=self._request.key,
+            model=route.model.name,
+            message=tidy_message(reply.message, self._scope, self._request.key),
+            finish_reason=reply.finish_reason,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cost=reply.cost,
+        )
+        self._emit_outcome(replied)
+        if reply.cost is None and self._run._needs_prices:
+            remark = f"{route.model.name} reports no cost, so `max_cost` does not count its calls"
+            Scope(self._scope.log).note(remark, "warning", "model")
+        return replied
+
+    def _failure(self, errors: list[ModelError]) -> GoalgraphError:
+        message = "; then ".join(map(str, errors))
+        self._emit_outcome(ev.ModelFailed(key=self._request.key, error=message, kind=errors[-1].kind))
+        if errors[-1].kind == "context_length":
+            return ContextOverflow(message)
+        return RunStopped(message) if all(error.fatal for error in errors) else WorkError(message)
+
+    def _emit_outcome(self, outcome: ev.ModelReplied | ev.ModelFailed) -> None:
+        self._scope.emit(outcome)
+        if self._run._recording:
+            self._run._recording.add(self._scope.log.record, outcome)
+
+
+def _called(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
+    """Holds only what the request adds to the one before, or a step's journal would be quadratic."""
+    calls = scope.past.model_calls
+    # An entry without an outcome may be written again after a crash, so nothing may follow it.
+    follows = next((key for key in reversed(calls) if calls[key].replied), None)
+    kept = 0
+    if follows is not None:
+        for before, now in zip(scope.past.request(follows), request.messages, strict=False):
+            if before != now:
+                break
+            kept += 1
+    return ev.ModelCalled(
+        key=request.key,
+        role=request.role,
+        model=model,
+        messages=[dict(message) for message in request.messages[kept:]],
+        follows=follows if kept else None,
+        kept=kept,
+        tools=[tool.name for tool in request.tools],
+    )
+
+
+class _Relay:
+    """Passes a reply's text on as it comes, across tries, and holds back a leading <think> block."""
+
+    def __init__(self, on_text: OnText | None) -> None:
+        self._on_text = on_text
+        self._held: str | None = ""
+        self._passed: list[str] = []
+        self._void = False
+
+    def begin(self) -> None:
+        self._void = self._void or bool(self._passed)
+        self._held, self._passed = "", []
+
+    def take(self, piece: str) -> None:
+        if self._held is not None:
+            self._held += piece
+            if "<think>".startswith(self._held.lstrip()[:8]) or not (piece := without_thoughts(self._held)):
+                return
+            self._held = None
+        if piece:
+            self._pass(piece)
+
+    def finish(self, text: str) -> None:
+        if not text.startswith(passed := "".join(self._passed)):
+            passed, self._void = "", True
+        if len(text) > len(passed) or self._void:
+            self._pass(text[len(passed) :])
+
+    def _pass(self, piece: str) -> None:
+        if self._on_text:
+            self._passed.append(piece)
+            restart, self._void = self._void, False
+            self._on_text(piece, restart)

@@ -1,0 +1,1 @@
+"""llama.cpp on this machine: no key, and no server to set up."""

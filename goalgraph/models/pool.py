@@ -1,0 +1,119 @@
+"""What outlives a run: connections, limiters, what providers were found to accept, and local models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+
+from goalgraph.errors import InputError
+from goalgraph.models.calls import Routes, RunModels
+from goalgraph.models.choice import Chosen, by_role, choose
+from goalgraph.models.protocol import Model, Traits
+from goalgraph.models.route import Route
+from goalgraph.plan.goal import Goal
+from goalgraph.plan.model_settings import ModelSettings
+
+if TYPE_CHECKING:
+    from goalgraph.models.connector import Connector
+    from goalgraph.models.recording import Recorder, Replay
+
+# What is being done, and the part of it that is done if that is known. It ends with 1.0.
+Progress = Callable[[str, float | None], None]
+
+
+class ModelPool:
+    """`default` fills the roles that a goal doesn't name. With `local_fallback`, no model means `local`."""
+
+    def __init__(
+        self,
+        default: Any = None,
+        *,
+        record: str | PathLike[str] | None = None,
+        replay: str | PathLike[str] | None = None,
+        local_fallback: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self._default = by_role(default)
+        self._local_fallback, self._progress = local_fallback, progress
+        self._connector: Connector | None = None
+        self._own_routes: dict[int, Route] = {}
+        self._recorder: Recorder | None = None
+        self._replay: Replay | None = None
+        if record is not None and replay is not None:
+            raise InputError("a run can record or replay, but not both")
+        if record is not None or replay is not None:
+            from goalgraph.models import recording
+
+            self._recorder = None if record is None else recording.Recorder(Path(record))
+            self._replay = None if replay is None else recording.Replay(Path(replay))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            if self._connector:
+                await self._connector.close()
+            if self._recorder:
+                await self._recorder.close()
+
+    async def for_run(self, goal: Goal, *, deps: Any = None, needed: bool = True) -> RunModels:
+        """The goal's models, downloaded and loaded. Raises InputError.
+
+        `needed` is False for a given plan of direct calls, which then runs without a model if none is chosen.
+        """
+        choices = {name: agent.model for name, agent in goal.agents.items() if agent.model is not None}
+        if self._replay:
+            routes, by_name = self._replay.routes(goal.goal, list(choices))
+        else:
+            routes, by_name = await self._routes(goal, choices, deps, needed)
+        recording = self._recorder.begin(goal.goal, routes, by_name) if self._recorder else None
+        return RunModels(routes, [(choices[name], by_name[name]) for name in choices], goal.limits, recording)
+
+    async def _routes(
+        self, goal: Goal, choices: Mapping[str, Any], deps: Any, needed: bool
+    ) -> tuple[dict[str, Routes], dict[str, Routes]]:
+        roles = choose(by_role(goal.model), self._default, needed=needed, local=self._local_fallback)
+        stand_in = self._default.get("default")
+        if not getattr(stand_in, "stands_in_for_all", False):
+            stand_in = None
+
+        async def routes(chosen: Chosen) -> Routes:
+            if chosen is None:
+                return ()
+            if not isinstance(chosen, ModelSettings):
+                return [self._own_route(chosen)]
+            if isinstance(stand_in, Model):
+                return [self._own_route(stand_in)]
+            from goalgraph.models.connector import Connector
+
+            self._connector = self._connector or Connector(self._progress)
+            main = next((model for model in roles.values() if isinstance(model, ModelSettings)), chosen)
+            return await self._connector.routes(chosen, goal, _run_keys(deps, main), needed=needed)
+
+        specialists = {}
+        for name, choice in choices.items():
+            named = by_role(choice)
+            specialists[name] = await routes(named.get("executor", named.get("default", roles["executor"])))
+        return {role: await routes(chosen) for role, chosen in roles.items()}, specialists
+
+    def _own_route(self, model: Model) -> Route:
+        return self._own_routes.setdefault(
+            id(model), Route(model, getattr(model, "traits", None) or Traits())
+        )
+
+
+def _run_keys(deps: Any, main: ModelSettings) -> Mapping[str, str]:
+    """Keys by provider, from `deps.model_key`. A lone key goes to the main model's provider only."""
+    from goalgraph.models.providers import split_name
+
+    given = deps.get("model_key") if isinstance(deps, Mapping) else getattr(deps, "model_key", None)
+    if isinstance(given, str):
+        return {split_name(main)[0]: given}
+    if given is None or (isinstance(given, Mapping) and all(isinstance(key, str) for key in given.values())):
+        return given or {}
+    raise InputError("`model_key` in deps must be a key, or keys by provider")

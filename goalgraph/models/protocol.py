@@ -1,0 +1,178 @@
+"""What a model is asked, what it replies, and how it fails. Messages are in OpenAI's chat form."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+
+from goalgraph.errors import GoalgraphError, WorkError
+
+Message = dict[str, Any]
+ErrorKind = Literal[
+    "auth",
+    "quota",
+    "not_found",
+    "unsupported",
+    "rate_limit",
+    "server",
+    "connection",
+    "timeout",
+    "tool_use_failed",
+    "context_length",
+    "bad_request",
+]
+
+_LEADING_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+
+
+class ModelError(GoalgraphError):
+    """One request failed. Its kind decides whether it is tried again, fails the work or stops the run."""
+
+    def __init__(self, kind: ErrorKind, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+    @property
+    def passing(self) -> bool:
+        return self.kind in ("rate_limit", "server", "connection", "timeout", "tool_use_failed")
+
+    @property
+    def fatal(self) -> bool:
+        """Whether every other request to this model would fail too, until the user changes a setting."""
+        return self.kind in ("auth", "quota", "not_found", "unsupported")
+
+
+class ContextOverflow(WorkError):
+    """The request does not fit the model's context window. A shorter one, under a new key, may."""
+
+
+class Traits(NamedTuple):
+    native_tools: bool = True
+    context_tokens: int = 32_768
+    small: bool = False  # it needs short prompts, worked examples and tight schemas
+
+
+class ToolSpec(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def parameters(self) -> Mapping[str, Any]: ...
+
+
+class ToolRequest(NamedTuple):
+    """A call that the model asks for. One with an `error` must not be run."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    role: str
+    step: str | None = None
+    key: str = ""  # tells the calls of one step apart
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    schema: Mapping[str, Any] | None = None  # JSON Schema for the reply's text
+    max_tokens: int | None = None  # the output that the run's budget allows
+    on_text: Callable[[str], None] | None = None  # takes the text piece by piece, if the model can stream
+
+    @property
+    def text(self) -> str:
+        """The text of all messages."""
+        return "\n\n".join(text_of(message.get("content")) for message in self.messages)
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message = field(default_factory=dict)  # goes back to the model as it is
+    finish_reason: str = "stop"
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None  # US dollars; None if the price is not known
+
+    @classmethod
+    def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = (), **details: Any) -> Reply:
+        """A reply from its text and its tool calls, each a name and arguments."""
+        message: Message = {"role": "assistant", "content": text}
+        functions = [{"name": name, "arguments": json.dumps(args)} for name, args in calls]
+        if functions:
+            message["tool_calls"] = [{"type": "function", "function": function} for function in functions]
+        return cls(message, **{"finish_reason": "tool_calls" if functions else "stop", **details})
+
+    @property
+    def text(self) -> str:
+        """What the model says, without its reasoning."""
+        return without_thoughts(text_of(self.message.get("content")) or text_of(self.message.get("refusal")))
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether a token limit or a content filter ended the reply before the model did."""
+        return self.finish_reason in ("length", "content_filter")
+
+    @property
+    def tool_calls(self) -> list[ToolRequest]:
+        return [self._read_call(call) for call in self.message.get("tool_calls") or ()]
+
+    def _read_call(self, call: dict[str, Any]) -> ToolRequest:
+        call_id, name = call.get("id") or "", call["function"]["name"]
+        if self.cut_off:
+            return ToolRequest(
+                call_id, name, {}, "the reply was cut off, so this call was not run; be briefer"
+            )
+        try:
+            return ToolRequest(call_id, name, read_arguments(call["function"]["arguments"]))
+        except ValueError as error:
+            return ToolRequest(call_id, name, {}, f"the arguments are not a JSON object: {error}")
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything that can complete a chat. It may also have `traits`."""
+
+    @property
+    def name(self) -> str: ...
+
+    async def complete(self, request: Request) -> Reply:
+        """One try. Raise ModelError for a fault; retries, budgets and the journal are the caller's."""
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's content, which may be a list of typed parts."""
+    if isinstance(content, list):
+        return "".join(text_of(part) for part in content)
+    if isinstance(content, dict):
+        return text_of(content.get("text")) if content.get("type", "text") == "text" else ""
+    return content if isinstance(content, str) else ""
+
+
+def without_thoughts(text: str) -> str:
+    thoughts = _LEADING_THOUGHTS.match(text)
+    return text[thoughts.end() :] if thoughts else text
+
+
+def read_arguments(text: str) -> dict[str, Any]:
+    """Blank and null stand for no arguments, and some models encode the object twice."""
+    try:
+        value = json.loads(text.strip() or "{}", strict=False, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise ValueError("they are nested too deeply") from None
+    if isinstance(value, str):
+        return read_arguments(value)
+    if value is None or isinstance(value, dict):
+        return value or {}
+    raise ValueError(f"got {text[:80]}")
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
