@@ -1,0 +1,121 @@
+"""Checking a call's arguments, with faults that tell a model what to send."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from goalgraph.errors import GoalgraphError, did_you_mean
+
+if TYPE_CHECKING:
+    from goalgraph.tools.context import Context
+
+Place = tuple[str | int, ...]
+_MOST_FAULTS = 10
+_PROSE = ("description", "title", "examples")
+
+
+class Fault(NamedTuple):
+    place: Place
+    text: str
+    of_keys: bool = False  # a key is missing or unknown, so no value can mend it
+    of_one_branch: bool = False  # another branch of a union may fit
+
+    @classmethod
+    def missing(cls, place: Place) -> Fault:
+        return cls(place[:-1], f"the argument {_written(place)!r} is missing", of_keys=True)
+
+    @classmethod
+    def unknown(cls, place: Place, known: list[str]) -> Fault:
+        hint = did_you_mean(str(place[-1]), known)
+        return cls(place[:-1], f"unknown argument {_written(place)[:80]!r}{hint}", of_keys=True)
+
+    @classmethod
+    def wrong(cls, place: Place, wanted: str, given: Any) -> Fault:
+        return cls(place, f"{_written(place) or 'the arguments'}: {wanted} (got {shown(given)})")
+
+
+class InvalidArguments(GoalgraphError):
+    def __init__(self, faults: list[Fault]) -> None:
+        super().__init__("; ".join(_texts(faults)))
+        self.faults = faults
+
+
+class Arguments(ABC):
+    """What a tool takes, and how its function is called with it."""
+
+    description = ""
+    takes_context = True
+
+    @property
+    @abstractmethod
+    def schema(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def bind(self, args: dict[str, Any]) -> dict[str, Any]:
+        """The values for the function, which share nothing with `args`. Raises InvalidArguments."""
+
+    @abstractmethod
+    def invoke(self, function: Callable[..., Any], values: dict[str, Any], context: Context) -> Any: ...
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        properties = self.schema["properties"].items()
+        return {name: p["default"] for name, p in properties if isinstance(p, dict) and "default" in p}
+
+    @property
+    def shape(self) -> Any:
+        """The schema without its prose."""
+        return _without_prose(self.schema)
+
+    def static_faults(self, args: dict[str, Any]) -> list[str]:
+        try:
+            self.bind(args)
+        except InvalidArguments as error:
+            return _texts([fault for fault in error.faults if _is_certain(fault, args)])
+        return []
+
+
+def _is_certain(fault: Fault, args: dict[str, Any]) -> bool:
+    if fault.of_one_branch:
+        return not _holds_reference(args.get(str(fault.place[0])))
+    value: Any = args
+    for key in fault.place:
+        try:
+            value = value[key]
+        except (LookupError, TypeError):  # coercion has changed the shape from here on
+            return not _holds_reference(value)
+    return fault.of_keys or not _holds_reference(value)
+
+
+def _holds_reference(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_reference, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and "{{" in value
+
+
+def _texts(faults: list[Fault]) -> list[str]:
+    texts = list(dict.fromkeys(fault.text for fault in faults))
+    more = len(texts) - _MOST_FAULTS
+    return texts if more <= 0 else [*texts[:_MOST_FAULTS], f"and {more} more"]
+
+
+def _written(place: Place) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).removeprefix(".")
+
+
+def shown(value: Any, most: int = 80) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _without_prose(schema: Any) -> Any:
+    if isinstance(schema, dict):
+        return {
+            key: _without_prose(value)
+            for key, value in schema.items()
+            if key not in _PROSE or isinstance(value, dict)  # an argument may have such a name
+        }
+    return [_without_prose(item) for item in schema] if isinstance(schema, list) else schema

@@ -1,0 +1,123 @@
+"""Daemon threads for sync work: as many as are needed, reused, and never in the way of an exit."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from goalgraph.tools.throttle import post, wake
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 30
+# An abandoned thread that computes for this long slows every other one, through the interpreter's lock.
+_SPIN_SECONDS = 0.1
+_idle: list[_Worker] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Stopped(BaseException):
+    """Raised inside an abandoned thread that keeps computing."""
+
+
+class Job:
+    """A function that runs in a thread. `done` wakes the loop when `value` or `error` is set."""
+
+    __slots__ = ("_context", "_on_late_end", "_work", "_worker", "done", "error", "finished", "value")
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.finished = False
+        self._work = work
+        self._context = contextvars.copy_context()
+        self._on_late_end: Callable[[], None] | None = None
+        try:
+            self._worker = _idle.pop()
+        except IndexError:
+            self._worker = _Worker()
+        self._worker.jobs.put(self)
+
+    def abandon(self, on_late_end: Callable[[], None]) -> bool:
+        """Stop waiting for it. False if it has finished after all; otherwise it calls back when it does."""
+        with self._worker.lock:
+            if self.finished:
+                return False
+            self._on_late_end = on_late_end
+        if self._worker.cpu_clock is not None:
+            threading.Thread(target=self._stop_if_it_spins, name="goalgraph-watch", daemon=True).start()
+        return True
+
+    def _stop_if_it_spins(self) -> None:
+        import ctypes
+
+        worker, pause = self._worker, 0.05
+        assert worker.cpu_clock is not None
+        with suppress(OSError):  # the clock goes with its thread
+            limit = time.clock_gettime(worker.cpu_clock) + _SPIN_SECONDS
+            while not self.finished and time.clock_gettime(worker.cpu_clock) < limit:
+                time.sleep(pause)
+                pause = min(pause * 1.5, 2)
+            with worker.lock:
+                if not self.finished:
+                    thread = ctypes.c_ulong(worker.ident or 0)
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Stopped))
+
+
+class _Worker(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="goalgraph-tool", daemon=True)
+        self.jobs: SimpleQueue[Job] = SimpleQueue()
+        self.lock = threading.Lock()
+        self.start()
+        has_clock = hasattr(time, "pthread_getcpuclockid") and self.ident is not None
+        self.cpu_clock = time.pthread_getcpuclockid(self.ident or 0) if has_clock else None
+
+    def run(self) -> None:
+        while self._serve():
+            pass
+
+    def _serve(self) -> bool:
+        try:
+            job = self.jobs.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            try:
+                _idle.remove(self)
+            except ValueError:  # it was taken just now
+                return True
+            return False
+        try:
+            try:
+                job.value = job._context.run(job._work)
+            except BaseException as error:
+                job.error = error
+            with self.lock:
+                job.finished = True
+        except _Stopped:
+            job.finished = True
+        if job._on_late_end:
+            job._on_late_end()
+            return False  # what was abandoned may have left the thread in any state
+        _idle.append(self)
+        post(job.done.get_loop(), wake, job.done)
+        return True
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Like `asyncio.to_thread`, but a thread that hangs holds up neither a cancellation nor the exit."""
+    job = Job(lambda: function(*args))
+    await job.done
+    if job.error is not None:
+        raise job.error
+    value: T = job.value
+    return value
