@@ -66,6 +66,7 @@ class RunStarted(Event, kw_only=True):
     source: str | None = None  # the goal file's path
     models: dict[str, str] = {}  # role -> name
     tools: dict[str, dict[str, str]] = {}  # name -> digests of its "schema" and "code"
+    role: str | None = None  # the caller's, which limits the tools
     rerun_of: str | None = None
     after: str | None = None  # the run that this one follows up
     backend: str | None = None
@@ -74,6 +75,7 @@ class RunStarted(Event, kw_only=True):
 class RunResumed(Event, kw_only=True):
     goal: dict[str, Any]  # with the limits and settings now in force
     models: dict[str, str] = {}
+    tools: dict[str, dict[str, str]] = {}
 
 
 class StopRequested(Event, kw_only=True):

@@ -34,8 +34,8 @@ class RunLog:
         if type(event) is not ev.TextStreamed:
             fold_event(self.record, event)
 
-    async def flush(self) -> None:
-        """Return once all that was emitted is on disk."""
+    async def flush(self, sync: bool = True) -> None:
+        """Return once all that was emitted would survive a killed process and, with `sync`, a power cut."""
 
 
 Expander = Callable[["Scope", str, dict[str, Any]], Any]
