@@ -1,0 +1,126 @@
+"""The two ways in which a model acts: native tool calls, or JSON that a schema constrains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from goalgraph.agent.conversation import Conversation, json_in, tool_message
+from goalgraph.agent.prompting import assistant, prompt, section, to_json, tool_list, user
+from goalgraph.agent.schemas import arguments_schema, closed_object, embedded
+from goalgraph.errors import InputError
+from goalgraph.models.protocol import Message, ToolSpec
+from goalgraph.plan.references import as_text
+
+if TYPE_CHECKING:
+    from goalgraph.models.protocol import Reply
+
+_MOST_CALLS = 8  # in one turn of constrained JSON, where a weak model would repeat a call without end
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    tool: str
+    args: dict[str, Any]
+    error: str | None = None  # why its arguments could not be read
+
+    def __str__(self) -> str:
+        return f"{self.tool} {to_json(self.args)}"
+
+
+@dataclass(frozen=True)
+class Action:
+    """One turn of a model: calls to make or, without any, its output."""
+
+    reply: Reply
+    calls: list[Call] = field(default_factory=list)
+    output: str = ""
+    fault: str = ""  # why it could not be read
+
+
+class NativeActions:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+
+    def instructions(self, tools: Sequence[ToolSpec]) -> str:
+        return prompt("agent", "native_actions")
+
+    async def next(self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> Action:
+        """`output_schema` is None while the model may not finish, which only a grammar can enforce."""
+        reply = await self._conversation.reply(tools)
+        calls = [Call(call.id, call.name, call.args, call.error) for call in reply.tool_calls]
+        return Action(reply, calls, reply.text.strip())
+
+    def turn(self, action: Action, results: list[str], remark: str) -> list[Message]:
+        answers = [tool_message(call.id, text) for call, text in zip(action.calls, results, strict=True)]
+        if remark:  # not a message of its own: some providers allow no user message after a tool's
+            answers[-1]["content"] += f"\n\n{remark}"
+        return [action.reply.message, *answers]
+
+
+class JsonActions:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self._described: set[str] = set()
+
+    def instructions(self, tools: Sequence[ToolSpec]) -> str:
+        self._described.update(tool.name for tool in tools)
+        listed = tool_list(tools, brief=self._conversation.traits.small)
+        return f"{prompt('agent', 'json_actions')}\n\n{section('Tools', listed)}".strip()
+
+    async def next(self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> Action:
+        reply = await self._conversation.reply(schema=_action_schema(tools, output_schema))
+        try:
+            data = json_in(reply, _is_action, 'JSON object with "calls" or "answer"')
+        except InputError as error:
+            if "{" not in reply.text:  # a server that ignored the schema; plain words are an output
+                return Action(reply, output=reply.text.strip())
+            return Action(reply, fault=error.message)
+        written = data.get("calls") or ([data] if "tool" in data else [])
+        if not written:
+            return Action(reply, output="" if data.get("answer") is None else as_text(data["answer"]))
+        if not isinstance(written, list) or not all(isinstance(call, dict) for call in written):
+            return Action(reply, fault='"calls" must be a list of objects with "tool" and "args"')
+        distinct = {to_json(call): call for call in written}.values()
+        key = self._conversation.last_key
+        return Action(reply, [_call(f"{key}.{index}", call) for index, call in enumerate(distinct, 1)])
+
+    def turn(self, action: Action, results: list[str], remark: str) -> list[Message]:
+        return [assistant(action.reply.text), user(*results, remark)]
+
+    def news(self, tools: Sequence[ToolSpec]) -> str:
+        """A description of the tools that have come on offer since the instructions were written."""
+        new = [tool for tool in tools if tool.name not in self._described]
+        self._described.update(tool.name for tool in new)
+        return section("Further tools", tool_list(new, brief=self._conversation.traits.small))
+
+
+def _is_action(value: Any) -> bool:
+    return isinstance(value, dict) and not {"calls", "answer", "tool"}.isdisjoint(value)
+
+
+def _call(call_id: str, written: dict[str, Any]) -> Call:
+    args = written.get("args") or {}
+    if isinstance(args, dict):
+        return Call(call_id, str(written.get("tool")), args)
+    return Call(call_id, str(written.get("tool")), {}, '"args" must be an object')
+
+
+def _action_schema(tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> dict[str, Any]:
+    definitions: dict[str, Any] = {}
+    calls = [
+        closed_object(
+            {
+                "tool": {"const": tool.name},
+                "args": arguments_schema(tool.parameters, f"t{index}", definitions),
+            }
+        )
+        for index, tool in enumerate(tools)
+    ]
+    listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1, "maxItems": _MOST_CALLS}
+    forms = [closed_object({"calls": listed})] if calls else []
+    if output_schema is not None:
+        forms.append(closed_object({"answer": embedded(output_schema, "answer", definitions)}))
+    return {"anyOf": forms, **({"$defs": definitions} if definitions else {})}

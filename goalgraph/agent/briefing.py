@@ -1,0 +1,86 @@
+"""What a model is told of the goal, and what a sub-agent is told of its step."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from goalgraph.agent.prompting import bullets, clipped, paragraphs, section, to_json
+from goalgraph.agent.schemas import schema_request
+
+if TYPE_CHECKING:
+    from goalgraph import events as ev
+    from goalgraph.agent.conversation import Conversation
+    from goalgraph.agent.excerpts import Shelf
+    from goalgraph.agent.kit import Kit
+    from goalgraph.agent.task import Task
+    from goalgraph.record.log import Scope
+    from goalgraph.record.shapes import RunRecord
+
+UNKNOWN_OUTCOME = "It may have taken effect all the same. The same call will be refused: don't repeat it."
+_MOST_LISTED = 20
+
+
+def context_section(kit: Kit, shelf: Shelf) -> str:
+    return "" if kit.goal.context is None else section("Context", shelf.show("context", kit.goal.context))
+
+
+async def advice(scope: Scope, kit: Kit) -> str:
+    """What documents, memory and earlier runs have to say about the goal."""
+    return paragraphs(*[await adviser.brief(scope, kit.models) for adviser in kit.advisers])
+
+
+def information_section(record: RunRecord) -> str:
+    told = dict.fromkeys(text for replan in record.replans for text in replan.started.information)
+    return section("The person who set the goal has since added", bullets(told))
+
+
+def unknown_outcomes_section(record: RunRecord) -> str:
+    lines = [
+        f"step {to_json(step)}: {call.called.tool} {clipped(to_json(call.called.args), 500)}"
+        for (step, _, _), call in record.unsettled.items()
+        if call.returned is not None
+    ]
+    title = "Calls with an unknown outcome. They may have taken effect, and must not be repeated"
+    return section(title, bullets(lines[-_MOST_LISTED:]))
+
+
+def result_text(shelf: Shelf, tool: str, returned: ev.ToolReturned) -> str:
+    if returned.outcome == "ok":
+        return shelf.show(tool, returned.value, name=returned.call)
+    error = shelf.show(tool, returned.error or returned.outcome, name=returned.call)
+    return f"Error: the call failed.\n{error}" + (f"\n{UNKNOWN_OUTCOME}" if returned.unknown else "")
+
+
+def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
+    """What all steps share comes first, so that a provider's cache serves it to each of them."""
+    step, shelf = task.step, conversation.shelf
+    # A small model that is shown the whole goal sets out to do all of it.
+    background = not conversation.traits.small and kit.goal.goal != task.description
+    needs = [f"{step_id}: {need}" for step_id, need in step.input_from.items() if need]
+    return paragraphs(
+        section("The plan's overall goal, for background", kit.goal.goal) if background else "",
+        context_section(kit, shelf),
+        information_section(conversation.scope.log.record),
+        section("Outputs of earlier steps", shelf.show_all(task.inputs, conversation.room_for_outputs)),
+        section("What is needed from them", bullets(needs)),
+        section("This item", [shelf.show(name, value) for name, value in (task.bindings or {}).items()]),
+        section("Your task", shelf.shortened("task", task.description) or "Get the call below to succeed."),
+        section("Expected output", step.expected_output),
+        f"A tool that is likely to help: {step.tool_hint}" if step.tool_hint else "",
+        schema_request(step.output_schema, "The output"),
+        _takeover_section(shelf, task),
+        section("An earlier try was not accepted. Do better in this", task.lesson),
+    )
+
+
+def _takeover_section(shelf: Shelf, task: Task) -> str:
+    call = task.failed_call
+    if call is None or call.returned is None:
+        return ""
+    tool = call.called.tool
+    return (
+        f"This call was tried first: {tool} {shelf.shortened('arguments', to_json(call.called.args))}\n"
+        f"{result_text(shelf, tool, call.returned)}\n"
+        f"If other arguments would do the same job, call {tool} with them. "
+        "Otherwise get the same result in another way, or give up."
+    )

@@ -1,0 +1,193 @@
+"""An exchange with the model of one role: numbered calls, a bounded history, and repair of faulty replies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any
+
+from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Shelf
+from goalgraph.agent.history import History, size, tokens
+from goalgraph.agent.json_text import Unreadable, find_json
+from goalgraph.agent.prompting import assistant, bullets, clipped, to_json, tool_list, user
+from goalgraph.errors import InputError
+from goalgraph.events import RunFinished
+from goalgraph.models.protocol import ContextOverflow, Message, ToolSpec
+
+if TYPE_CHECKING:
+    from goalgraph.agent.kit import Kit
+    from goalgraph.models.protocol import Reply
+    from goalgraph.record.log import Scope
+
+OnText = Callable[[str, bool], None]
+
+REPAIRS = 2
+CUT_OFF = "the reply was cut off by the token limit before its end; write a shorter one"
+
+_PROMPT_SHARE = 0.75  # of the context window; the rest is for the reply
+_MOST_SHRINKS = 4
+_MOST_READS = 8
+_MOST_FAULTS = 20
+
+
+class Conversation:
+    """`key` must be the same whenever the work is entered again, and differ from all others in the scope."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        kit: Kit,
+        role: str,
+        key: str,
+        *,
+        choice: Any = None,
+        retries: int | None = None,
+        calls_tools: bool = False,
+    ) -> None:
+        self.scope = scope
+        self.traits = kit.models.traits(role, choice)
+        self.fresh = False  # whether the last reply came from the model just now, and not from the record
+        self._models, self._role, self._key = kit.models, role, key
+        self._choice, self._retries = choice, retries
+        self._room = int(self.traits.context_tokens * _PROMPT_SHARE)
+        self._calls = 0
+        self.shelf = Shelf(min(EXCERPT_CHARS, self._room), readable=calls_tools or self.traits.native_tools)
+
+    @property
+    def room_for_outputs(self) -> int:
+        """The characters that the outputs in an opening may take together: half of the prompt."""
+        return self._room * 3 // 2
+
+    @property
+    def last_key(self) -> str:
+        return f"{self._key}:{self._calls}"
+
+    def open(self, *messages: Message) -> None:
+        self.history = History(list(messages), self.shelf)
+
+    async def reply(
+        self,
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        on_text: OnText | None = None,
+    ) -> Reply:
+        """The next reply. If the provider finds the request too long, it is shrunk and sent again."""
+        self._calls += 1
+        tool_tokens = tokens(tool_list(tools))
+        messages = self.history.messages(self._room - tool_tokens)
+        shrinks = 0
+        while True:
+            key = self.last_key + "~" * shrinks
+            earlier = self.scope.past.model_calls.get(key)
+            self.fresh = earlier is None or earlier.replied is None
+            try:
+                return await self._models.call(
+                    self.scope,
+                    self._role,
+                    key,
+                    messages,
+                    tools=tools,
+                    schema=schema,
+                    on_text=on_text,
+                    choice=self._choice,
+                    retries=self._retries,
+                )
+            except ContextOverflow:
+                refused, shrinks = size(messages), shrinks + 1
+                self._room = refused // 2 + tool_tokens
+                messages = self.history.messages(refused // 2)
+                if shrinks > _MOST_SHRINKS or size(messages) >= refused:
+                    raise
+
+    def respond(self, reply: Reply, text: str, *, failed: bool = True) -> None:
+        """Answer a reply in words. Its tool calls are not run, so they go back as text, needing no results."""
+        plain = reply.text.strip() and not reply.tool_calls
+        said = reply.message if plain else assistant(reply_text(reply).strip() or "(nothing)")
+        self.history.add([said, user(text)], text, failed=failed)
+
+    def ask_for_changes(self, wishes: str) -> None:
+        """Send the last reply of `valid_reply` back with a reviewer's wishes."""
+        request = f"A reviewer asks for changes:\n{wishes}\nSend the whole reply again."
+        self.respond(self._last_reply, request, failed=False)
+
+    async def valid_reply(
+        self,
+        read: Callable[[Reply], Any],
+        *,
+        schema: dict[str, Any] | None = None,
+        on_text: OnText | None = None,
+        on_refusal: Callable[[list[str], str], None] | None = None,
+    ) -> Any:
+        """What `read` makes of the first reply that it accepts. It may be async.
+
+        A reply for which it raises InputError goes back to the model with the faults, twice at most. Then
+        that error is raised. `on_refusal` hears of each refusal once, however often the work is entered.
+        """
+        repairs = 0
+        while True:
+            self._last_reply = reply = await self._reply_after_reading(schema, on_text)
+            try:
+                if reply.cut_off:
+                    raise InputError(CUT_OFF)
+                value = read(reply)
+                return await value if isawaitable(value) else value
+            except InputError as error:
+                faults = error.faults or [error.message]
+                if on_refusal and self.fresh:
+                    on_refusal(faults, reply_text(reply))
+                if repairs == REPAIRS:
+                    raise InputError(error.message, faults) from None
+                repairs += 1
+                self.respond(reply, repair_request(faults))
+
+    async def _reply_after_reading(self, schema: dict[str, Any] | None, on_text: OnText | None) -> Reply:
+        """The next reply that is not a request for more of a shortened output."""
+        reads = 0
+        while True:
+            if on_text and self._calls:
+                on_text("", True)
+            tools = self.shelf.tools
+            # Some providers refuse tools and a schema together. The prompt describes the form as well.
+            reply = await self.reply(tools, None if tools else schema, on_text)
+            names = {call.name for call in reply.tool_calls}
+            if names != {READ_OUTPUT.name} or reply.cut_off or reads == _MOST_READS:
+                return reply
+            reads += 1
+            results = [tool_message(call.id, self._read(call.args, reads)) for call in reply.tool_calls]
+            self.history.add([reply.message, *results], f"{READ_OUTPUT.name} {reply_text(reply)}")
+
+    def _read(self, args: dict[str, Any], reads: int) -> str:
+        try:
+            text = self.shelf.read(args)
+        except ValueError as error:
+            text = f"Error: {error}"
+        return text if reads < _MOST_READS else f"{text}\nNo more can be read. Reply now."
+
+
+def retry_mark(scope: Scope) -> str:
+    """A part of a key that makes the resume of a failed run ask anew, and not read the same bad replies."""
+    ends = (event.status for event in scope.log.record.events if type(event) is RunFinished)
+    failures = sum(status in ("failed", "partial") for status in ends)
+    return f"-try{failures + 1}" if failures else ""
+
+
+def tool_message(call_id: str, content: str) -> Message:
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def repair_request(faults: list[str]) -> str:
+    shown = bullets(clipped(fault, 1000) for fault in faults[:_MOST_FAULTS])
+    return f"That reply can't be used:\n{shown}\nSend the whole reply again, with this put right."
+
+
+def reply_text(reply: Reply) -> str:
+    """All that a reply says, the arguments of its tool calls included."""
+    return "\n".join([reply.text, *(to_json(call.args) for call in reply.tool_calls if call.args)]).strip()
+
+
+def json_in(reply: Reply, wanted: Callable[[Any], bool], what: str) -> Any:
+    """The wanted JSON value in a reply's text or tool call. Raises InputError."""
+    try:
+        return find_json(reply_text(reply), wanted, what)
+    except Unreadable as error:
+        raise InputError(str(error)) from None

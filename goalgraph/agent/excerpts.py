@@ -1,0 +1,111 @@
+"""Long outputs reach a model as marked excerpts. It reads the rest with the tool `read_output`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from goalgraph.agent.prompting import as_data, to_json
+from goalgraph.plan.references import as_text
+
+EXCERPT_CHARS = 4000
+_MOST_MATCHES = 8
+
+
+@dataclass(frozen=True)
+class OwnTool:
+    """A tool that a conversation handles itself. It touches nothing outside, so it needs no guard."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+READ_OUTPUT = OwnTool(
+    "read_output",
+    "Read more of an output that was shortened: from a character offset, or around a text to find.",
+    {
+        "type": "object",
+        "properties": {"id": {"type": "string"}, "offset": {"type": "integer"}, "find": {"type": "string"}},
+        "required": ["id"],
+    },
+)
+
+
+def excerpt(text: str, most: int, hint: str = "") -> str:
+    """The start and the end of a long text, with a mark where the middle was."""
+    if len(text) <= most:
+        return text
+    head, tail = most * 3 // 4, most // 4
+    mark = (
+        f"[shortened: {len(text) - head - tail} of {len(text)} characters left out from offset {head}{hint}]"
+    )
+    return f"{text[:head]}\n{mark}\n{text[len(text) - tail :]}"
+
+
+class Shelf:
+    """The whole texts of what one conversation has seen only in part."""
+
+    def __init__(self, most: int = EXCERPT_CHARS, *, readable: bool = True) -> None:
+        self.most = most
+        self._readable = readable
+        self._texts: dict[str, str] = {}
+
+    @property
+    def tools(self) -> list[OwnTool]:
+        return [READ_OUTPUT] if self._texts else []
+
+    def keep(self, name: str, text: str) -> str:
+        """Shelve a text. Returns the words that tell the model how to get it, if it can."""
+        if not self._readable:
+            return ""
+        while self._texts.setdefault(name, text) != text:
+            name += "+"
+        return f"; {READ_OUTPUT.name} with id {to_json(name)} has the rest"
+
+    def shortened(self, name: str, text: str, most: int | None = None) -> str:
+        most = min(most or self.most, self.most)
+        return excerpt(text, most, self.keep(name, text)) if len(text) > most else text
+
+    def show(self, source: str, value: Any, *, name: str = "", most: int | None = None) -> str:
+        """A value marked as data, and shortened if need be."""
+        return as_data(source, self.shortened(name or source, as_text(value), most))
+
+    def show_all(self, outputs: dict[str, Any], room: int) -> list[str]:
+        """Several values in about `room` characters. What the short ones leave goes to the long ones."""
+        texts = {source: as_text(value) for source, value in outputs.items()}
+        share = self.most
+        for index, length in enumerate(sorted(map(len, texts.values()))):
+            share = room // (len(texts) - index)
+            if length > share:
+                break
+            room -= length
+        return [self.show(source, text, most=max(share, 120)) for source, text in texts.items()]
+
+    def read(self, args: dict[str, Any]) -> str:
+        """The result of a `read_output` call. Raises ValueError with a message for the model."""
+        name, offset, sought = str(args.get("id")), str(args.get("offset") or 0), args.get("find")
+        if name not in self._texts:
+            raise ValueError(f"no output has the id {name!r}; the ids are {to_json(list(self._texts))}")
+        text = self._texts[name]
+        if not offset.isdecimal() or len(offset) > 12 or int(offset) >= len(text):
+            raise ValueError(f"offset must be a whole number from 0 to {len(text) - 1}")
+        start = int(offset)
+        if sought:
+            return as_data(name, self._matches(text, str(sought), start))
+        end = min(start + self.most, len(text))
+        return f"Characters {start} to {end} of {len(text)}:\n{as_data(name, text[start:end])}"
+
+    def _matches(self, text: str, sought: str, start: int) -> str:
+        matches = re.compile(re.escape(sought), re.IGNORECASE).finditer(text, start)
+        found = list(islice(matches, _MOST_MATCHES + 1))
+        reach = self.most // _MOST_MATCHES // 2
+        lines = [
+            f"[offset {match.start()}] {text[max(match.start() - reach, 0) : match.start() + reach]}"
+            for match in found[:_MOST_MATCHES]
+        ]
+        if len(found) > _MOST_MATCHES:
+            lines.append(f"[more matches from offset {found[-1].start()}]")
+        return "\n".join(lines) or "[no match]"

@@ -1,0 +1,75 @@
+"""The pieces that all prompts are made of."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from goalgraph.models.protocol import Message, ToolSpec
+
+_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
+
+
+@cache
+def prompt(package: str, name: str) -> str:
+    """The text file `prompts/<name>.txt` of one of our packages."""
+    return (files(f"goalgraph.{package}") / "prompts" / f"{name}.txt").read_text("utf-8").strip()
+
+
+def system(*parts: str) -> Message:
+    return {"role": "system", "content": paragraphs(*parts)}
+
+
+def user(*parts: str) -> Message:
+    return {"role": "user", "content": paragraphs(*parts)}
+
+
+def assistant(text: str) -> Message:
+    return {"role": "assistant", "content": text}
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
+
+
+def section(title: str, lines: str | Iterable[str]) -> str:
+    """A titled paragraph, or nothing if it has no lines."""
+    body = lines if isinstance(lines, str) else "\n".join(lines)
+    return f"{title}:\n{body}" if body else ""
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def to_json(value: Any, *, compact: bool = False) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":") if compact else None)
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def as_data(source: str, text: str) -> str:
+    """Text from a tool or a step, fenced off from instructions by tags that it can't close itself."""
+    label = _DATA_TAG.sub("&lt;", to_json(source))
+    return f"<data source={label}>\n{_DATA_TAG.sub('&lt;', text)}\n</data>"
+
+
+def tool_list(tools: Iterable[ToolSpec], *, brief: bool = False) -> str:
+    """One entry a tool. The brief form, for small models, has only what a call needs."""
+    if brief:
+        return bullets(_signature(tool) for tool in tools)
+    return bullets(
+        f"{tool.name}: {' '.join(tool.description.split())}\n  args: {to_json(dict(tool.parameters))}"
+        for tool in tools
+    )
+
+
+def _signature(tool: ToolSpec) -> str:
+    summary = " ".join(tool.description.strip().split("\n\n")[0].split())
+    return f"{tool.name}({', '.join(tool.parameters.get('properties', {}))}): {clipped(summary, 160)}"

@@ -1,0 +1,103 @@
+"""Outputs and answers that must fit a JSON Schema."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from goalgraph.agent.json_text import Unreadable, find_json, parse_json
+from goalgraph.agent.prompting import clipped, to_json
+from goalgraph.errors import InputError, WorkError
+
+_MOST_FAULTS = 10
+
+
+def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
+    """Where and how the value breaks the schema. Raises WorkError if the schema itself is at fault."""
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    validator = validator_for(schema, default=Draft202012Validator)
+    try:
+        validator.check_schema(schema)
+        # With an empty registry, a `$ref` to an address is an error and not a download.
+        errors = list(islice(validator(schema, registry=Registry()).iter_errors(value), _MOST_FAULTS))
+    except SchemaError as error:
+        raise WorkError(f"output_schema is not a valid JSON Schema: {error.message}") from None
+    except (Unresolvable, RecursionError) as error:
+        raise WorkError(f"output_schema has a $ref that can't be followed: {error}") from None
+    return [f"{error.json_path}: {_shortened(error.message)}" for error in errors]
+
+
+def _shortened(message: str) -> str:
+    # The message opens with the value, which may be huge, and ends with what is wrong with it.
+    return message if len(message) <= 300 else f"{clipped(message, 100)} {message[-180:]}"
+
+
+def schema_request(schema: dict[str, Any] | None, what: str) -> str:
+    return (
+        f"{what} must be JSON, and nothing else, that fits this schema:\n{to_json(schema)}" if schema else ""
+    )
+
+
+def fitting_value(text: str, schema: dict[str, Any]) -> Any:
+    """The value in a model's text that fits the schema. Raises InputError with the faults."""
+    text = text.strip()
+    try:
+        value = parse_json(text.removeprefix("```json").strip("`"))
+    except ValueError:
+        if not schema_faults(text, schema):
+            return text
+        try:
+            value = find_json(text, lambda found: isinstance(found, dict | list), "JSON")
+        except Unreadable as error:
+            raise InputError("the output does not fit output_schema", [str(error)]) from None
+    faults = schema_faults(value, schema)
+    if not faults:
+        return value
+    # `2024` is a fine string, and providers that only write objects wrap other values in one.
+    wrapped = list(value.values()) if isinstance(value, dict) and len(value) == 1 else []
+    for other in wrapped if isinstance(value, dict | list) else [text]:
+        if not schema_faults(other, schema):
+            return other
+    raise InputError("the output does not fit output_schema", faults)
+
+
+def closed_object(properties: dict[str, Any], optional: tuple[str, ...] = ()) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [name for name in properties if name not in optional],
+        "additionalProperties": False,
+    }
+
+
+def embedded(schema: dict[str, Any], name: str, definitions: dict[str, Any]) -> dict[str, Any]:
+    """A schema made fit to stand inside another, whose `$defs` are `definitions`.
+
+    Its own definitions move there under `name`, because a `$ref` counts from the outermost schema.
+    """
+
+    def moved(part: Any) -> Any:
+        if isinstance(part, list):
+            return [moved(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        target = part.get("$ref")
+        if isinstance(target, str) and target.startswith(("#/$defs/", "#/definitions/")):
+            return {**part, "$ref": f"#/$defs/{name}-{target.split('/', 2)[2]}"}
+        return {key: moved(item) for key, item in part.items()}
+
+    inner: dict[str, Any] = moved(schema)
+    for key, definition in {**inner.pop("definitions", {}), **inner.pop("$defs", {})}.items():
+        definitions[f"{name}-{key}"] = definition
+    return inner
+
+
+def arguments_schema(parameters: Mapping[str, Any], name: str, definitions: dict[str, Any]) -> dict[str, Any]:
+    """A tool's parameters, closed so that a grammar made from them invents no arguments."""
+    schema = embedded(dict(parameters), name, definitions)
+    return {"type": "object", "properties": {}, "additionalProperties": False, **schema}

@@ -1,0 +1,1 @@
+"""Goal in, validated plan out."""

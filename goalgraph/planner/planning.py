@@ -1,0 +1,141 @@
+"""From a goal to a valid plan: write, repair, and if asked for, criticise and review."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from goalgraph import events as ev
+from goalgraph.agent.briefing import advice
+from goalgraph.agent.checks import verdict
+from goalgraph.agent.conversation import REPAIRS, Conversation, json_in, retry_mark
+from goalgraph.agent.prompting import bullets, prompt, section, system, to_json, user
+from goalgraph.errors import InputError, WorkError
+from goalgraph.plan.lint import lint
+from goalgraph.plan.steps import Plan
+from goalgraph.plan.validation import compile_plan
+from goalgraph.planner.request import Aim, means, plan_request
+from goalgraph.planner.review import Draft, reviewed
+from goalgraph.planner.streaming import EarlyStarter
+
+if TYPE_CHECKING:
+    from goalgraph.agent.kit import Kit
+    from goalgraph.models.protocol import Reply
+    from goalgraph.record.log import Scope
+
+
+async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
+    """The run's first plan, whole and accepted. Raises WorkError, or Suspended while it is under review."""
+    goal, key = kit.goal, f"plan{retry_mark(scope)}"
+    planner = None
+    if goal.plan is not None:
+        draft = _draft(goal.plan, kit, "given in the goal", model_written=False)
+    else:
+        written_answer = any(adviser.answer_rules for adviser in kit.advisers)
+        aim = Aim(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
+        planner = _Planner(scope, kit, key, aim)
+        unchecked = not (goal.review or goal.reflect.plan or goal.reflect.steps)
+        draft = await planner.plan(EarlyStarter(scope, kit) if unchecked else None)
+    if goal.review:
+        revise = planner.revise if planner else None
+        draft = await reviewed(scope, key, "plan", draft, lambda data: _edited(data, kit), revise)
+    change = draft.change
+    return ev.PlanPatched(
+        cause="plan",
+        nodes=change.nodes,
+        answer=change.answer,
+        answer_needs=change.answer_needs,
+        reason=draft.reason,
+    )
+
+
+async def plan_subgoal(scope: Scope, kit: Kit, text: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    """A valid plan for a step's subgoal, as data. Raises WorkError."""
+    return (await _Planner(scope, kit, "subgoal", Aim(text, inputs=inputs)).plan(None)).data
+
+
+def holds_steps(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(key.lower() in ("steps", "tasks") for key in value)
+    return isinstance(value, list) and bool(value) and all(isinstance(s, dict) and "id" in s for s in value)
+
+
+class _Planner:
+    def __init__(self, scope: Scope, kit: Kit, key: str, aim: Aim) -> None:
+        self._scope, self._kit, self._key, self._aim = scope, kit, key, aim
+        self._conversation = Conversation(scope, kit, "planner", key)
+        opening, self._schema = plan_request(self._conversation, kit, aim)
+        self._conversation.open(*opening)
+
+    async def plan(self, starter: EarlyStarter | None) -> Draft:
+        try:
+            draft = await self._write(starter)
+        except InputError as error:
+            raise WorkError(
+                f"the planner wrote no valid plan in {REPAIRS + 1} tries: {'; '.join(error.faults)}"
+            ) from None
+        return await self._criticised(draft) if self._kit.goal.reflect.plan else draft
+
+    async def revise(self, wishes: str) -> Draft:
+        """Raises InputError if no valid plan comes of it."""
+        self._conversation.ask_for_changes(wishes)
+        return replace(await self._write(None), reason="written by the planner, and revised after review")
+
+    async def _write(self, starter: EarlyStarter | None) -> Draft:
+        draft: Draft = await self._conversation.valid_reply(
+            self._read,
+            schema=self._schema,
+            on_text=starter,
+            on_refusal=lambda faults, text: self._scope.emit(ev.PlanRefused(faults=faults, reply=text)),
+        )
+        return draft
+
+    def _read(self, reply: Reply) -> Draft:
+        plan = Plan.read(json_in(reply, holds_steps, 'JSON object with "steps"'), lenient=True)
+        if plan.answer == "":
+            plan.answer = None
+        return _draft(plan, self._kit, "written by the planner", model_written=True)
+
+    async def _criticised(self, draft: Draft) -> Draft:
+        heard: set[str] = set()
+        for number in range(1, self._kit.goal.reflect.rounds + 1):
+            problems = await self._criticism(draft, number)
+            if heard.issuperset(problems):
+                break
+            heard.update(problems)
+            try:
+                revised = await self.revise(bullets(problems))
+            except InputError:
+                self._scope.note("the revised plan was not valid, so the one before it stands", "warning")
+                break
+            if revised.data == draft.data:
+                break
+            draft = revised
+        return draft
+
+    async def _criticism(self, draft: Draft, number: int) -> list[str]:
+        kit, change = self._kit, draft.change
+        critic = Conversation(self._scope, kit, "planner", f"{self._key}-critic{number}")
+        small = critic.traits.small
+        instructions = system(
+            prompt("planner", "critic"),
+            "" if small else prompt("planner", "steps"),
+            means(kit, kit.toolbox.select(self._aim.text), small=small),
+        )
+        request = user(
+            self._aim.known(critic, kit),
+            f"Goal: {self._aim.text}",
+            section("The plan", to_json(draft.data)),
+            section("A program that checks plans remarks", bullets(lint(change.nodes, change.answer_needs))),
+        )
+        return await verdict(critic, "critic", instructions, request)
+
+
+def _draft(plan: Plan, kit: Kit, reason: str, *, model_written: bool) -> Draft:
+    return Draft(plan.to_dict(), compile_plan(plan, kit.rules(model_written=model_written)), reason)
+
+
+def _edited(data: Any, kit: Kit) -> Draft:
+    if isinstance(data, dict) and "plan" in data:  # a whole goal file, as `goalgraph plan` prints it
+        data = data["plan"]
+    return _draft(Plan.read(data), kit, "edited in review", model_written=False)

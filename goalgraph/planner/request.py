@@ -1,0 +1,93 @@
+"""What the planner is told. Rules and tools come before the goal, so that a provider's cache serves them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from goalgraph.agent.briefing import context_section
+from goalgraph.agent.prompting import (
+    assistant,
+    bullets,
+    clipped,
+    paragraphs,
+    prompt,
+    section,
+    system,
+    to_json,
+    tool_list,
+    user,
+)
+from goalgraph.models.protocol import Message, ToolSpec
+from goalgraph.planner.forms import plan_schema, small_plan_schema
+
+if TYPE_CHECKING:
+    from goalgraph.agent.conversation import Conversation
+    from goalgraph.agent.kit import Kit
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What a plan is wanted for: the run's goal, or a subgoal with its inputs."""
+
+    text: str
+    advice: str = ""
+    inputs: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    written_answer: bool = False  # the answer has rules that a template can't follow
+
+    def known(self, conversation: Conversation, kit: Kit) -> str:
+        shelf = conversation.shelf
+        inputs = shelf.show_all(self.inputs or {}, conversation.room_for_outputs)
+        return paragraphs(
+            context_section(kit, shelf), self.advice, section("Known from earlier steps", inputs)
+        )
+
+
+def plan_request(conversation: Conversation, kit: Kit, aim: Aim) -> tuple[list[Message], dict[str, Any]]:
+    """The opening messages, and the schema of the reply."""
+    tools, known = kit.toolbox.select(aim.text), aim.known(conversation, kit)
+    agents, most_steps = list(kit.goal.agents), kit.goal.limits.max_steps
+    if conversation.traits.small:
+        request = "\n".join(filter(None, [means(kit, tools, small=True), known, f"Goal: {aim.text}"]))
+        template = not (aim.written_answer or aim.output_schema)
+        return (
+            [system(prompt("planner", "planner_small")), *worked_examples("planner"), user(request)],
+            small_plan_schema(tools, agents, most_steps, template=template),
+        )
+    instructions = system(prompt("planner", "planner"), prompt("planner", "steps"), means(kit, tools))
+    return [instructions, user(known, _answer_note(aim), f"Goal: {aim.text}")], plan_schema(agents)
+
+
+def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
+    """The tools, specialists and limits that a plan or patch can use."""
+    goal = kit.goal
+    specialists = bullets(
+        f"{name}: {clipped(' '.join(agent.instructions.split()), 160 if small else 600)}"
+        + ("" if small or agent.tools is None else f" (its tools: {', '.join(agent.tools) or 'none'})")
+        for name, agent in goal.agents.items()
+    )
+    if small:
+        listed = [section("Tools", tool_list(tools, brief=True)), section("Agents", specialists)]
+        return "\n".join(filter(None, listed))
+    return paragraphs(
+        section("Tools", tool_list(tools)) or "There are no tools.",
+        section('Specialists. Give a sub-agent step to one with "agent": "name"', specialists),
+        section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
+        f"Write at most {goal.limits.max_steps} steps." if goal.limits.max_steps else "",
+    )
+
+
+def worked_examples(package: str) -> list[Message]:
+    """Chat turns from `examples_small.txt`, in which each paragraph's last line is the reply."""
+    examples = (example.rpartition("\n") for example in prompt(package, "examples_small").split("\n\n"))
+    return [message for asked, _, reply in examples for message in (user(asked), assistant(reply))]
+
+
+def _answer_note(aim: Aim) -> str:
+    if aim.inputs is not None:
+        return 'This plan is a part of a larger one. Its result is its "answer", or else its last step\'s output.'
+    if aim.output_schema:
+        return f'A writer will compose the answer in this form, so leave "answer" out: {to_json(aim.output_schema)}'
+    return 'A writer will compose the answer, so leave "answer" out.' if aim.written_answer else ""

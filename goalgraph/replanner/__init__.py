@@ -1,0 +1,1 @@
+"""Failure in, patch out."""
