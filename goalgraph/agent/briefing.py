@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from goalgraph.record.log import Scope
     from goalgraph.record.shapes import RunRecord
 
-UNKNOWN_OUTCOME = "It may have taken effect all the same. The same call will be refused: don't repeat it."
+_UNKNOWN = "Its outcome is unknown: it may have taken effect. Don't repeat it, with any arguments."
+_SKIPPED = (
+    "This call was interrupted, and its outcome is unknown. A person chose to go on without its result."
+)
 _MOST_LISTED = 20
 
 
@@ -46,9 +49,10 @@ def unknown_outcomes_section(record: RunRecord) -> str:
 
 def result_text(shelf: Shelf, tool: str, returned: ev.ToolReturned) -> str:
     if returned.outcome == "ok":
-        return shelf.show(tool, returned.value, name=returned.call)
+        value = shelf.show(tool, returned.value, name=returned.call)
+        return f"{value}\n{_SKIPPED}" if returned.unknown else value
     error = shelf.show(tool, returned.error or returned.outcome, name=returned.call)
-    return f"Error: the call failed.\n{error}" + (f"\n{UNKNOWN_OUTCOME}" if returned.unknown else "")
+    return f"Error: the call failed.\n{error}" + (f"\n{_UNKNOWN}" if returned.unknown else "")
 
 
 def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:

@@ -39,7 +39,7 @@ async def check_output(scope: Scope, kit: Kit, task: Task, output: Any, key: str
 
 
 async def verdict(conversation: Conversation, judge: str, *opening: Message) -> list[str]:
-    """The problems that a judging model finds. One that gives no verdict holds nothing up, but it is noted."""
+    """What a judging model objects to. One that gives no verdict is noted, and holds nothing up."""
     conversation.open(*opening)
     try:
         problems: list[str] = await conversation.valid_reply(_problems, schema=_VERDICT)

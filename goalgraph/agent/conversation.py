@@ -7,12 +7,13 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Shelf
-from goalgraph.agent.history import History, size, tokens
+from goalgraph.agent.history import History, size
 from goalgraph.agent.json_text import Unreadable, find_json
 from goalgraph.agent.prompting import assistant, bullets, clipped, to_json, tool_list, user
 from goalgraph.errors import InputError
 from goalgraph.events import RunFinished
 from goalgraph.models.protocol import ContextOverflow, Message, ToolSpec
+from goalgraph.models.tokens import count_tokens
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
@@ -73,7 +74,7 @@ class Conversation:
     ) -> Reply:
         """The next reply. If the provider finds the request too long, it is shrunk and sent again."""
         self._calls += 1
-        tool_tokens = tokens(tool_list(tools))
+        tool_tokens = count_tokens(tool_list(tools))
         messages = self.history.messages(self._room - tool_tokens)
         shrinks = 0
         while True:
@@ -100,7 +101,7 @@ class Conversation:
                     raise
 
     def respond(self, reply: Reply, text: str, *, failed: bool = True) -> None:
-        """Answer a reply in words. Its tool calls are not run, so they go back as text, needing no results."""
+        """Answer a reply in words. Its tool calls are not run, so they go back as plain text."""
         plain = reply.text.strip() and not reply.tool_calls
         said = reply.message if plain else assistant(reply_text(reply).strip() or "(nothing)")
         self.history.add([said, user(text)], text, failed=failed)

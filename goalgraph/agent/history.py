@@ -11,8 +11,9 @@ import re
 from dataclasses import dataclass
 
 from goalgraph.agent.excerpts import Shelf, excerpt
-from goalgraph.agent.prompting import as_data, clipped, paragraphs, section, to_json
+from goalgraph.agent.prompting import as_data, clipped, paragraphs, section
 from goalgraph.models.protocol import Message
+from goalgraph.models.tokens import count_tokens
 
 _AFTER_DROPPING = 0.6
 _SUMMARY_SHARE = 0.15
@@ -20,13 +21,8 @@ _SHORTEST_MESSAGE = 400
 _WORD = re.compile(r"\w{4,}")
 
 
-def tokens(text: str) -> int:
-    """A cautious guess. No tokenizer is right for all models, and bytes track them better than letters."""
-    return len(text.encode("utf-8", "replace")) // 3 + 1
-
-
 def size(messages: list[Message]) -> int:
-    return sum(tokens(to_json(message)) for message in messages)
+    return sum(map(count_tokens, messages))
 
 
 @dataclass

@@ -61,9 +61,7 @@ class _Agent:
     def __init__(self, scope: Scope, kit: Kit, task: Task) -> None:
         self._scope, self._kit, self._task = scope, kit, task
         self._specialist = specialist = kit.goal.agents[task.step.agent] if task.step.agent else None
-        self._only = task.step.tools
-        if self._only is None and specialist:
-            self._only = specialist.tools
+        self._only = _permitted(kit, task.step.tools, specialist.tools if specialist else None)
         lesson = hashlib.sha256(task.lesson.encode("utf-8", "replace")).hexdigest()[:6]
         self._conversation = conversation = Conversation(
             scope,
@@ -75,9 +73,6 @@ class _Agent:
             calls_tools=True,
         )
         self._actions = (NativeActions if conversation.traits.native_tools else JsonActions)(conversation)
-        self._tools = kit.toolbox.select(
-            f"{task.step.tool or task.step.tool_hint} {task.description}", self._only
-        )
         self._times_called: Counter[str] = Counter()
         self._failed_turns = 0
         self._any_succeeded = False
@@ -116,9 +111,14 @@ class _Agent:
         conversation.open(instructions, user(request))
 
     def _offers(self, last: bool) -> list[ToolSpec]:
-        own = [GIVE_UP] if last else [GIVE_UP, *self._conversation.shelf.tools]
-        tools: list[ToolSpec] = [] if last else list(self._tools)
-        return tools + [tool for tool in own if self._is_own(tool.name)]
+        if last:
+            return [GIVE_UP]
+        step = self._task.step
+        topic = f"{step.tool or step.tool_hint} {clipped(self._task.description, 2000)}"
+        tools: list[ToolSpec] = [*self._kit.toolbox.select(topic, self._only, self._scope)]
+        return tools + [
+            tool for tool in (GIVE_UP, *self._conversation.shelf.tools) if self._is_own(tool.name)
+        ]
 
     def _is_own(self, name: str) -> bool:
         return name in (GIVE_UP.name, READ_OUTPUT.name) and name not in self._kit.toolbox.tools
@@ -252,6 +252,14 @@ class _Agent:
         causes = dict.fromkeys((first_error, last_error, self._unknown_outcome))
         behind = "; ".join(clipped(cause, 1000) for cause in causes if cause and cause not in message)
         return WorkError(clipped(message, 2000) + (f" ({behind})" if behind else ""))
+
+
+def _permitted(kit: Kit, own: list[str] | None, specialists: list[str] | None) -> list[str] | None:
+    """A step may narrow its specialist's tools, but never widen them."""
+    if own is None or specialists is None:
+        return specialists if own is None else own
+    allowed = {tool.name for tool in kit.toolbox.matching(specialists)}
+    return [tool.name for tool in kit.toolbox.matching(own) if tool.name in allowed]
 
 
 def _gist(result: _Result) -> str:

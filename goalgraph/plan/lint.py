@@ -56,9 +56,9 @@ def _needless_edges(plan: dict[str, Node], effectless: set[str]) -> Iterator[str
                 continue
             through = next((n for n in node.needs if ancestors.get(n, 0) >> place[need] & 1), None)
             if through is not None:
-                yield f"step {node.id!r}: the edge from {need!r} is needless, as {through!r} already waits for it"
+                yield f"step {node.id!r}: needless edge from {need!r}, which {through!r} already waits for"
             elif need in effectless and not plan[need].needs:
-                yield f"step {node.id!r} waits for {need!r} but does not use its output: they could run at once"
+                yield f"step {node.id!r} waits for {need!r} without using its output: both could run at once"
 
 
 def _sure_ancestors(plan: dict[str, Node]) -> dict[str, int]:

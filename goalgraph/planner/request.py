@@ -87,7 +87,7 @@ def worked_examples(package: str) -> list[Message]:
 
 def _answer_note(aim: Aim) -> str:
     if aim.inputs is not None:
-        return 'This plan is a part of a larger one. Its result is its "answer", or else its last step\'s output.'
+        return 'This plan is part of a larger one. Its result is its "answer", or else its last output.'
     if aim.output_schema:
-        return f'A writer will compose the answer in this form, so leave "answer" out: {to_json(aim.output_schema)}'
+        return f'Leave "answer" out. A writer will compose it in this form: {to_json(aim.output_schema)}'
     return 'A writer will compose the answer, so leave "answer" out.' if aim.written_answer else ""
