@@ -33,7 +33,9 @@ class FileSettings(Form):
 class TableSettings(Form):
     max_rows: PositiveCount = Field(10_000, description="Rows in a result. More is an error, never a cut.")
     memory: Bytes = Field(2 * 2**30, description="Memory for a query.")
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where a file leaves it open.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark, where a file leaves it open."
+    )
     date_order: Literal["dmy", "mdy"] | None = Field(
         None, description="How to read 01/02/2024, where a file leaves it open."
     )

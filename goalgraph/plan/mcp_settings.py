@@ -45,7 +45,9 @@ class ToolOverride(Form):
     """What the goal says about a server's tool, in place of the server's hints."""
 
     permission: Permission | None = Field(None, description="Default: by the server's hints.")
-    idempotent: bool | None = Field(None, description="Whether a call may be repeated. Default: by the hints.")
+    idempotent: bool | None = Field(
+        None, description="Whether a call may be repeated. Default: by the hints."
+    )
     timeout: PositiveSeconds | None = Field(None, description="Seconds for a call. Default: `tool_timeout`.")
 
 

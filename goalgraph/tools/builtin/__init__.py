@@ -1,0 +1,29 @@
+"""The tools that come with goalgraph. Each is imported only when a goal names it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from goalgraph.tools.definition import Tool
+
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+
+# Each names a Tool or, where the goal's settings decide its permission or timeout, a function that makes one.
+BUILTINS = {
+    "calculator": "goalgraph.tools.builtin.calculator:calculator",
+    "read_file": "goalgraph.tools.builtin.files:read_file",
+    "list_files": "goalgraph.tools.builtin.files:list_files",
+    "search_files": "goalgraph.tools.builtin.files:search_files",
+    "write_file": "goalgraph.tools.builtin.files:write_file",
+}
+DEFAULT_BUILTINS = ("calculator", "read_file", "list_files", "search_files")
+
+
+def load_builtin(name: str, goal: Goal) -> Tool:
+    """Raises InputError if the tool can't work here, for want of an extra, a key or a sandbox."""
+    module, _, attribute = BUILTINS[name].partition(":")
+    found = getattr(import_module(module), attribute)
+    made: Tool = found if isinstance(found, Tool) else found(goal)
+    return made

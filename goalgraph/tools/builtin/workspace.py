@@ -1,0 +1,204 @@
+"""What the built-in tools may see: the workspace, less its secrets. Every one of them asks here."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import stat
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+from goalgraph.errors import did_you_mean
+from goalgraph.tools.context import Context
+from goalgraph.tools.definition import ToolError
+
+SECRET_NAMES = (
+    *(".env", ".env.*", "*.env", ".envrc", ".git", ".git-credentials", ".netrc", "_netrc", ".pgpass"),
+    *(".npmrc", ".pypirc", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
+    *("credentials.json", "client_secret*.json", "service[-_]account*.json"),
+)
+# Left out of listings and searches, which they would flood, unless the path asked for is inside one.
+_BULK_FOLDERS = frozenset(
+    {"node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
+)
+_OPENS_BY_FOLDER = os.open in os.supports_dir_fd
+
+
+def _folded(name: str) -> str:
+    """As file systems compare names at their loosest, so that `.ENV` and `.env.` are no way round."""
+    return unicodedata.normalize("NFC", name).casefold().rstrip(". ")
+
+
+@lru_cache(maxsize=32)
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(_folded(p).removeprefix("./").strip("/")) for p in patterns))
+
+
+def matches(relative: str, pattern: str) -> bool:
+    """A pattern without a slash is about the name. In one with a slash, `*` stays within a folder."""
+    parts, wanted = _folded(relative).split("/"), _folded(pattern).removeprefix("./").split("/")
+    if len(wanted) == 1:
+        return fnmatch.fnmatchcase(parts[-1], wanted[0])
+    reached = {0}
+    for piece in wanted:
+        if piece == "**":
+            reached = set(range(min(reached), len(parts) + 1))
+        else:
+            reached = {n + 1 for n in reached if n < len(parts) and fnmatch.fnmatchcase(parts[n], piece)}
+        if not reached:
+            return False
+    return len(parts) in reached
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Tell the system's errors in terms of the path that was asked for."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{path!r}: {(error.strerror or str(error)).lower()}") from None
+
+
+class Workspace:
+    def __init__(self, root: Path, store: Iterable[Path] = (), hide: Iterable[str] = ()) -> None:
+        self.root = Path(os.path.realpath(root))
+        self._secret = _any_of((*SECRET_NAMES, *hide))
+        self.store = [Path(os.path.realpath(path)) for path in store]
+        # A store that is the workspace itself, or above it, can't be hidden whole. Its database still is.
+        self._store_is_root = self.root in self.store
+        self._store_paths = {
+            _folded(self.relative(path)) + suffix
+            for path in self.store
+            if self.root in path.parents
+            for suffix in ("", "-wal", "-shm", "-journal")
+        }
+
+    @classmethod
+    def of(cls, context: Context) -> Workspace:
+        return cls(context.workspace, context.toolbox.hidden, context.toolbox.goal.builtins.files.hide)
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def hides_entry(self, relative: str) -> bool:
+        """Whether this entry is a secret itself, whatever folder it is in."""
+        path = _folded(relative)
+        if self._store_is_root and re.fullmatch(r"[^/]+\.db(-wal|-shm|-journal)?", path):
+            return True
+        name = path.rpartition("/")[2]
+        return path in self._store_paths or bool(self._secret.match(name) or self._secret.match(path))
+
+    def _hides(self, path: Path) -> bool:
+        if self.root not in path.parents:
+            return False
+        inner = path.relative_to(self.root)
+        return any(self.hides_entry(entry.as_posix()) for entry in (inner, *inner.parents[:-1]))
+
+    def locate(self, path: str) -> Path:
+        """The real place of a path, links followed. Raises ToolError if it is outside, or a secret."""
+        if "\0" in path:
+            raise ToolError("a path can't hold a NUL character")
+        written = self.root / path
+        if not os.path.lexists(written):
+            written = self._respelled(path) or written
+        real = Path(os.path.realpath(written))
+        if not real.is_relative_to(self.root):
+            raise ToolError(f"{path!r} is outside the workspace")
+        if self._hides(real) or self._hides(Path(os.path.normpath(written))):
+            raise ToolError(f"{path!r} is hidden from tools, because it may hold secrets")
+        return real
+
+    def _respelled(self, path: str) -> Path | None:
+        """The file under the other spelling of its accents (macOS) or of its separators (Windows)."""
+        spellings = (
+            self.root / unicodedata.normalize(form, path.replace("\\", "/")) for form in ("NFC", "NFD")
+        )
+        return next(filter(os.path.lexists, spellings), None)
+
+    def existing(self, path: str) -> Path:
+        real = self.locate(path)
+        if not os.path.exists(real):
+            folder = next(parent for parent in real.parents if os.path.isdir(parent))
+            near = self.entries(folder, recursive=False)
+            raise ToolError(f"{path!r} does not exist{did_you_mean(self.relative(real), near, 3)}")
+        return real
+
+    @contextmanager
+    def parent_of(self, real: Path, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
+        """The descriptor of a located path's folder, and its name there.
+
+        No link is followed on the way, so one that a parallel step has put there meanwhile leads nowhere.
+        """
+        if not _OPENS_BY_FOLDER:
+            if create:
+                real.parent.mkdir(parents=True, exist_ok=True)
+            yield None, str(real)
+            return
+        with ExitStack() as opened:
+            folder = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+            opened.callback(os.close, folder)
+            for name in real.relative_to(self.root).parts[:-1]:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=folder)
+                folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                opened.callback(os.close, folder)
+            yield folder, real.name
+
+    def open(self, path: str) -> BinaryIO:
+        real = self.existing(path)
+        if real.is_dir():
+            raise ToolError(f"{path!r} is a folder, not a file")
+        with explained(path), self.parent_of(real) as (folder, name):
+            return open(open_regular(name, os.O_RDONLY, folder), "rb")
+
+    def entries(self, folder: Path, *, recursive: bool = True) -> Iterator[str]:
+        """The visible files under a folder, in order. If not recursive, its folders too, ending in `/`."""
+        pending = [folder]
+        while pending:
+            current, inner = pending.pop(), []
+            prefix = "" if current == self.root else self.relative(current) + "/"
+            for entry in listing(current):
+                relative = prefix + entry.name
+                if self.hides_entry(relative) or (entry.is_symlink() and not self._reachable(relative)):
+                    continue
+                if entry.is_file():
+                    yield relative
+                elif entry.is_dir() and not recursive:
+                    yield relative + "/"
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in _BULK_FOLDERS:
+                    inner.append(Path(entry.path))
+            pending += reversed(inner)
+
+    def _reachable(self, relative: str) -> bool:
+        try:
+            return os.path.exists(self.locate(relative))
+        except ToolError:
+            return False
+
+
+def listing(folder: Path) -> list[os.DirEntry[str]]:
+    """A folder's entries by name. One that can't be read has none."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def open_regular(name: str, flags: int, folder: int | None) -> int:
+    """Open a file, but not a link, and not a pipe or a device, on which a read could wait for ever."""
+    for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"):
+        flags |= getattr(os, flag, 0)
+    descriptor = os.open(name, flags, 0o666, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError("it is not a regular file")
+    return descriptor
