@@ -1,0 +1,70 @@
+"""What a follow-up goal is told of the run before it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from goalgraph.agent.excerpts import excerpt
+from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, section, system, user
+from goalgraph.errors import WorkError
+from goalgraph.memory.advice import CHARACTERS_PER_TOKEN, FOLLOW_UP_TOPIC, Advice, budget, noted, room
+from goalgraph.memory.digest import fits, headline, outputs_of, trimmed
+from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
+from goalgraph.record.shapes import RunRecord
+
+if TYPE_CHECKING:
+    from goalgraph.models.calls import RunModels
+    from goalgraph.record.log import Scope
+
+_THREAD_KEPT = 5
+
+
+class FollowUp:
+    answer_rules = ""
+
+    def __init__(self, earlier: RunRecord) -> None:
+        self._earlier = earlier
+        self._advice = Advice(FOLLOW_UP_TOPIC, self._compose)
+
+    async def brief(self, scope: Scope, models: RunModels) -> str:
+        return await self._advice.text(scope, models)
+
+    def answer_faults(self, record: RunRecord, answer: Any) -> list[str]:
+        return []
+
+    async def _compose(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
+        earlier = self._earlier
+        tokens = scope.log.record.goal.get("follow_up_tokens", FOLLOW_UP_TOKENS)
+        most = budget(models, tokens * CHARACTERS_PER_TOKEN)
+        # Each run hands on the short form of those before it, so a conversation keeps its thread.
+        thread: list[str] = (noted(earlier, FOLLOW_UP_TOPIC) or {}).get("thread", [])
+        opening = paragraphs(
+            section("Runs before the last one, oldest first", excerpt("\n".join(thread), most // 5)),
+            "This goal follows up an earlier run. Its steps can't be referred to: copy what you need.",
+            headline(earlier, most // 3),
+        )
+        outputs = await self._outputs(scope, models, most - len(opening))
+        return f"Follows up run {earlier.run_id}", {
+            "brief": paragraphs(opening, outputs),
+            "thread": [*thread, headline(earlier, 450).replace("\n\n", "\n")][-_THREAD_KEPT:],
+        }
+
+    async def _outputs(self, scope: Scope, models: RunModels, most: int) -> str:
+        outputs = outputs_of(self._earlier)
+        if not fits(outputs, most) and models.has("synthesizer"):
+            request = user(
+                section("The follow-up goal", clipped(scope.log.record.goal.get("goal", ""), 1000)),
+                trimmed(outputs, min(room(models, "synthesizer"), 20 * most)),
+                f"Use {max(most // 8, 20)} words at most.",
+            )
+            try:
+                messages = [system(prompt("memory", "summarise")), request]
+                reply = await models.call(scope, "synthesizer", "follow_up:summary", messages)
+            except WorkError as error:
+                scope.note(
+                    f"The earlier outputs were cut, not summarised: {error}", "warning", FOLLOW_UP_TOPIC
+                )
+            else:
+                if summary := reply.text.strip():
+                    return as_data("a summary of its outputs", excerpt(summary, max(most - 150, 40)))
+        return trimmed(outputs, most)

@@ -1,0 +1,222 @@
+"""The stored index of a set of documents, brought up to date by reading only what changed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from goalgraph.errors import GoalgraphError, StoreError
+from goalgraph.memory.chunks import Chunk, cut
+from goalgraph.memory.database import Database
+from goalgraph.memory.embeddings import Embedder, EmbeddingError
+from goalgraph.memory.readers import read_sections
+from goalgraph.memory.words import TOKENIZER, indexed, storable
+
+if TYPE_CHECKING:
+    from goalgraph.models.pool import Progress
+
+MAX_DOCUMENT_BYTES = 256 * 2**20
+# Raise it when the readers, the chunks or the words change: each file is then read again.
+_READING = 1
+_EMBEDDING_BATCH = 64
+# A file this fresh may change again within one tick of its clock, so its times prove nothing.
+_SETTLED_SECONDS = 2
+_WAITING = "Waiting for another run that is indexing these documents"
+_MIGRATIONS = (
+    f"""
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    INSERT INTO settings VALUES ('identity', hex(randomblob(8)));
+    CREATE TABLE files (name TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL, flaw TEXT NOT NULL);
+    CREATE TABLE chunks (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT NOT NULL, place TEXT NOT NULL, title TEXT NOT NULL,
+        digest BLOB NOT NULL, text TEXT NOT NULL
+    );
+    CREATE INDEX chunks_by_file ON chunks (file);
+    CREATE TABLE vectors (digest BLOB PRIMARY KEY, vector BLOB NOT NULL);
+    CREATE VIRTUAL TABLE keywords USING fts5(title, text, tokenize='{TOKENIZER}')
+    """,
+)
+
+
+def index_path(folder: Path, workspace: Path, documents: Sequence[str]) -> Path:
+    """Each list of documents has its own index, so that no search finds another goal's files."""
+    place, listed = (_digest(json.dumps(key)).hex()[:12] for key in (str(workspace), sorted(set(documents))))
+    return folder / "documents" / f"{place}-{listed}.db"
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]
+
+
+class Index(Database):
+    """`progress` may raise to stop the work. What is done by then is kept."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            path, "the document index", _MIGRATIONS, "If it is damaged, delete it: it is rebuilt."
+        )
+        with self.connection() as db:  # what a power cut loses is read again
+            db.execute("PRAGMA synchronous = NORMAL")
+
+    @contextmanager
+    def exclusively(self, progress: Progress) -> Iterator[None]:
+        """One process updates at a time. The others wait, and then find the work done."""
+        lock = FileLock(f"{self.path}.updating", mode=0o600)
+        waited = False
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.5)
+            except Timeout:
+                waited = True
+                progress(_WAITING, None)
+        try:
+            if waited:
+                progress(_WAITING, 1.0)
+            yield
+        finally:
+            lock.release()
+
+    def update(self, files: Mapping[str, Path], chunk_size: int, progress: Progress) -> list[str]:
+        """Index these files, by their names, and no others. Returns what could not be read."""
+        with self.transaction(write=True) as db:
+            if _change_setting(db, "reading", f"{_READING}/{chunk_size}"):
+                db.execute("UPDATE files SET stamp = '', digest = ''")
+            known = {row[0]: row[1:] for row in db.execute("SELECT name, stamp, digest FROM files")}
+            for name in known.keys() - files.keys():
+                _remove(db, name)
+        stamps = {name: _stamp(path) for name, path in files.items()}
+        stale = [name for name, stamp in stamps.items() if not stamp or known.get(name, ("",))[0] != stamp]
+        for done, name in enumerate(stale):
+            progress("Reading documents", done / len(stale))
+            self._read(name, files[name], stamps[name], known.get(name, ("", ""))[1], chunk_size)
+        if stale:
+            progress("Reading documents", 1.0)
+        with self.transaction(write=True) as db:
+            if stale or known.keys() - files.keys():
+                db.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM chunks)")
+            if len(stale) > len(files) / 2:
+                db.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
+            flaws = db.execute("SELECT name, flaw FROM files WHERE flaw != '' ORDER BY name")
+            return [f"{name}: {flaw}" for name, flaw in flaws]
+
+    def _read(self, name: str, path: Path, stamp: str, known_digest: str, chunk_size: int) -> None:
+        flaws: list[str] = []
+        chunks: list[Chunk] = []
+        try:
+            if path.stat().st_size > MAX_DOCUMENT_BYTES:
+                raise GoalgraphError(f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
+            data = path.read_bytes()
+            digest = hashlib.sha256(data).hexdigest()
+            if digest != known_digest:
+                sections = read_sections(name, data, flaws.append)
+                chunks = [chunk for section in sections for chunk in cut(section, chunk_size)]
+        except (OSError, GoalgraphError) as error:
+            # It is tried again next time, since the cause may lie outside the file.
+            stamp, digest = "", ""
+            flaws = [f"skipped: {getattr(error, 'strerror', None) or error}"]
+        with self.transaction(write=True) as db:
+            if digest and digest == known_digest:
+                db.execute("UPDATE files SET stamp = ? WHERE name = ?", (stamp, name))
+                return
+            _remove(db, name)
+            db.execute(
+                "INSERT INTO files VALUES (?, ?, ?, ?)", (name, stamp, digest, storable("; ".join(flaws)))
+            )
+            for chunk in chunks:
+                row = db.execute(
+                    "INSERT INTO chunks (file, place, title, digest, text) VALUES (?, ?, ?, ?, ?)",
+                    (name, chunk.place, chunk.title, _digest(chunk.embedded), chunk.text),
+                )
+                db.execute(
+                    "INSERT INTO keywords (rowid, title, text) VALUES (?, ?, ?)",
+                    (row.lastrowid, indexed(chunk.title), indexed(chunk.text)),
+                )
+
+    def embed(self, embedder: Embedder, progress: Progress) -> None:
+        """Give each passage a vector by this model. Another model's vectors are dropped first."""
+        # The width tells when a provider's name has come to stand for another model.
+        width = embedder.embed(["goalgraph"]).shape[1]
+        model = f"{embedder.name}/{width}"
+        with self.transaction(write=True) as db:
+            if _change_setting(db, "embedder", model):
+                db.execute("DELETE FROM vectors")
+        missing = self._without_vector()
+        if missing:
+            self._borrow_vectors(model, list(missing))
+            missing = self._without_vector()
+        digests = list(missing)
+        for start in range(0, len(digests), _EMBEDDING_BATCH):
+            progress("Embedding passages", start / len(digests))
+            batch = digests[start : start + _EMBEDDING_BATCH]
+            vectors = embedder.embed([missing[digest].embedded for digest in batch])
+            if vectors.shape[1] != width:
+                raise EmbeddingError(f"the embedding model {embedder.name} returns vectors of varying length")
+            self._store_vectors(list(zip(batch, map(bytes, vectors), strict=True)))
+        if digests:
+            progress("Embedding passages", 1.0)
+
+    def _without_vector(self) -> dict[bytes, Chunk]:
+        with self.connection() as db:
+            rows = db.execute(
+                "SELECT digest, title, text, place FROM chunks "
+                "WHERE digest NOT IN (SELECT digest FROM vectors)"
+            )
+            return {digest: Chunk(*chunk) for digest, *chunk in rows}
+
+    def _store_vectors(self, rows: list[tuple[bytes, bytes]]) -> None:
+        with self.transaction(write=True) as db:
+            db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+
+    def _borrow_vectors(self, model: str, digests: list[bytes]) -> None:
+        """A goal that lists one more file need not embed again what the workspace's other goals have."""
+        for path in self.path.parent.glob(f"{self.path.name.partition('-')[0]}-*.db"):
+            found: list[tuple[bytes, bytes]] = []
+            if path != self.path:
+                with suppress(StoreError), closing(Index(path)) as other, other.transaction() as db:
+                    if _setting(db, "embedder") == model:
+                        for digest in digests:
+                            found += db.execute("SELECT * FROM vectors WHERE digest = ?", (digest,))
+            self._store_vectors(found)
+
+    def version(self) -> tuple[object, ...]:
+        """It differs after any change to the passages or their model, since ids are never used again."""
+        with self.connection() as db:
+            counts = db.execute(
+                "SELECT (SELECT count(*) FROM chunks), (SELECT max(id) FROM chunks)"
+            ).fetchone()
+            return (_setting(db, "identity"), _setting(db, "embedder"), *counts)
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    if abs(time.time() - max(status.st_mtime, status.st_ctime)) < _SETTLED_SECONDS:
+        return ""
+    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
+
+
+def _setting(db: sqlite3.Connection, name: str) -> str | None:
+    return next((row[0] for row in db.execute("SELECT value FROM settings WHERE name = ?", (name,))), None)
+
+
+def _change_setting(db: sqlite3.Connection, name: str, value: str) -> bool:
+    if _setting(db, name) == value:
+        return False
+    db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, value))
+    return True
+
+
+def _remove(db: sqlite3.Connection, name: str) -> None:
+    db.execute("DELETE FROM keywords WHERE rowid IN (SELECT id FROM chunks WHERE file = ?)", (name,))
+    db.execute("DELETE FROM chunks WHERE file = ?", (name,))
+    db.execute("DELETE FROM files WHERE name = ?", (name,))

@@ -1,0 +1,172 @@
+"""A memory space within a run: its tools, what it tells the planner, and what it keeps afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from goalgraph.agent.prompting import as_data, bullets, clipped, paragraphs, prompt, section
+from goalgraph.errors import GoalgraphError, InputError, WorkError
+from goalgraph.memory.advice import Advice, ask_for_list, budget, room
+from goalgraph.memory.digest import headline, outputs_of, trimmed
+from goalgraph.memory.episodes import describe, episode_of, most_useful
+from goalgraph.memory.spaces import MAX_FACT_CHARACTERS, Entry, Space
+from goalgraph.memory.words import terms
+from goalgraph.models.pool import ModelPool, Progress
+from goalgraph.plan.goal import Goal
+from goalgraph.plan.memory_settings import MemorySettings
+from goalgraph.record.log import RunLog, Scope
+from goalgraph.tools.context import Context
+from goalgraph.tools.definition import Tool, ToolError, tool
+from goalgraph.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from goalgraph.models.calls import RunModels
+    from goalgraph.record.shapes import RunRecord
+
+Value = TypeVar("Value")
+
+_BRIEF_CHARACTERS = 9000
+_EPISODES_WEIGHED = 4  # for each one shown
+_LEARNING_CHARACTERS = 40_000
+_MOST_LEARNT = 10
+
+
+class LongTerm:
+    space: Space  # set before a run; without it the tools can only be listed
+
+    def __init__(self, settings: MemorySettings) -> None:
+        self._settings = settings
+        self.advice = Advice("recalled", self._recall_for_planner)
+
+    def tools(self) -> list[Tool]:
+        keep = self._settings.expire
+
+        # Those that write are not marked idempotent, so that a plan that is still streaming can't run them.
+        async def remember(context: Context, text: str) -> dict[str, Any]:
+            """Store one lasting fact in long-term memory, for later runs. Returns its id.
+
+            Args:
+                text: One sentence that is clear on its own.
+            """
+            fact, merged = await _for_tool(self.space.remember, text, context.run_id, keep)
+            return {"id": fact.id, "text": fact.text, "merged": merged}
+
+        async def recall(query: str, k: Annotated[int, Field(ge=1, le=100)] = 5) -> list[dict[str, Any]]:
+            """Find facts that earlier runs stored in long-term memory. Returns {id, text, updated, score}.
+
+            Args:
+                query: What the facts are about.
+                k: How many facts to return at most.
+            """
+            return [
+                {"id": fact.id, "text": fact.text, "updated": fact.to_dict()["updated"], "score": score}
+                for fact, score in await _for_tool(self.space.recall, query, k)
+            ]
+
+        async def update_memory(context: Context, id: int, text: str) -> dict[str, Any]:
+            """Replace a fact in long-term memory that has changed or was wrong.
+
+            Args:
+                id: The fact's id, from `recall`.
+                text: The fact as it is now.
+            """
+            fact = await _for_tool(self.space.update, id, text, context.run_id, keep)
+            return {"id": fact.id, "text": fact.text}
+
+        async def forget(id: int) -> dict[str, Any]:
+            """Remove a fact from long-term memory.
+
+            Args:
+                id: The fact's id, from `recall`.
+            """
+            (fact,) = await _for_tool(self.space.forget, [id], "fact")
+            return {"id": fact.id, "text": fact.text}
+
+        return [tool(remember), tool(idempotent=True)(recall), tool(update_memory), tool(forget)]
+
+    async def _recall_for_planner(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
+        try:
+            facts, episodes = await in_thread(self._relevant, scope.log.record.goal.get("goal", ""))
+        except GoalgraphError as error:
+            scope.note(f"Nothing could be recalled: {error}", "warning", "memory")
+            facts, episodes = [], []
+        most = budget(models, _BRIEF_CHARACTERS)
+        each = most // (3 if episodes else 1) // max(len(facts), 1)
+        known = bullets(f"(id {fact.id}) {clipped(fact.text, max(each, 80))}" for fact in facts)
+        each = max(most - len(known), 0) // max(len(episodes), 1)
+        told = [
+            as_data(f"run {entry.run_id}", clipped(describe(entry), max(each, 300))) for entry in episodes
+        ]
+        brief = paragraphs(
+            section("Facts from long-term memory", known and as_data("memory", known)),
+            section(prompt("memory", "episodes"), told),
+        )
+        text = f"Recalled {counted(len(facts), 'fact')} and {counted(len(episodes), 'earlier run')}"
+        return f"{text} from {self.space.name!r}", {
+            "space": self.space.name,
+            "facts": [{"id": fact.id, "text": fact.text} for fact in facts],
+            "episodes": [{"id": entry.id, "run_id": entry.run_id} for entry in episodes],
+            "brief": brief,
+        }
+
+    def _relevant(self, goal: str) -> tuple[list[Entry], list[Entry]]:
+        most = self._settings.episodes
+        similar = [entry for entry, _ in self.space.recall(goal, most * _EPISODES_WEIGHED, "episode")]
+        return [fact for fact, _ in self.space.recall(goal, self._settings.facts)], most_useful(similar, most)
+
+    async def write_back(self, scope: Scope, models: RunModels) -> None:
+        record = scope.log.record
+        if self._settings.episodes:
+            episode, fingerprint = episode_of(record)
+            goal, keep = record.goal.get("goal", ""), self._settings.expire
+            await in_thread(self.space.add_episode, goal, episode, fingerprint, record.run_id, keep)
+        if self._settings.learn and record.status in ("succeeded", "partial"):
+            facts = await learn(scope, models, self.space, self._settings.expire)
+            data = [{"id": fact.id, "text": fact.text} for fact in facts]
+            scope.note(
+                f"Remembered {counted(len(facts), 'fact')} in {self.space.name!r}", topic="learnt", data=data
+            )
+
+
+async def learn(scope: Scope, models: RunModels, space: Space, keep: float | None) -> list[Entry]:
+    """Have a model draw facts from the scope's finished run, and store them. Raises WorkError."""
+    if not models.has("synthesizer"):
+        raise WorkError("drawing facts from a run needs a model")
+    record, most = scope.log.record, min(room(models, "synthesizer"), _LEARNING_CHARACTERS)
+    text = paragraphs(headline(record, most // 3), trimmed(outputs_of(record), most * 2 // 3))
+    key = f"memory:learn:{len(record.events)}"
+    drawn = await ask_for_list(scope, models, "synthesizer", key, "learn", text, "facts", str)
+    facts: dict[int, Entry] = {}
+    for sentence in drawn[:_MOST_LEARNT]:
+        if terms(sentence) and len(sentence) <= MAX_FACT_CHARACTERS:
+            fact, _ = await in_thread(space.remember, sentence, record.run_id, keep)
+            facts[fact.id] = fact
+    return list(facts.values())
+
+
+async def learn_afterwards(
+    record: RunRecord, model: str | None, space: Space, keep: float | None, progress: Progress
+) -> list[Entry]:
+    """`learn` for a stored run, by this model or else the run's own. The run's journal is not changed."""
+    if record.status in ("running", "waiting"):
+        raise InputError(f"run {record.run_id} is still {record.status}; facts are drawn from a finished run")
+    goal = Goal.read({"goal": record.goal["goal"], "model": model or record.goal.get("model")})
+    async with ModelPool(local_fallback=True, progress=progress) as pool:
+        models = await pool.for_run(goal)
+        if not models.has("synthesizer"):
+            raise InputError("drawing facts from a run needs a model: name one with --model")
+        return await learn(Scope(RunLog(record)), models, space, keep)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+async def _for_tool(action: Callable[..., Value], *args: Any) -> Value:
+    try:
+        return await in_thread(action, *args)
+    except GoalgraphError as error:
+        raise ToolError(str(error)) from error
