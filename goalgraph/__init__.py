@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from goalgraph.engine import Engine, arun, run
     from goalgraph.errors import GoalgraphError, InputError
-    from goalgraph.models.protocol import Model
+    from goalgraph.models.protocol import Model, ModelError, Reply, Request
     from goalgraph.plan.goal import Goal
     from goalgraph.plan.steps import Plan, Step
     from goalgraph.runs.result import Result
     from goalgraph.tools.context import Context
-    from goalgraph.tools.definition import Retry, tool
+    from goalgraph.tools.definition import ConnectionLost, Retry, Tool, ToolError, tool
     from goalgraph.tools.hooks import Hooks
 
 __all__ = [
+    "ConnectionLost",
     "Context",
     "Engine",
     "Goal",
@@ -24,10 +25,15 @@ __all__ = [
     "Hooks",
     "InputError",
     "Model",
+    "ModelError",
     "Plan",
+    "Reply",
+    "Request",
     "Result",
     "Retry",
     "Step",
+    "Tool",
+    "ToolError",
     "arun",
     "run",
     "tool",
@@ -35,6 +41,7 @@ __all__ = [
 
 # Names are imported on first use, so that `goalgraph --help` doesn't pay for the engine.
 _HOMES = {
+    "ConnectionLost": "tools.definition",
     "Context": "tools.context",
     "Engine": "engine",
     "Goal": "plan.goal",
@@ -42,10 +49,15 @@ _HOMES = {
     "Hooks": "tools.hooks",
     "InputError": "errors",
     "Model": "models.protocol",
+    "ModelError": "models.protocol",
     "Plan": "plan.steps",
+    "Reply": "models.protocol",
+    "Request": "models.protocol",
     "Result": "runs.result",
     "Retry": "tools.definition",
     "Step": "plan.steps",
+    "Tool": "tools.definition",
+    "ToolError": "tools.definition",
     "arun": "engine",
     "run": "engine",
     "tool": "tools.definition",

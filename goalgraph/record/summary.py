@@ -30,6 +30,11 @@ def open_questions(record: RunRecord) -> list[Asked]:
     return [] if record.status in ("succeeded", "cancelled") else record.open_questions()
 
 
+def waiting_reason(record: RunRecord) -> str:
+    first, *others = record.open_questions()
+    return f"waiting for a person: {first.text[:300]}" + (f" (and {len(others)} more)" if others else "")
+
+
 def reported_steps(record: RunRecord) -> list[StepRecord]:
     """Every step of the last plan, and every step that ever started."""
     return [step for step in record.steps.values() if step.in_plan or step.attempts]

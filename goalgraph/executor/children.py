@@ -1,0 +1,197 @@
+"""Steps within a step: a fan-out's items, a group, a subgoal, a pattern's rounds.
+
+The parent adds them as a patch and is suspended. When they have ended it is entered again and collects.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from goalgraph.agent.kit import Kit
+from goalgraph.errors import InputError, Suspended, WorkError
+from goalgraph.events import Node, PlanPatched
+from goalgraph.executor.conditions import is_per_item
+from goalgraph.executor.inputs import lineage, lookup_for
+from goalgraph.plan.analysis import dependents_of, downstream, edges_of
+from goalgraph.plan.bounds import MAX_NESTING, MAX_RUN_STEPS
+from goalgraph.plan.references import ABSENT, Lookup, Reference, as_text, fill, references, rename
+from goalgraph.plan.scoping import mentions, renamed
+from goalgraph.plan.steps import Plan
+from goalgraph.plan.validation import compile_plan
+from goalgraph.record.log import Scope
+from goalgraph.record.shapes import RunRecord, StepRecord
+
+_PARENT_ONLY = ("for_each", "max_failures", "max_parallel", "optional", "join")
+_OPEN = ("pending", "running", "waiting")
+_ERRORS_SHOWN = 3
+
+
+def has_batch(scope: Scope, key: str) -> bool:
+    return key in (scope.past.batches or ())
+
+
+def fan_out(scope: Scope, node: Node, lookup: Lookup) -> list[Any]:
+    """The outputs of a `for_each` step's items, in order."""
+    record, items = scope.log.record, _items(node.spec["for_each"], lookup)
+    ids = [f"{node.id}[{index}]" for index in range(len(items))]
+    if not has_batch(scope, "items"):
+        _check_room(record, ids)
+        spec = {key: value for key, value in node.spec.items() if key not in _PARENT_ONLY}
+        if not is_per_item(spec.get("when")):
+            spec.pop("when", None)
+        nodes = [
+            Node(item_id, [], {**spec, "id": item_id}, node.id, {"item": item, "index": index}, node.estimate)
+            for index, (item_id, item) in enumerate(zip(ids, items, strict=True))
+        ]
+        _add(scope, "items", nodes, None, keep_done=True)
+    steps = _ended(record, ids)
+    failed = [step for step in steps if _falls_short(step)]
+    if len(failed) > node.spec.get("max_failures", 0):
+        raise WorkError(f"{len(failed)} of {len(ids)} items failed: {_errors(record, failed)}")
+    if failed:
+        scope.note(
+            f"{node.id}: {len(failed)} of {len(ids)} items are null: {_errors(record, failed)}", "warning"
+        )
+    return [step.output if step.status == "done" else None for step in map(record.steps.__getitem__, ids)]
+
+
+def _items(for_each: Any, lookup: Lookup) -> list[Any]:
+    items = fill(for_each, lookup)
+    if items is None and any(lookup(reference.name) is ABSENT for reference in references(for_each)):
+        return []
+    if isinstance(items, str) and "[" in items:  # a sub-agent's output is text
+        try:
+            items = json.loads(items[items.index("[") : items.rfind("]") + 1], parse_constant=str)
+        except (ValueError, RecursionError):
+            pass
+    if not isinstance(items, list):
+        fields = f", with the fields {', '.join(list(items)[:30])}" if isinstance(items, dict) else ""
+        raise WorkError(f"for_each needs a list, and {for_each} is {as_text(items)[:80]!r}{fields}")
+    return items
+
+
+def run_group(scope: Scope, kit: Kit, node: Node) -> Any:
+    """The output of a step's own `steps`, which were validated with it."""
+    if not has_batch(scope, "steps"):
+        _add_specs(scope, kit, "steps", node.spec["steps"], node.spec.get("answer"), {}, keep_done=True)
+    return collect(scope, kit, "steps")
+
+
+def run_plan(scope: Scope, kit: Kit, key: str, data: dict[str, Any]) -> Any:
+    """The answer of a plan made at run time. It may refer to the step's earlier children."""
+    if not has_batch(scope, key):
+        prefix = f"{scope.step}/"
+        batches = (scope.past.batches or {}).values()
+        earlier = {node.id.removeprefix(prefix): node.id for batch in batches for node in batch.nodes}
+        try:
+            plan = Plan.read(data)
+            specs = [node.spec for node in compile_plan(plan, kit.rules(), earlier).nodes]
+        except InputError as error:
+            raise WorkError(str(error)) from None
+        if taken := [spec["id"] for spec in specs if spec["id"] in earlier]:
+            raise WorkError(f"the id {taken[0]!r} was used by an earlier step within {scope.step!r}")
+        _add_specs(scope, kit, key, specs, plan.answer, earlier, keep_done=False)
+    return collect(scope, kit, key)
+
+
+def _add_specs(
+    scope: Scope,
+    kit: Kit,
+    key: str,
+    specs: Sequence[dict[str, Any]],
+    answer: Any,
+    earlier: dict[str, str],
+    *,
+    keep_done: bool,
+) -> None:
+    record = scope.log.record
+    names = {**earlier, **{spec["id"]: f"{scope.step}/{spec['id']}" for spec in specs}}
+    _check_room(record, [names[spec["id"]] for spec in specs])
+    if sum(1 for _ in lineage(record, scope.step)) >= MAX_NESTING:
+        raise WorkError(f"steps are nested more than the limit of {MAX_NESTING} deep")
+    nodes = []
+    for spec in specs:
+        stated, found = mentions(spec)
+        needs = dict.fromkeys(
+            names[name] for name in (*stated, *(each.name for each in found)) if name in names
+        )
+        estimate = spec.get("estimate", kit.estimates.get(spec.get("tool", "")))
+        child_id = names[spec["id"]]
+        nodes.append(
+            Node(child_id, list(needs), {**renamed(spec, names), "id": child_id}, scope.step, None, estimate)
+        )
+    if answer is None:
+        dependents = dependents_of(edges_of(nodes))
+        last = {s["id"]: str(Reference(names[s["id"]])) for s in specs if not dependents[names[s["id"]]]}
+        answer = next(iter(last.values())) if len(last) == 1 else last
+    else:
+        answer = rename(answer, names)
+    _add(scope, key, nodes, answer, keep_done=keep_done)
+
+
+def _check_room(record: RunRecord, ids: Sequence[str]) -> None:
+    total = len(record.steps) + sum(step_id not in record.steps for step_id in ids)
+    if total > MAX_RUN_STEPS:
+        raise WorkError(f"it would bring the run to {total:,} steps, over the limit of {MAX_RUN_STEPS:,}")
+
+
+def _add(scope: Scope, key: str, nodes: list[Node], answer: Any, *, keep_done: bool) -> None:
+    """`keep_done` keeps what an earlier version of the parent finished, even if it is now worded otherwise."""
+    record = scope.log.record
+    ids = {node.id for node in nodes}
+    drop: list[str] = []
+    old = {node.id: step for node in nodes if (step := record.steps.get(node.id)) and step.in_plan}
+    if stranger := next((step.id for step in old.values() if step.node.parent != scope.step), None):
+        raise WorkError(f"the id {stranger!r}, which one of its steps gets, is taken by another step")
+    if old:
+        stale = [n.id for n in nodes if n.id not in old or not _still_holds(old[n.id], n, keep_done)]
+        redone = set(downstream(nodes, stale))
+        other_item = {n.id for n in nodes if n.id in old and old[n.id].node.bindings != n.bindings}
+        for step in record.plan_steps() if other_item else ():
+            if any(each.id in other_item for each in lineage(record, step.node.parent)):
+                drop.append(step.id)
+        nodes = [node for node in nodes if node.id in redone]
+    needs = list(dict.fromkeys(reference.name for reference in references(answer) if reference.name in ids))
+    scope.emit(
+        PlanPatched(cause="children", key=key, nodes=nodes, drop=drop, answer=answer, answer_needs=needs)
+    )
+    if nodes or not has_batch(scope, key):
+        raise Suspended
+
+
+def _still_holds(step: StepRecord, node: Node, whatever_the_wording: bool) -> bool:
+    same = step.node.bindings == node.bindings and (whatever_the_wording or step.node.spec == node.spec)
+    return step.status == "done" and same
+
+
+def collect(scope: Scope, kit: Kit, key: str) -> Any:
+    record, batch = scope.log.record, (scope.past.batches or {})[key]
+    steps = _ended(record, list(dict.fromkeys([*(node.id for node in batch.nodes), *batch.answer_needs])))
+    # A failure further up shows in these as a skip, unless it only lost a race.
+    dependents = dependents_of(edges_of(step.node for step in steps))
+    last = [step for step in steps if not dependents[step.id] or step.id in batch.answer_needs]
+    if failed := [step for step in last if _falls_short(step)]:
+        raise WorkError(_errors(record, failed))
+    assert scope.step is not None
+    return fill(batch.answer, lookup_for(record, kit.goal.context, record.steps[scope.step].node))
+
+
+def _ended(record: RunRecord, ids: Sequence[str]) -> list[StepRecord]:
+    steps = [step for step_id in ids if (step := record.steps[step_id]).in_plan]
+    if any(step.status in _OPEN for step in steps):
+        raise Suspended
+    return steps
+
+
+def _falls_short(step: StepRecord) -> bool:
+    if step.status == "failed":
+        return not step.node.spec.get("optional")
+    return step.status == "cancelled" or step.skip_cause is not None
+
+
+def _errors(record: RunRecord, failed: Sequence[StepRecord]) -> str:
+    causes = list({(cause := step.skip_cause or step.id): record.steps[cause] for step in failed}.values())
+    shown = [f"{step.id}: {step.error or step.skip_reason}" for step in causes[:_ERRORS_SHOWN]]
+    return "; ".join(shown) + (f"; and {len(causes) - len(shown)} more" if len(causes) > len(shown) else "")

@@ -1,0 +1,101 @@
+"""How a run stops, and with what verdict."""
+
+from __future__ import annotations
+
+from goalgraph.events import AnswerWritten, RunStatus, StepCancelled, StepSuspended, StopRequested
+from goalgraph.executor.machine.commands import CancelOwnWork, Finish
+from goalgraph.executor.machine.flow import cancel_executing
+from goalgraph.executor.machine.state import Slot, State
+
+_NAMED = 3
+
+
+def on_stop(state: State, event: StopRequested) -> None:
+    """A spent budget (`partial`) lets steps finish; a fatal fault (`failed`) lets their side effects."""
+    insists = event.status in ("timed_out", "interrupted", "cancelled")
+    if state.stopping is None or (insists and state.stopping[0] in ("partial", "failed", "waiting")):
+        state.commands.append(event)
+        state.stopping = (event.status, event.reason)
+    if state.work is not None:
+        state.work = None
+        state.commands.append(CancelOwnWork())
+    if event.status != "partial":
+        for step_id in state.executing:
+            cancel_executing(state, state.slots[step_id], "cancelled", event.reason, gently=not insists)
+
+
+def finish_stopped(state: State) -> None:
+    """Nothing executes any more."""
+    assert state.stopping is not None
+    status, reason = state.stopping
+    asked_below: dict[str, list[str]] = {}
+    for question, waiters in state.waiters.items():
+        for step_id in filter(None, waiters):
+            for parent in state.ancestors(state.slots[step_id]):
+                asked_below.setdefault(parent.id, []).append(question)
+    for slot in state.plan():
+        if slot.status == "running" and status == "waiting":
+            questions = asked_below.get(slot.id, [])
+            state.commands.append(StepSuspended(step=slot.id, attempt=slot.attempt, questions=questions))
+        elif slot.status == "running" or (slot.status == "waiting" and status == "cancelled"):
+            state.commands.append(StepCancelled(step=slot.id, attempt=slot.attempt, reason=reason))
+    _finish(state, _partial_or_failed(state) if status == "partial" else status, reason)
+
+
+def on_answer(state: State, event: AnswerWritten) -> None:
+    if state.work == "answer" and not state.stopping:
+        state.work = None
+        state.commands.append(event)
+        if not state.information:
+            finish_settled(state, event.error)
+
+
+def has_something_to_say(state: State) -> bool:
+    return _partial_or_failed(state) == "partial" or not _shortfalls(state)
+
+
+def finish_settled(state: State, answer_error: str | None = None) -> None:
+    """Every step has ended."""
+    short = _shortfalls(state)
+    if not short and answer_error is None:
+        whole = all(slot.status == "done" for slot in state.plan())
+        _finish(state, "succeeded", "all steps are done" if whole else "all steps that were needed are done")
+        return
+    failed = [slot.id for slot in short if slot.status == "failed"]
+    reasons = [f"{_listed(failed)} failed"] if failed else []
+    if len(short) > len(failed):
+        reasons.append(f"{_listed([slot.id for slot in short if slot.status != 'failed'])} could not run")
+    if short and state.no_repair:
+        reasons.append(state.no_repair)
+    if answer_error is not None:
+        reasons.append(answer_error)
+    _finish(state, _partial_or_failed(state), "; ".join(reasons))
+
+
+def _shortfalls(state: State) -> list[Slot]:
+    """Children don't count: their parent has answered for them."""
+    return [
+        slot
+        for slot in state.slots.values()
+        if slot.status != "done" and slot.in_plan and slot.parent is None and not _is_excused(slot)
+    ]
+
+
+def _is_excused(slot: Slot) -> bool:
+    if slot.status == "skipped" and slot.cause is None:
+        return True
+    return slot.lost or (slot.status == "failed" and slot.rule.optional)
+
+
+def _partial_or_failed(state: State) -> RunStatus:
+    return "partial" if any(slot.status == "done" for slot in state.slots.values()) else "failed"
+
+
+def _listed(ids: list[str]) -> str:
+    more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
+    return f"step{'s' * (len(ids) > 1)} {', '.join(map(repr, ids[:_NAMED]))}{more}"
+
+
+def _finish(state: State, status: RunStatus, reason: str) -> None:
+    state.finished = True
+    state.commands.append(Finish(status, reason))

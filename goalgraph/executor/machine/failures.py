@@ -1,0 +1,87 @@
+"""Which failures go to the replanner, and when."""
+
+from __future__ import annotations
+
+from goalgraph.events import ReplanStarted
+from goalgraph.executor.machine.commands import RunOwnWork
+from goalgraph.executor.machine.flow import blocks, end
+from goalgraph.executor.machine.state import ReplanRequest, Slot, State
+
+
+def judge(state: State, slot: Slot) -> None:
+    """Queue a failed step for the replanner, or let its failure stand."""
+    if not state.planned:
+        return  # what depends on it is not known yet
+    slot.judged = True
+    if state.settings.replan != "never" and _worth_repair(state, slot):
+        most = state.settings.max_replans
+        if most is None or state.replans_used < most:
+            state.failures.append(slot.id)
+            return
+        state.no_repair = f"no replan is left (max_replans is {most})"
+    end(state, slot)
+
+
+def _worth_repair(state: State, slot: Slot) -> bool:
+    if slot.lost or state.is_orphan(slot):
+        return False
+    # A parent that fails for a child's sake was judged with that child.
+    if any(_is_lasting_failure(state.slots[child]) for child in slot.children):
+        return False
+    needed = state.settings.replan == "always"
+    for each in (slot, *state.ancestors(slot)):
+        if each.rule.optional or _is_tolerated_item(state, each) or _has_rival(state, each):
+            return False
+        needed = needed or each.wanted or bool(each.dependents)
+    return needed
+
+
+def _is_lasting_failure(slot: Slot) -> bool:
+    return slot.status == "failed" and not slot.rule.optional and not slot.lost
+
+
+def _is_tolerated_item(state: State, slot: Slot) -> bool:
+    if slot.parent is None:
+        return False
+    parent = state.slots[slot.parent]
+    if slot.id not in parent.failed_items and len(parent.failed_items) < parent.rule.max_failures:
+        parent.failed_items += (slot.id,)
+    return slot.id in parent.failed_items
+
+
+def _has_rival(state: State, slot: Slot) -> bool:
+    """Whether all that hangs on the step only leads to races that another branch has won or may yet win."""
+    if not state.has_races:
+        return False
+    doomed, seen = [slot], {slot.id}
+    for each in doomed:
+        if each.wanted or not each.dependents:
+            return False
+        for step_id in each.dependents:
+            dependent = state.slots[step_id]
+            rivals = (state.slots[need] for need in dependent.needs if need not in seen)
+            if step_id not in seen and not (dependent.rule.races and any(map(_may_win, rivals))):
+                seen.add(step_id)
+                doomed.append(dependent)
+    return True
+
+
+def _may_win(slot: Slot) -> bool:
+    return slot.status != "skipped" and not blocks(slot) and slot.status != "failed"
+
+
+def start_replan(state: State, held: dict[str, None] | None = None) -> None:
+    """Ask the replanner about all that is queued. With `held`, it is asked again after a clash."""
+    failures = [step for step in dict.fromkeys(state.failures) if state.slots[step].phase == "failing"]
+    information, state.failures, state.information = state.information, [], []
+    if not failures and not information:
+        return
+    state.replans_started += 1
+    if failures and held is None:
+        state.replans_used += 1
+    state.replan = ReplanRequest(state.replans_started, failures, information, held or {})
+    state.work = "replan"
+    state.commands += (
+        ReplanStarted(number=state.replans_started, failures=failures, information=information, held=[*held or ()]),
+        RunOwnWork("replan"),
+    )

@@ -1,0 +1,135 @@
+"""Doing one step: a direct call, a sub-agent, a question, or steps of its own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from goalgraph.agent.kit import Kit
+from goalgraph.agent.task import Task
+from goalgraph.errors import Suspended, WorkError
+from goalgraph.events import Node, StepDone, StepSkipped
+from goalgraph.executor import children
+from goalgraph.executor.conditions import is_per_item, why_false
+from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_for
+from goalgraph.plan.bounds import MAX_SUBGOAL_DEPTH
+from goalgraph.plan.references import Lookup, as_text, fill
+from goalgraph.plan.steps import Step
+from goalgraph.record.log import Scope
+
+if TYPE_CHECKING:
+    from goalgraph.record.shapes import ToolCall
+
+DIRECT_CALL = "call"
+
+
+async def perform(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped:
+    """Raises WorkError if the step fails, and Suspended if it has to wait."""
+    spec = node.spec
+    lookup = lookup_for(scope.log.record, kit.goal.context, node)
+    is_tested = "when" in spec and not ("for_each" in spec and is_per_item(spec["when"]))
+    if is_tested and (reason := why_false(spec["when"], lookup)):
+        return StepSkipped(step=node.id, attempt=scope.attempt, reason=reason)
+
+    output: Any
+    if "for_each" in spec:
+        output = children.fan_out(scope, node, lookup)
+    elif "tool" in spec:
+        output = await _call(scope, kit, node, lookup)
+    elif "steps" in spec:
+        output = await _checked(scope, kit, node, lookup, children.run_group(scope, kit, node))
+    elif "subgoal" in spec:
+        output = await _checked(scope, kit, node, lookup, await _subgoal(scope, kit, node, lookup))
+    elif "ask" in spec:
+        output = await _checked(scope, kit, node, lookup, _ask(scope, node, lookup))
+    else:
+        output = await _delegate(scope, kit, _task(scope, node, lookup))
+    return StepDone(step=node.id, attempt=scope.attempt, output=output)
+
+
+async def _call(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
+    spec = node.spec
+    tool = kit.toolbox.tools.get(spec["tool"])
+    joiners = tool.joiners if tool else {}
+    args = {name: fill(value, lookup, joiners.get(name)) for name, value in spec.get("args", {}).items()}
+    only = spec.get("tools", kit.goal.agents[spec["agent"]].tools if "agent" in spec else None)
+    returned = await kit.toolbox.call(
+        scope, DIRECT_CALL, spec["tool"], args, retries=spec.get("retries"), only=only
+    )
+    if returned.outcome == "ok":
+        if "output_schema" in spec or "expected_output" in spec:
+            return await _checked(scope, kit, node, lookup, returned.value)
+        return returned.value
+    _await_accepted_plan(scope)
+    if spec.get("on_error") == "fail" or not kit.models.has("executor"):
+        raise WorkError(returned.error or returned.outcome)
+    return await _delegate(scope, kit, _task(scope, node, lookup, scope.past.tool_calls.get(DIRECT_CALL)))
+
+
+def _await_accepted_plan(scope: Scope) -> None:
+    """A streamed step is speculative: no model is paid for it, and nothing is replanned."""
+    if not scope.log.record.revisions:
+        raise Suspended
+
+
+def _task(scope: Scope, node: Node, lookup: Lookup, failed_call: ToolCall | None = None) -> Task:
+    record = scope.log.record
+    return Task(
+        step=Step.model_validate(node.spec),
+        description=as_text(fill(node.spec.get("description", ""), lookup)),
+        inputs=inputs_of(record, node, lookup),
+        bindings=bindings_of(record, node),
+        failed_call=failed_call,
+    )
+
+
+async def _checked(scope: Scope, kit: Kit, node: Node, lookup: Lookup, output: Any) -> Any:
+    if "output_schema" in node.spec or (kit.goal.reflect.steps and "expected_output" in node.spec):
+        from goalgraph.agent.checks import check_output
+
+        _await_accepted_plan(scope)
+        if fault := await check_output(scope, kit, _task(scope, node, lookup), output, "check"):
+            raise WorkError(fault)
+    return output
+
+
+async def _delegate(scope: Scope, kit: Kit, task: Task) -> Any:
+    """Run the sub-agent, again with the verifier's lesson for as long as that brings something new."""
+    from goalgraph.agent.checks import check_output
+    from goalgraph.agent.loop import run_agent
+
+    faults: list[str] = []
+    while True:
+        output = await run_agent(scope, kit, task)
+        fault = await check_output(scope, kit, task, output, f"check {len(faults) + 1}")
+        if fault is None:
+            return output
+        if fault in faults or len(faults) + 1 >= kit.goal.reflect.rounds or not kit.goal.reflect.steps:
+            raise WorkError(fault)
+        faults.append(fault)
+        task = replace(task, lesson=fault)
+
+
+async def _subgoal(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
+    from goalgraph.planner.planning import plan_subgoal
+
+    record = scope.log.record
+    if children.has_batch(scope, "subgoal"):
+        return children.collect(scope, kit, "subgoal")
+    above = (step.node.spec for step in lineage(record, node.id))
+    if sum("subgoal" in spec and "for_each" not in spec for spec in above) > MAX_SUBGOAL_DEPTH:
+        raise WorkError(f"subgoals are nested more than the limit of {MAX_SUBGOAL_DEPTH} deep")
+    inputs = {**inputs_of(record, node, lookup), **(bindings_of(record, node) or {})}
+    plan = await plan_subgoal(scope, kit, _text(node, "subgoal", lookup), inputs)
+    return children.run_plan(scope, kit, "subgoal", plan)
+
+
+def _ask(scope: Scope, node: Node, lookup: Lookup) -> Any:
+    answered = scope.ask("ask", "ask", _text(node, "ask", lookup))
+    if answered.decision == "reject":
+        raise WorkError(f"the person declined to answer: {answered.reason or 'no reason was given'}")
+    return True if answered.decision == "approve" and answered.value is None else answered.value
+
+
+def _text(node: Node, key: str, lookup: Lookup) -> str:
+    return as_text(fill(node.spec["description"] if node.spec[key] is True else node.spec[key], lookup))
