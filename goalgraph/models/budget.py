@@ -32,7 +32,6 @@ class Allowance:
     cost: float
     output: int  # the cap on the reply
     binding: bool  # whether the cap is the budget's and not the model's own
-    last: bool  # whether the cap is all that the budget has left
 
 
 class Budget:
@@ -89,12 +88,13 @@ class Budget:
             wanted = min(max(left / _SHARES, _FIRST_CAP), own or _UNLISTED_CAP)
         output = int(min(wanted, left))
         if self._held:
-            if not self._checked and left < _ROOMY * (prompt + _FIRST_CAP):
+            unpriced = self._max_cost is not None and route.rates is None
+            if not self._checked and (unpriced or left < _ROOMY * (prompt + _FIRST_CAP)):
                 return None
             if self._affordable_output(spent, route, prompt, self._held)[0] < output:
                 return None
         cost = route.rates.cost(prompt, output) if route.rates else 0.0
-        return Allowance(prompt + output, cost, output, binding=output != own, last=output + 1 > left)
+        return Allowance(prompt + output, cost, output, binding=output != own)
 
     def _affordable_output(
         self, spent: Usage, route: Route, prompt: int, held: list[Allowance]

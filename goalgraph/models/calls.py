@@ -20,7 +20,7 @@ from goalgraph.models.protocol import (
     without_thoughts,
 )
 from goalgraph.models.retrying import Tries
-from goalgraph.models.route import Route
+from goalgraph.models.route import Route, Routes
 from goalgraph.models.tidying import tidy_message
 from goalgraph.models.tokens import request_tokens
 from goalgraph.plan.model_settings import ROLES
@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from goalgraph.models.recording import Recording
     from goalgraph.plan.goal import Limits
 
-Routes = Sequence[Route]  # a model and its fallbacks; empty for `none`
 OnText = Callable[[str, bool], None]
 
 # The finish reason of a reply that the budget's cap cut off. It is asked for again with more room.
 _CAPPED = "budget"
+_LONGEST_ERROR = 1000
 
 
 class RunModels:
@@ -99,6 +99,7 @@ class RunModels:
                 request = Request(
                     role=role,
                     step=scope.step,
+                    attempt=scope.attempt,
                     key=key,
                     messages=list(messages),
                     tools=tools,
@@ -108,13 +109,7 @@ class RunModels:
                 call = _Call(self, scope, request, relay, self._retries if retries is None else retries)
                 replied = await call.make(self._routes(role, choice), outgrown)
             if replied.finish_reason != _CAPPED:
-                reply = Reply(
-                    replied.message,
-                    replied.finish_reason,
-                    replied.input_tokens,
-                    replied.output_tokens,
-                    replied.cost,
-                )
+                reply = Reply.recorded(replied)
                 relay.finish(reply.text)
                 return reply
             key, outgrown = f"{key}+", max(replied.output_tokens, outgrown * 4, 1)
@@ -122,7 +117,7 @@ class RunModels:
     def _redact(self, text: str) -> str:
         for secret in self.secrets:
             text = text.replace(secret, "[secret]")
-        return text
+        return text if len(text) <= _LONGEST_ERROR else f"{text[: _LONGEST_ERROR - 300]} … {text[-300:]}"
 
 
 class _Call:
@@ -178,6 +173,7 @@ class _Call:
         if self._called is None:
             self._called = _called(self._scope, request, route.model.name)
             self._scope.emit(self._called)
+            await self._scope.log.flush(False)  # a kill during the request must not lose what it carries
 
         async def send() -> Reply:
             self._relay.begin()

@@ -14,16 +14,13 @@ _ROUNDS_BEFORE_WIDENING = 4
 
 
 class Limiter:
-    def __init__(self) -> None:
-        self._most: float = float("inf")
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most or float("inf")
         self._width: float = float("inf")
         self._active = 0
         self._successes = 0
         self._closed_until = 0.0
         self._queue: deque[asyncio.Future[None]] = deque()
-
-    def restrict(self, most: int) -> None:
-        self._most = min(self._most, most)
 
     @property
     def throttled(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,19 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from goalgraph.errors import InputError
-from goalgraph.models.calls import Routes, RunModels
+from goalgraph.models.calls import RunModels
 from goalgraph.models.choice import Chosen, by_role, choose
 from goalgraph.models.protocol import Model, Traits
-from goalgraph.models.route import Route
+from goalgraph.models.protocol import Progress as Progress
+from goalgraph.models.route import Route, Routes
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.model_settings import ModelSettings
 
 if TYPE_CHECKING:
     from goalgraph.models.connector import Connector
     from goalgraph.models.recording import Recorder, Replay
-
-# What is being done, and the part of it that is done if that is known. It ends with 1.0.
-Progress = Callable[[str, float | None], None]
 
 
 class ModelPool:
@@ -58,8 +56,6 @@ class ModelPool:
         with anyio.CancelScope(shield=True):
             if self._connector:
                 await self._connector.close()
-            if self._recorder:
-                await self._recorder.close()
 
     async def for_run(self, goal: Goal, *, deps: Any = None, needed: bool = True) -> RunModels:
         """The goal's models, downloaded and loaded. Raises InputError.

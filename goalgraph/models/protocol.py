@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from goalgraph.errors import GoalgraphError, WorkError
+from goalgraph.events import ModelReplied
 
 Message = dict[str, Any]
+# What is being prepared, and the part of it that is done if that is known. It ends with 1.0.
+Progress = Callable[[str, float | None], None]
 ErrorKind = Literal[
     "auth",
     "quota",
@@ -80,7 +83,8 @@ class ToolRequest(NamedTuple):
 class Request:
     role: str
     step: str | None = None
-    key: str = ""  # tells the calls of one step apart
+    attempt: int = 0
+    key: str = ""  # tells the calls of one attempt apart
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None  # JSON Schema for the reply's text
@@ -109,6 +113,10 @@ class Reply:
         if functions:
             message["tool_calls"] = [{"type": "function", "function": function} for function in functions]
         return cls(message, **{"finish_reason": "tool_calls" if functions else "stop", **details})
+
+    @classmethod
+    def recorded(cls, event: ModelReplied) -> Reply:
+        return cls(event.message, event.finish_reason, event.input_tokens, event.output_tokens, event.cost)
 
     @property
     def text(self) -> str:

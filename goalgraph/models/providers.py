@@ -14,7 +14,7 @@ class Provider(NamedTuple):
     key_variables: tuple[str, ...] = ()
     base_variables: tuple[str, ...] = ()
     default_model: str | None = None  # used when no model is named and its key is in the environment
-    direct_base: str | None = None  # set if it speaks OpenAI's protocol plainly enough to do without litellm
+    own_base: str | None = None  # where it listens by default, if it is a server that users run themselves
 
     def key_in_environment(self) -> str | None:
         """The name of the variable that holds its key."""
@@ -30,20 +30,18 @@ def _first_set(variables: tuple[str, ...]) -> str | None:
 
 
 PROVIDERS = {
-    "openai": Provider(
-        ("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "gpt-5-mini", "https://api.openai.com/v1"
-    ),
+    "openai": Provider(("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "gpt-5.6-terra"),
     "anthropic": Provider(
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
-        "claude-sonnet-4-6",
+        "claude-sonnet-5-5",
     ),
     "gemini": Provider(("GEMINI_API_KEY", "GOOGLE_API_KEY"), ("GEMINI_API_BASE",), "gemini-flash-latest"),
     "mistral": Provider(("MISTRAL_API_KEY",), ("MISTRAL_API_BASE",), "mistral-medium-latest"),
     "groq": Provider(("GROQ_API_KEY",), ("GROQ_API_BASE",), "openai/gpt-oss-120b"),
-    "deepseek": Provider(("DEEPSEEK_API_KEY",), ("DEEPSEEK_API_BASE",), "deepseek-chat"),
+    "deepseek": Provider(("DEEPSEEK_API_KEY",), ("DEEPSEEK_API_BASE",), "deepseek-flash"),
     "openrouter": Provider(
-        ("OPENROUTER_API_KEY", "OR_API_KEY"), ("OPENROUTER_API_BASE",), "openai/gpt-5-mini"
+        ("OPENROUTER_API_KEY", "OR_API_KEY"), ("OPENROUTER_API_BASE",), "openrouter/auto"
     ),
     "ollama": Provider(("OLLAMA_API_KEY",), ("OLLAMA_API_BASE",), None, "http://localhost:11434/v1"),
     "lm_studio": Provider(("LM_STUDIO_API_KEY",), ("LM_STUDIO_API_BASE",), None, "http://localhost:1234/v1"),
@@ -73,5 +71,5 @@ def split_name(settings: ModelSettings) -> tuple[str, str]:
         return "openai", settings.name
     raise InputError(
         f"unknown model {settings.name!r}{did_you_mean(settings.name, ['local', 'none'])}: name it with its "
-        "provider, as in openai/gpt-5-mini or ollama/qwen3, or give the `api_base` of its server"
+        "provider, as in openai/gpt-5.4-mini or ollama/qwen3, or give the `api_base` of its server"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from goalgraph.models.limiter import Limiter
@@ -19,3 +20,6 @@ class Route:
     most_tokens: int | None = None  # of one reply, as the model allows it
     warning: str | None = None  # to be said on every run
     secrets: tuple[str, ...] = field(default=(), repr=False)
+
+
+Routes = Sequence[Route]  # a model and its fallbacks; empty for `none`

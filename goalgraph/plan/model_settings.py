@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -35,6 +36,16 @@ def _not_blank(name: str) -> str:
     if not name.strip():
         raise ValueError("the model's name is empty")
     return name.strip()
+
+
+def checked_address(address: str) -> str:
+    """Raises ValueError unless it is the address of a web server."""
+    parts = urlsplit(address.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected an address that starts with http:// or https://")
+    if parts.username is not None:
+        raise ValueError("the address holds a password; put it in `headers` or `api_key`")
+    return address.strip()
 
 
 def _one_or_more(value: Any) -> Any:
@@ -128,9 +139,7 @@ class ModelSettings(Form):
     @field_validator("api_base")
     @classmethod
     def _an_http_address(cls, address: str | None) -> str | None:
-        if address is not None and not address.strip().lower().startswith(("http://", "https://")):
-            raise ValueError("the address must start with http:// or https://")
-        return address and address.strip()
+        return None if address is None else checked_address(address)
 
     @field_validator("params")
     @classmethod

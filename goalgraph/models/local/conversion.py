@@ -1,0 +1,134 @@
+"""Safetensors weights to the GGUF format that llama.cpp reads, at eight bits a weight.
+
+Only the plain Llama architecture with a byte-level tokenizer is converted, which covers the SmolLM2 family.
+Other models are published as GGUF.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gguf
+import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from goalgraph.errors import InputError
+
+_PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
+_BLOCK = 32  # weights that share one scale
+
+
+class Description(NamedTuple):
+    config: dict[str, Any]
+    tokenizer: dict[str, Any]
+    pre_tokenizer: str
+    chat_template: str
+
+
+def read_description(folder: Path, name: str) -> Description:
+    """Raises InputError for a model that can't be converted."""
+
+    def read(file: str) -> Any:
+        try:
+            return json.loads((folder / file).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"can't convert {name}: {file}: {getattr(error, 'strerror', error)}") from None
+
+    def refusal(reason: str) -> InputError:
+        return InputError(f"can't convert {name}: {reason}. Name a GGUF build of it instead")
+
+    config = read("config.json")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if config.get("model_type") != "llama" or rope.get("rope_type", rope.get("type", "default")) != "default":
+        raise refusal("only the plain Llama architecture is converted")
+    tokenizer = read("tokenizer.json")
+    splitter = tokenizer.get("pre_tokenizer") or {}
+    stages = tuple(stage.get("type") for stage in splitter.get("pretokenizers", [splitter]))
+    if stages not in _PRE_TOKENIZERS:
+        raise refusal("its tokenizer is not a plain byte-level one")
+    file = folder / "chat_template.jinja"
+    template = (
+        file.read_text("utf-8") if file.is_file() else read("tokenizer_config.json").get("chat_template")
+    )
+    if not isinstance(template, str):
+        raise InputError(f"{name} has no chat template. Name an instruction-tuned model")
+    return Description({**config, **rope}, tokenizer, _PRE_TOKENIZERS[stages], template)
+
+
+def convert(folder: Path, name: str, target: Path, report: Callable[[float], None]) -> None:
+    description = read_description(folder, name)
+    writer = gguf.GGUFWriter(target, "llama")
+    try:
+        writer.add_name(name)
+        _add_shape(writer, description.config)
+        _add_tokenizer(writer, description)
+        _add_weights(writer, sorted(folder.glob("*.safetensors")), description.config, report)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    except (KeyError, ValueError, SafetensorError) as error:
+        raise InputError(f"can't convert {name}: {type(error).__name__}: {error}") from None
+    finally:
+        writer.close()
+
+
+def _add_shape(writer: Any, config: dict[str, Any]) -> None:
+    heads = config["num_attention_heads"]
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(config.get("num_key_value_heads", heads))
+    writer.add_rope_dimension_count(config["hidden_size"] // heads)
+    writer.add_rope_freq_base(config.get("rope_theta", 10_000))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+
+
+def _add_tokenizer(writer: Any, description: Description) -> None:
+    config, tokenizer = description.config, description.tokenizer
+    tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
+    for added in tokenizer.get("added_tokens", ()):
+        kind = gguf.TokenType.CONTROL if added.get("special") else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = added["content"], kind
+    table = [tokens.get(n, (f"[PAD{n}]", gguf.TokenType.UNUSED)) for n in range(config["vocab_size"])]
+    end = config["eos_token_id"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(description.pre_tokenizer)
+    writer.add_token_list([text for text, _ in table])
+    writer.add_token_types([kind for _, kind in table])
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(end[0] if isinstance(end, list) else end)
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(description.chat_template)
+
+
+def _add_weights(
+    writer: Any, files: list[Path], config: dict[str, Any], report: Callable[[float], None]
+) -> None:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    for done, file in enumerate(files):
+        with safe_open(file, framework="numpy") as weights:
+            keys = [key for key in weights.keys() if not key.endswith("inv_freq")]  # noqa: SIM118
+            for number, key in enumerate(keys):
+                report((done + number / len(keys)) / len(files))
+                name = names.get_name(key, try_suffixes=(".weight", ".bias"))
+                if name is None:
+                    raise ValueError(f"{key} is not a part of the Llama architecture")
+                tensor = weights.get_tensor(key).astype(np.float32)
+                if ".q_proj." in key or ".k_proj." in key:
+                    # transformers rotates a head's two halves against each other, llama.cpp its neighbours.
+                    halves = tensor.reshape(-1, 2, head_size // 2, *tensor.shape[1:])
+                    tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
+                if tensor.ndim == 2 and tensor.shape[1] % _BLOCK == 0:
+                    kind = gguf.GGMLQuantizationType.Q8_0
+                    writer.add_tensor(name, gguf.quantize(tensor, kind), raw_dtype=kind)
+                else:
+                    writer.add_tensor(name, tensor)

@@ -1,0 +1,134 @@
+"""The model `local`: which weights, and their server."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from goalgraph.errors import InputError, missing_extra
+from goalgraph.models.chat_client import ChatClient, Endpoint
+from goalgraph.models.dialect import Dialect
+from goalgraph.models.limiter import Limiter
+from goalgraph.models.local.process import SLOTS, LlamaProcess
+from goalgraph.models.local.weights import find_weights
+from goalgraph.models.prices import Rates
+from goalgraph.models.protocol import ModelError, Progress, Request, Traits
+from goalgraph.models.route import Route
+from goalgraph.models.served import ServedModel
+from goalgraph.models.threads import in_thread
+from goalgraph.plan.model_settings import ModelSettings
+
+DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
+FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_DEFAULT_MEMORY = 5.5e9  # 2.5 GB of weights, 2.4 GB of cache for the context, and working room
+_CONTEXT_TOKENS = 16_384
+_SMALL, _TOY = 2e9, 1e9  # parameters
+_FREE = Rates(0.0, 0.0)
+
+
+class _Loaded(NamedTuple):
+    source: str
+    process: LlamaProcess
+    limiter: Limiter
+    dialect: Dialect
+    apology: str  # why this is not the default model
+
+
+class LocalModels:
+    """Each model is loaded once, and shared by all roles and runs."""
+
+    def __init__(self, chat: ChatClient, progress: Progress | None) -> None:
+        self._chat, self._progress = chat, progress
+        self._loaded: dict[tuple[str, Path | None, int], _Loaded] = {}
+        self._processes: dict[tuple[Path, int], LlamaProcess] = {}
+        self._lock = asyncio.Lock()
+
+    async def close(self) -> None:
+        for process in self._processes.values():
+            await process.stop()
+
+    async def route(self, source: str, settings: ModelSettings, workspace: Path) -> Route:
+        if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
+            raise missing_extra("the model `local`", "local")
+        context = settings.context_tokens or _CONTEXT_TOKENS
+        key = source, workspace if source else None, context
+        async with self._lock:
+            if key not in self._loaded:
+                self._loaded[key] = await self._load_named_or_default(source, workspace, context)
+        loaded = self._loaded[key]
+        served = await loaded.process.served()
+        name, small = f"local/{loaded.source}", served.parameters < _SMALL
+        warning = None
+        if served.parameters < _TOY:
+            warning = (
+                f"{name} is a very small model, only fit for a demonstration: expect wrong plans and answers."
+                f"{loaded.apology} For real work, choose another with --model."
+            )
+        most = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
+
+        async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
+            try:
+                base = (await loaded.process.served()).base
+            except InputError as error:
+                raise ModelError("server", str(error)) from None
+            # Reading a long prompt on a slow processor is silent for minutes, so only the run's limits apply.
+            endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, None, None)
+            return await self._chat.send(endpoint, {"temperature": 0, "max_tokens": most, **body}, request)
+
+        native_tools = (
+            served.native_tools and not small if settings.native_tools is None else settings.native_tools
+        )
+        return Route(
+            ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
+            Traits(native_tools, served.context_tokens, small),
+            loaded.limiter,
+            _FREE,
+            settings.max_tokens,
+            most,
+            warning,
+            (loaded.process.key,),
+        )
+
+    async def _load_named_or_default(self, source: str, workspace: Path, context: int) -> _Loaded:
+        if source:
+            return await self._load(source, workspace, context)
+        if (free := _free_memory()) < _DEFAULT_MEMORY:
+            why = f"needs {_DEFAULT_MEMORY / 1e9:g} GB of memory and {free / 1e9:.1f} GB is free"
+        else:
+            try:
+                return await self._load(DEFAULT, workspace, context)
+            except InputError as error:
+                why = f"could not be {'loaded' if error.message.startswith('llama.cpp') else 'downloaded'}"
+        loaded = await self._load(FALLBACK, workspace, context)
+        return loaded._replace(apology=f" It stands in for {DEFAULT}, which {why}.")
+
+    async def _load(self, source: str, workspace: Path, context: int) -> _Loaded:
+        loop = asyncio.get_running_loop()
+
+        def report(text: str, fraction: float | None) -> None:
+            if self._progress:
+                with suppress(RuntimeError):  # the loop has closed, and this thread is on its own
+                    loop.call_soon_threadsafe(self._progress, text, fraction)
+
+        path = await in_thread(find_weights, source, workspace, report)
+        process = self._processes.setdefault((path, context), LlamaProcess(path, context))
+        report(f"Loading {source}", None)
+        try:
+            await process.served()
+        finally:
+            if self._progress:
+                self._progress(f"Loading {source}", 1.0)
+        return _Loaded(source, process, Limiter(SLOTS), Dialect(open_schemas=True), "")
+
+
+def _free_memory() -> float:
+    free = float(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError):  # a Linux container's limit
+        free = min(free, float(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
