@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from goalgraph.errors import GoalgraphError, did_you_mean
+from goalgraph.tools.values import json_form
 
 if TYPE_CHECKING:
     from goalgraph.tools.context import Context
@@ -51,6 +53,11 @@ class Arguments(ABC):
 
     @property
     @abstractmethod
+    def returns(self) -> dict[str, Any]:
+        """The JSON Schema of the result; empty if it is not known."""
+
+    @property
+    @abstractmethod
     def schema(self) -> dict[str, Any]: ...
 
     @abstractmethod
@@ -60,10 +67,15 @@ class Arguments(ABC):
     @abstractmethod
     def invoke(self, function: Callable[..., Any], values: dict[str, Any], context: Context) -> Any: ...
 
-    @property
+    @cached_property
     def defaults(self) -> dict[str, Any]:
         properties = self.schema["properties"].items()
         return {name: p["default"] for name, p in properties if isinstance(p, dict) and "default" in p}
+
+    def spelled_out(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Bound values as JSON data, with the defaults: the same for all ways to write the same call."""
+        data: dict[str, Any] = json_form({**self.defaults, **values})
+        return data
 
     @property
     def shape(self) -> Any:

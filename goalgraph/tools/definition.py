@@ -16,7 +16,7 @@ from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.tools.arguments import Arguments
 from goalgraph.tools.digests import code_digest, digest
 from goalgraph.tools.options import Options, Traits
-from goalgraph.tools.schemas import SchemaArguments, signature_text
+from goalgraph.tools.schemas import SchemaArguments, signature_text, type_text
 from goalgraph.tools.signatures import FunctionArguments, innermost
 
 if TYPE_CHECKING:
@@ -68,11 +68,14 @@ class Tool(Traits, Generic[P, R]):
         description: str,
         parameters: Mapping[str, Any],
         call: Callable[[dict[str, Any], Context], Awaitable[Any]],
+        *,
+        returns: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Tool:
         """A tool whose arguments are described by JSON Schema. `call` gets them checked and coerced."""
         function: Callable[..., Any] = call
-        return Tool(function, SchemaArguments(parameters), name=name, description=description, **options)
+        arguments = SchemaArguments(parameters, returns)
+        return Tool(function, arguments, name=name, description=description, **options)
 
     def with_options(self, **options: Unpack[Options]) -> Self:
         """A copy with other options. Limits and allow-lists apply on top of those that it has."""
@@ -108,6 +111,12 @@ class Tool(Traits, Generic[P, R]):
     def signature(self) -> str:
         """Such as `population(city: string, year?: integer)`."""
         return f"{self.name}({signature_text(self.parameters)})"
+
+    @property
+    def returns(self) -> str:
+        """Such as `[{name: string, size: integer}]`, or nothing if the tool does not say."""
+        schema = self.arguments.returns
+        return type_text(schema, schema) if schema else ""
 
     @cached_property
     def digests(self) -> dict[str, str]:

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypedDict, get_args
 
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.fields import seconds
-from goalgraph.plan.references import Joiner
 from goalgraph.plan.mcp_settings import Permission
+from goalgraph.plan.references import Joiner
 from goalgraph.plan.tool_settings import read_rate
 from goalgraph.tools.throttle import Pace, Slots
 

@@ -74,7 +74,8 @@ def _listed(value: Any) -> list[Any]:
 
 
 class SchemaArguments(Arguments):
-    def __init__(self, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, parameters: Mapping[str, Any], returns: Mapping[str, Any] | None) -> None:
+        self._returns: Schema = rewritten(returns or {}, _standardise)
         self._schema: Schema = rewritten(parameters or {}, _standardise)
         self._schema["type"] = "object"
         self._schema["properties"] = self._schema.get("properties") or {}
@@ -82,6 +83,10 @@ class SchemaArguments(Arguments):
     @property
     def schema(self) -> Schema:
         return self._schema
+
+    @property
+    def returns(self) -> Schema:
+        return self._returns
 
     @cached_property
     def _validator(self) -> Validator:

@@ -150,6 +150,15 @@ class FunctionArguments(Arguments):
                 properties[documented.arg_name].setdefault("description", text)
         return schema
 
+    @cached_property
+    def returns(self) -> Schema:
+        try:
+            written = inspect.signature(self._function).return_annotation
+            annotation = self._annotation(Parameter("result", Parameter.KEYWORD_ONLY, annotation=written))
+            return TypeAdapter(annotation).json_schema(mode="serialization")
+        except Exception:  # a tool may return types that have no schema
+            return {}
+
     def _blame(self, error: Exception) -> str:
         for parameter in self._named:
             try:

@@ -46,7 +46,7 @@ def json_form(value: Any) -> Any:
     result = conversion.convert(value, 0)
     # The running count is a lower bound; a character takes at most six bytes, and a float 24.
     if conversion.size * 8 > MAX_OUTPUT_BYTES and len(msgspec.json.encode(result)) > MAX_OUTPUT_BYTES + 2:
-        raise _too_large()
+        raise too_large()
     return result
 
 
@@ -77,7 +77,7 @@ def bytes_from_json(value: Any) -> Any:
     return value
 
 
-def _too_large() -> BadValue:
+def too_large() -> BadValue:
     return BadValue(
         f"the output is over the limit of {MAX_OUTPUT_BYTES >> 20} MiB; "
         "return less, or write a file and return its path"
@@ -112,7 +112,7 @@ class _Conversion:
             self._done[id(value)] = (value, result, self.size - before)
             value = result
         if self.size > MAX_OUTPUT_BYTES + 1:
-            raise _too_large()
+            raise too_large()
         return value
 
     def _digits(self, number: int) -> str:
@@ -173,7 +173,7 @@ def _plainer(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, range) and value[MAX_OUTPUT_BYTES // 2 :]:
-        raise _too_large()
+        raise too_large()
     if isinstance(value, type):
         return value.__qualname__
     if isinstance(value, BaseModel):
@@ -189,7 +189,7 @@ def _plainer_object(value: Any) -> Any:
     library = type(value).__module__.partition(".")[0]
     if library == "numpy" and hasattr(value, "tolist"):
         if value.size > MAX_OUTPUT_BYTES // 2:
-            raise _too_large()
+            raise too_large()
         return (value.astype(str) if value.dtype.kind in "MmcG" else value).tolist()
     if library == "pandas" and hasattr(value, "to_dict"):
         if not hasattr(value, "columns"):
@@ -212,7 +212,7 @@ def _plainer_object(value: Any) -> Any:
 
 def _text_of_bytes(data: bytes) -> str:
     if len(data) > MAX_OUTPUT_BYTES:
-        raise _too_large()
+        raise too_large()
     media_type = next((name for magic, name in _MEDIA_TYPES.items() if data.startswith(magic)), None)
     if media_type is None and b"\0" not in data:
         try:

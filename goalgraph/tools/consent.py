@@ -1,0 +1,90 @@
+"""What a call needs from a person: an approval, or a decision on an unknown outcome.
+
+Nothing is remembered here. Every decision is read from the record, so it holds after a resume too.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import Suspended
+from goalgraph.record.log import Scope
+from goalgraph.record.shapes import Question, RunRecord, ToolCall
+from goalgraph.tools.arguments import InvalidArguments
+from goalgraph.tools.definition import Tool
+
+CallKey = tuple[str | None, int, str]  # step, attempt, call id
+
+
+def ask_approval(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any], text: str) -> ev.Answered:
+    return scope.ask("approval", call_id, text, call=call_id, tool=tool.name, args=args)
+
+
+def ask_once_in_the_run(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any]) -> ev.Answered | None:
+    """The decision on this call, or None if the approval of another call of the tool covers it."""
+    questions = [
+        question
+        for question in scope.log.record.questions.values()
+        if question.asked.kind == "approval" and question.asked.tool == tool.name
+    ]
+    if not any(_is_about(question, (scope.step, scope.attempt, call_id)) for question in questions):
+        if any(question.answered and question.answered.decision == "approve" for question in questions):
+            return None
+        if waiting := [question.asked.question for question in questions if question.answered is None]:
+            raise Suspended(waiting[:1])
+    text = f"{tool.name} is a sensitive tool. Approving this call allows it for the rest of the run."
+    return ask_approval(scope, call_id, tool, args, text)
+
+
+def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:
+    """An approval covers one more try: if that is cut off too, the question is a new one."""
+    called = past.called
+    text = f"The call of {called.tool} was cut off and may have taken effect. Retry it, or skip it."
+    key = f"{called.call}#{past.tries}"
+    return scope.ask("unknown_outcome", key, text, call=called.call, tool=called.tool, args=called.args)
+
+
+def doubtful_twin(
+    record: RunRecord, in_flight: set[CallKey], own: CallKey, tool: Tool, args: dict[str, Any]
+) -> ToolCall | None:
+    """An earlier call of the same tool and arguments whose outcome nobody knows.
+
+    Raises Suspended if a person is being asked about it.
+    """
+    meaning = None
+    for key, call in record.unsettled.items():
+        if key in in_flight or key == own or call.called.tool != tool.name:
+            continue
+        meaning = _meaning(tool, args) if meaning is None else meaning
+        if _meaning(tool, call.called.args) != meaning:
+            continue
+        question = _latest_question(record, key, call)
+        if question and question.answered is None:
+            raise Suspended([question.asked.question])
+        if not (question and question.answered and question.answered.decision == "approve"):
+            return call
+    return None
+
+
+def _meaning(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+    """So that "3" for 3, or spelling out a default, does not make it another call."""
+    try:
+        return tool.arguments.spelled_out(tool.arguments.bind(args))
+    except InvalidArguments:
+        return args
+
+
+def _latest_question(record: RunRecord, key: CallKey, call: ToolCall) -> Question | None:
+    about = [
+        question
+        for question in record.questions.values()
+        if question.asked.kind == "unknown_outcome"
+        and _is_about(question, key)
+        and question.asked.at >= call.called.at
+    ]
+    return about[-1] if about else None
+
+
+def _is_about(question: Question, key: CallKey) -> bool:
+    return (question.asked.step, question.asked.attempt, question.asked.call) == key

@@ -1,0 +1,119 @@
+"""How one try of a call ended, and what an exception says about that."""
+
+from __future__ import annotations
+
+import math
+import traceback
+from asyncio import CancelledError
+from collections.abc import Callable
+from os.path import basename
+from typing import Any
+
+import msgspec
+
+from goalgraph.errors import GoalgraphError, RunStopped, StoreError, Suspended
+from goalgraph.events import ToolOutcome
+from goalgraph.tools.definition import ConnectionLost, Retry
+from goalgraph.tools.signatures import innermost
+from goalgraph.tools.values import clean_text
+
+# HTTP clients are known by their classes' names, so that none has to be imported.
+_NEVER_CONNECTED = frozenset(
+    {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "PoolTimeout", "gaierror"}
+    | {"NewConnectionError", "ClientConnectorError"}
+)
+_LOST = frozenset(
+    {"ConnectionError", "TimeoutError", "IncompleteRead", "ChunkedEncodingError", "Timeout"}
+    | {"NetworkError", "TimeoutException", "RemoteProtocolError", "APIConnectionError"}
+    | {"ClientConnectionError", "ClientPayloadError", "IncompleteReadError"}
+)
+# Their messages say little without the place.
+_SLIPS = (LookupError, AttributeError, TypeError, NameError, ArithmeticError, AssertionError, RecursionError)
+
+
+class Ending(msgspec.Struct):
+    outcome: ToolOutcome = "ok"
+    value: Any = None
+    error: str = ""
+    doubtful: bool = False  # the work may have taken effect
+    passing: bool = False  # an idempotent tool is worth another try
+    wants_retry: bool = False  # any tool is
+    after: float | None = None  # seconds to wait first
+    abandoned: bool = False
+    cached: bool = False
+    cancel: Any = None  # the caller's own cancellation, to be raised again once this is recorded
+
+
+def ending_of(error: BaseException, function: Callable[..., Any]) -> Ending:
+    """Raises what is meant for the run rather than for the caller."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, Suspended | RunStopped | StoreError):
+        raise error
+    ending = Ending("error", error=clean_text(_message(error, function)))
+    if isinstance(error, Retry):
+        ending.wants_retry, ending.after = True, _seconds(error.after)
+    elif isinstance(error, ConnectionLost):
+        ending.passing = ending.doubtful = True
+    elif isinstance(error, KeyboardInterrupt):
+        ending.doubtful = True
+    elif status := _status(error):
+        ending.passing, ending.after = status in (408, 429) or status >= 500, _retry_after(error)
+        ending.doubtful = status in (502, 504)  # a gateway lost sight of the request
+    else:
+        kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+        unsent = not kinds.isdisjoint(_NEVER_CONNECTED)
+        ending.doubtful = not unsent and not kinds.isdisjoint(_LOST)
+        ending.passing = unsent or ending.doubtful
+    return ending
+
+
+def _message(error: BaseException, function: Callable[..., Any]) -> str:
+    if isinstance(error, SystemExit):
+        return f"the tool called sys.exit({error.code!r})"
+    if isinstance(error, CancelledError):
+        return "the tool raised CancelledError, though its call was not cancelled"
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(_message(member, function) for member in error.exceptions[:5])
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if isinstance(error, GoalgraphError) and text:
+        return text
+    text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    code = getattr(innermost(function), "__code__", None)
+    if code and isinstance(error, _SLIPS):
+        frames = traceback.walk_tb(error.__traceback__)
+        if lines := [line for frame, line in frames if frame.f_code.co_filename == code.co_filename]:
+            return f"{text} ({basename(code.co_filename)}, line {lines[-1]})"
+    return text
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error, and those that it wraps. One that was merely being handled at the time is no cause."""
+    chain = [error]
+    for link in chain:
+        wrapped = (link.__cause__, getattr(link, "reason", None), *link.args[:2])
+        wrapped += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        chain += [e for e in wrapped if isinstance(e, BaseException) and e not in chain]
+    return chain
+
+
+def _status(error: BaseException) -> int | None:
+    holders = (error, getattr(error, "response", None))
+    found = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
+    return next((status for status in found if isinstance(status, int) and 400 <= status < 600), None)
+
+
+def _retry_after(error: BaseException) -> float | None:
+    headers = getattr(getattr(error, "response", error), "headers", None)
+    return _seconds(headers.get("Retry-After")) if headers is not None and hasattr(headers, "get") else None
+
+
+def _seconds(value: Any) -> float | None:
+    try:
+        amount = float(value)
+    except (TypeError, ValueError):
+        return None
+    return amount if 0 <= amount < math.inf else None

@@ -1,0 +1,156 @@
+"""Runs a call in a process of its own, which is killed with its children however the call ends.
+
+The two sides exchange pickled tuples over the child's stdin and stdout; see isolated_call.py.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+
+from goalgraph.errors import RunStopped
+from goalgraph.tools.context import CallContext
+from goalgraph.tools.definition import Tool
+from goalgraph.tools.endings import Ending
+from goalgraph.tools.isolated_call import Request
+from goalgraph.tools.processes import end_tree
+from goalgraph.tools.running import cut_short, tidy_up, wait_for_wake
+from goalgraph.tools.signatures import innermost
+from goalgraph.tools.threads import Job, in_thread
+
+_START_SECONDS = 60  # starting Python and importing the tool's file are not on the tool's clock
+_PROGRAM = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from goalgraph.tools.isolated_call import main; main()"
+)
+
+
+class _Changed(Exception):
+    """The state's value is no longer the one that the child built on."""
+
+
+async def run_isolated(
+    tool: Tool, args: dict[str, Any], context: CallContext, timeout: float | None
+) -> Ending:
+    try:
+        request = _request(tool, args, context, timeout)
+        # -P: files in the current folder must not shadow the standard library.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except Exception as error:
+        return Ending("error", error=f"the tool can't be moved to a process of its own: {error}")
+    child = _Child(process, context)
+    job = Job(lambda: child.start(request))
+    cancel = await wait_for_wake(job.done, _START_SECONDS)
+    ending: Ending | None = job.value
+    if cancel or not job.finished:
+        ending = cut_short(_START_SECONDS, cancel)
+        ending.doubtful = False
+    elif ending is None:
+        job = Job(child.run)
+        cancel = await wait_for_wake(job.done, timeout)
+        ending = job.value or cut_short(timeout, cancel)
+        ending.cancel = cancel
+    context.ended = True
+    await tidy_up(ending, in_thread(child.end))
+    if isinstance(job.error, RunStopped):
+        raise job.error
+    return ending
+
+
+def _request(tool: Tool, args: dict[str, Any], context: CallContext, timeout: float | None) -> Request:
+    function = tool.function
+    module = sys.modules.get(getattr(innermost(function), "__module__", ""))
+    name = getattr(function, "__name__", "")
+    found = getattr(module, name, None)
+    file = getattr(module, "__file__", None)
+    request = Request(args, timeout)
+    if module and file and module.__name__ != "__main__" and function is getattr(found, "function", found):
+        request.address = (module.__name__, file, name)
+    else:
+        request.function = cloudpickle.dumps(function)
+    if tool.arguments.takes_context:
+        request.state = dict(context.state)
+        names = ("run_id", "step", "workspace", "idempotency_key")
+        request.context = {name: getattr(context, name) for name in names}
+        with suppress(Exception):  # the tool is told if it asks for them
+            request.deps = cloudpickle.dumps(context.deps)
+    return request
+
+
+class _Child:
+    """The parent's end of the exchange. Its methods block, and run in a thread."""
+
+    def __init__(self, process: subprocess.Popen[bytes], context: CallContext) -> None:
+        assert process.stdin and process.stdout
+        self._process, self._context = process, context
+        self._input, self._output = process.stdin, process.stdout
+
+    def start(self, request: Request) -> Ending | None:
+        """None once the child is ready."""
+        try:
+            self._send([os.path.abspath(entry) for entry in sys.path])
+            self._send(request)
+            failure: Ending | None = pickle.load(self._output)
+        except Exception:
+            return Ending("error", error=f"the tool's process {self._fate()} before the call began")
+        return failure
+
+    def run(self) -> Ending:
+        try:
+            self._send("go")
+            while not isinstance(message := pickle.load(self._output), Ending | RunStopped):
+                kind, *details = message
+                if kind == "progress":
+                    self._context.progress(*details)
+                else:
+                    self._send(self._write_state(*details))
+        except Exception:
+            return Ending("error", error=f"the tool's process {self._fate()}", doubtful=True)
+        if isinstance(message, RunStopped):
+            raise message
+        return message
+
+    def _write_state(self, key: str, built_on: Any, value: Any) -> tuple[bool, Any]:
+        def unless_changed(present: Any) -> Any:
+            if present != built_on:
+                raise _Changed(present)
+            return value
+
+        try:
+            return True, self._context.state.change(key, unless_changed)
+        except _Changed as changed:
+            return False, changed.args[0]
+
+    def _send(self, message: Any) -> None:
+        pickle.dump(message, self._input)
+        self._input.flush()
+
+    def _fate(self) -> str:
+        try:
+            code = self._process.wait(1)
+        except subprocess.TimeoutExpired:
+            return "broke off"
+        return f"exited with status {code}" if code >= 0 else f"was killed ({signal.strsignal(-code)})"
+
+    def end(self) -> None:
+        if self._process.poll() is None:
+            end_tree(self._process.pid)
+        if hasattr(os, "killpg"):  # its children whose parents have gone
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with suppress(OSError):
+            self._input.close()
+        self._output.close()

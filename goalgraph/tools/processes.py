@@ -1,0 +1,110 @@
+"""Finds the processes that a call has started, and ends them with their descendants."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    import psutil
+
+_SPAWNS = frozenset({"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn"})
+_POLITE_SECONDS = 0.2
+
+
+class Offspring:
+    """The processes of one call."""
+
+    __slots__ = ("_forking_threads", "_popens")
+
+    def __init__(self) -> None:
+        _listen()
+        self._popens: list[Popen[Any]] = []
+        self._forking_threads: dict[int, set[int]] = {}  # thread -> the children that it had before
+
+    def __bool__(self) -> bool:
+        return bool(self._popens or self._forking_threads)
+
+    def end(self) -> None:
+        pids = {popen.pid for popen in self._popens if popen.pid and popen.returncode is None}
+        for thread, before in self._forking_threads.items():
+            pids |= _children_of_thread(thread) - before
+        _end(process for pid in pids for process in _tree(pid))
+
+
+offspring_of_call: ContextVar[Offspring | None] = ContextVar("offspring_of_call", default=None)
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_audit)
+
+
+def _on_audit(event: str, _details: tuple[Any, ...]) -> None:
+    if event not in _SPAWNS or (offspring := offspring_of_call.get()) is None:
+        return
+    if event == "subprocess.Popen":  # asyncio's subprocesses too; the event comes from a method of the Popen
+        popen = sys._getframe(1).f_locals.get("self")
+        if hasattr(popen, "returncode"):
+            offspring._popens = [*(p for p in offspring._popens if p.returncode is None), popen]  # type: ignore[list-item]
+    elif threading.current_thread().daemon:  # a tool's own thread; the loop's is shared with other calls
+        thread = threading.get_native_id()
+        offspring._forking_threads.setdefault(thread, _children_of_thread(thread))
+
+
+def _children_of_thread(thread: int) -> set[int]:
+    """Only Linux tells."""
+    try:
+        return set(map(int, Path(f"/proc/self/task/{thread}/children").read_text().split()))
+    except OSError:
+        return set()
+
+
+def end_tree(pid: int) -> None:
+    """End a process and its descendants. It blocks for a moment, and leaves the reaping to the parent."""
+    _end(_tree(pid))
+
+
+def end_descendants() -> None:
+    """End all that this process has started. It is for a program that is about to exit."""
+    _end(_tree(os.getpid())[1:])
+
+
+def _tree(pid: int) -> list[psutil.Process]:
+    import psutil
+
+    try:
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _end(processes: Iterable[psutil.Process]) -> None:
+    import psutil
+
+    def is_alive(process: psutil.Process) -> bool:
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    alive = list(processes)
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
+        for process in alive:
+            with suppress(psutil.Error):
+                stop(process)
+        deadline = time.monotonic() + _POLITE_SECONDS
+        while (alive := list(filter(is_alive, alive))) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        alive = [member for process in alive for member in _tree(process.pid)]  # those born meanwhile too

@@ -1,0 +1,109 @@
+"""Keeps keys and tokens out of what is recorded, and so out of what models, logs and reports see."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from pydantic import SecretStr
+
+REDACTED = "[redacted]"
+_SHORTEST = 8  # anything shorter would also match ordinary text
+_SECRET_NAME = re.compile(
+    r"(^|[^a-z])(\w*(apikey|token|secret|password|passwd|passphrase)|key|pass|pwd|pat|auth|authorization"
+    r"|credential|cookie)s?(_?\d+|_key_base)?$"
+)
+_NOT_SECRET_NAME = re.compile(r"^pwd$|(public|pub|cache|sort|primary|foreign|partition|idempotency)_key$")
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+# Each begins with a literal, which lets the search skip most of a text.
+_WELL_KNOWN = (
+    r"sk-(?<![A-Za-z0-9-]sk-)(?=[\w-]{0,200}[A-Za-z0-9]{20})[\w-]{20,}",
+    r"sk_live_[A-Za-z0-9]{20,}",
+    r"gh[pousr]_[A-Za-z0-9]{36,}",
+    r"github_pat_\w{40,}",
+    r"glpat-[\w-]{20,}",
+    r"hf_[A-Za-z0-9]{34,}",
+    r"xox[abprs]-[A-Za-z0-9-]{20,}",
+    r"AIza[\w-]{35}(?![\w+/=-])",
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\s\w+/=\\]{16,}+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
+)
+
+
+def _names_a_secret(name: object) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(name)).lower()
+    return bool(_SECRET_NAME.search(words)) and not _NOT_SECRET_NAME.search(words)
+
+
+def environment_secrets() -> Iterator[str]:
+    for name, value in os.environ.items():
+        if _names_a_secret(name) and not (os.path.isabs(value) and os.path.exists(value)):
+            yield value
+        elif "@" in value:
+            yield from _URL_PASSWORD.findall(value)
+
+
+def secrets_in(deps: Any, secret: bool = False, depth: int = 0) -> Iterator[str]:
+    """The SecretStrs among a run's deps, and the strings under names such as `api_key` or `token`."""
+    if isinstance(deps, SecretStr):
+        yield deps.get_secret_value()
+    elif isinstance(deps, str):
+        yield from (deps, deps.rpartition(" ")[2]) if secret else _URL_PASSWORD.findall(deps[:2000])
+    elif depth < 4:
+        for name, value in _members(deps):
+            yield from secrets_in(value, secret or _names_a_secret(name), depth + 1)
+
+
+def _members(value: Any) -> Iterable[tuple[object, Any]]:
+    """Read without running any of the object's code. A large collection is data, not settings."""
+    if isinstance(value, list | tuple):
+        names = getattr(value, "_fields", None) or [""] * len(value)
+        return zip(names, value, strict=False) if len(value) <= 100 else ()
+    if isinstance(value, dict):
+        return list(value.items()) if len(value) <= 100 else ()
+    if callable(value) or isinstance(value, type(os) | Mapping):
+        return ()
+    slots = [(name, getattr(value, name, None)) for name in getattr(type(value), "__slots__", ())]
+    return [*slots, *getattr(value, "__dict__", {}).items()][:100]
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets: frozenset[str] = frozenset()
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        self.secrets |= {text for secret in secrets if len(text := secret.strip()) >= _SHORTEST}
+        forms = {form for secret in self.secrets for form in _forms(secret)}
+        longest_first = sorted(forms, key=lambda form: (-len(form), form))
+        self._pattern = re.compile("|".join([*map(re.escape, longest_first), *_WELL_KNOWN]))
+
+    def redact(self, data: Any) -> Any:
+        """JSON data with each secret replaced. Data that holds none is returned as it is."""
+        if type(data) is str:
+            return self._pattern.sub(REDACTED, data) if len(data) >= _SHORTEST else data
+        if not data or not isinstance(data, dict | list):
+            return data
+        try:  # one search of the whole is far quicker than one for each string
+            if not self._pattern.search(msgspec.json.encode(data).decode()):
+                return data
+        except (UnicodeError, TypeError):
+            pass
+        return self._rebuilt(data)
+
+    def _rebuilt(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {self.redact(key): self._rebuilt(item) for key, item in data.items()}
+        return [self._rebuilt(item) for item in data] if isinstance(data, list) else self.redact(data)
+
+
+def _forms(secret: str) -> set[str]:
+    """The secret as it stands in text, in JSON, in an address and in a Basic header."""
+    data = secret.encode(errors="replace")
+    escaped = json.dumps(secret, ensure_ascii=False)[1:-1]
+    return {secret, escaped, quote(data, safe=""), base64.b64encode(data).decode().rstrip("=")}
