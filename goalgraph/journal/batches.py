@@ -6,13 +6,16 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from goalgraph.errors import StoreError
 from goalgraph.journal.database import storable
+from goalgraph.record import RunRecord
+from goalgraph.record.summary import reported_steps
 
 _ROW_BYTES = 4 * 2**20  # SQLite refuses a row of a gigabyte, which a few large outputs would reach
+_LATEST_RUN_WEIGHT = 0.5
 
 
 class Progress(NamedTuple):
@@ -26,6 +29,16 @@ class Progress(NamedTuple):
     model_calls: int
     cost: float | None
 
+    @classmethod
+    def of(cls, record: RunRecord, steps_done: int | None = None) -> Progress:
+        """A live run passes its own tally of `steps_done`, since counting takes longer as the plan grows."""
+        steps = len(record.steps)
+        if steps_done is None:
+            reported = reported_steps(record)
+            steps, steps_done = len(reported), sum(step.status == "done" for step in reported)
+        calls, cost = record.usage.model_calls, record.usage.cost
+        return cls(record.status, record.stop_reason, record.seconds, steps, steps_done, calls, cost)
+
 
 @dataclass
 class Batch:
@@ -35,7 +48,8 @@ class Batch:
     first: int
     lines: list[bytes]
     progress: Progress
-    taken: list[int]  # the inbox messages that these events settle
+    taken: list[int] = field(default_factory=list)  # the inbox messages that these events settle
+    tool_times: dict[str, float] = field(default_factory=dict)
 
 
 def insert(connection: sqlite3.Connection, batch: Batch) -> None:
@@ -58,6 +72,12 @@ def insert(connection: sqlite3.Connection, batch: Batch) -> None:
         first += len(lines)
     for message in batch.taken:
         connection.execute("DELETE FROM inbox WHERE number = ?", (message,))
+    for tool, seconds in batch.tool_times.items():
+        connection.execute(
+            "INSERT INTO tool_times VALUES (?1, ?2)"
+            " ON CONFLICT (tool) DO UPDATE SET seconds = seconds + (?2 - seconds) * ?3",
+            (storable(tool), seconds, _LATEST_RUN_WEIGHT),
+        )
 
 
 def _rows(lines: Sequence[bytes]) -> Iterator[Sequence[bytes]]:

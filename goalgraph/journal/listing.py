@@ -17,8 +17,9 @@ Statuses = str | Iterable[str] | None
 # `:dead` is the list of runs whose owner has died, each as "number:events".
 _DIED = "(status = 'running' AND number || ':' || events IN (SELECT value FROM json_each(:dead)))"
 _STATUS = f"CASE WHEN {_DIED} THEN 'interrupted' ELSE status END"
+_REASON = f"CASE WHEN {_DIED} THEN '{OWNER_DIED}' ELSE stop_reason END"
 COLUMNS = (
-    f"id, {_STATUS}, goal, created, updated, seconds, CASE WHEN {_DIED} THEN '{OWNER_DIED}' ELSE stop_reason END,"
+    f"id, {_STATUS}, goal, created, updated, seconds, {_REASON},"
     " events, steps, steps_done, model_calls, cost, source, rerun_of, follows"
 )
 

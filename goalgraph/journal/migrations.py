@@ -37,7 +37,11 @@ _FORMAT_1 = (
         PRIMARY KEY (run, first)
     )""",
     # Events that other processes leave for a run's owner.
-    "CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, event BLOB NOT NULL)",
+    """CREATE TABLE inbox (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        run INTEGER NOT NULL,
+        event BLOB NOT NULL
+    )""",
     "CREATE TABLE tool_times (tool TEXT PRIMARY KEY, seconds REAL NOT NULL)",
 )
 

@@ -18,6 +18,7 @@ from goalgraph.journal.listing import OWNER_DIED, RunSummary, Statuses
 from goalgraph.journal.owners import Owners
 from goalgraph.record import RunRecord, decode_event, fold, fold_event
 
+_FILE_NAME = "journal.db"
 _FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _ENDED = ("succeeded", "partial", "failed", "timed_out", "cancelled")
 _DELETED_AT_ONCE = 200  # so that live runs get their turn to commit
@@ -40,13 +41,20 @@ class Store:
         if not in_memory:
             place = Path(default_folder() if path is None else path).expanduser().resolve()
             is_file = os.path.isfile(place) or (place.suffix in _FILE_SUFFIXES and not os.path.isdir(place))
-            self.path = place if is_file else place / "journal.db"
+            self.path = place if is_file else place / _FILE_NAME
         self.database = Database(self.path)
         self.owners = Owners(self.path and self.path.with_name(f"{self.path.name}-owners"))
 
     @property
     def folder(self) -> Path | None:
         return self.path and self.path.parent
+
+    def files(self) -> list[Path]:
+        """What tools must not see: the store's own files, and its folder unless it was given as a file."""
+        if self.path is None:
+            return []
+        own = [Path(f"{self.path}{ending}") for ending in ("", "-wal", "-shm", "-owners")]
+        return [*own, self.path.parent] if self.path.name == _FILE_NAME else own
 
     def __enter__(self) -> Self:
         return self
@@ -227,11 +235,17 @@ class Store:
 def mark_abandoned(record: RunRecord) -> None:
     """Show a run whose owner died as an interrupt would have left it. Its list of events stays as stored."""
     stored = len(record.events)
-    for step in list(record.steps.values()):
-        if step.status == "running":
-            stopped = ev.StepCancelled(
-                at=record.seconds, step=step.id, attempt=step.attempt, reason=OWNER_DIED
-            )
-            fold_event(record, stopped)
-    fold_event(record, ev.RunFinished(at=record.seconds, status="interrupted", reason=OWNER_DIED))
+    for event in stopping_events(record, "interrupted", OWNER_DIED, at=record.seconds):
+        fold_event(record, event)
     del record.events[stored:]
+
+
+def stopping_events(record: RunRecord, status: ev.RunStatus, reason: str, *, at: float) -> list[ev.Event]:
+    """The end of a run that has no driver to write it."""
+    stopped = ("running", "waiting") if status == "cancelled" else ("running",)
+    events: list[ev.Event] = [
+        ev.StepCancelled(at=at, step=step.id, attempt=step.attempt, reason=reason)
+        for step in record.steps.values()
+        if step.status in stopped
+    ]
+    return [*events, ev.RunFinished(at=at, status=status, reason=reason)]

@@ -1,0 +1,325 @@
+"""The way in from Python: Engine for a long-lived host, `run` and `arun` for one goal."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import anyio
+
+from goalgraph import events as ev
+from goalgraph.errors import GoalgraphError
+from goalgraph.journal import leases
+from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.journal.store import Store, default_folder, stopping_events
+from goalgraph.models.pool import Progress
+from goalgraph.record import RunRecord
+from goalgraph.runs import drafting
+from goalgraph.runs.blocking import block_on
+from goalgraph.runs.goals import GoalLike, read_goal, settings_of, split_tools, with_keys
+from goalgraph.runs.handle import POLL_SECONDS, RunHandle, StoredRun
+from goalgraph.runs.launching import Launcher, LocalLauncher, refuse_backend
+from goalgraph.runs.live import Listener
+from goalgraph.runs.orders import Orders, holds_objects
+from goalgraph.runs.people import OnQuestion, decide, informing
+from goalgraph.runs.reaching import deliver, take_over
+from goalgraph.runs.recall import Again
+from goalgraph.runs.result import Result
+from goalgraph.runs.resuming import Names
+from goalgraph.tools.definition import Tool
+from goalgraph.tools.hooks import Hooks
+from goalgraph.tools.threads import in_thread
+from goalgraph.wiring import Equipment
+
+_USERS_STORE: Any = object()
+
+
+class Engine:
+    """Starts, resumes and steers runs. Use it as `async with Engine(...) as engine`.
+
+    `run` is a run id, a unique prefix or "last". `**keys` are goal-file keys that override the goal's.
+    Leaving the block interrupts the runs that are still live, which can then be resumed.
+    """
+
+    def __init__(
+        self,
+        *,
+        store: str | os.PathLike[str] | Store | None = _USERS_STORE,
+        tools: Iterable[Any] = (),
+        model: Any = None,
+        hooks: Hooks | None = None,
+        on_question: OnQuestion | None = None,
+        listeners: Iterable[Listener] = (),
+        record: str | os.PathLike[str] | None = None,
+        replay: str | os.PathLike[str] | None = None,
+        backend: str | None = None,
+        local_fallback: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        refuse_backend(backend)
+        if not isinstance(store, Store):
+            store = Store(default_folder() if store is _USERS_STORE else store, in_memory=store is None)
+        self.store = store
+        self.listeners = list(listeners)
+        names, objects = split_tools(tools or ())
+        self._equipment = Equipment(
+            tools=[*names, *objects],
+            model=model,
+            hooks=hooks,
+            folder=store.folder,
+            hidden=store.files(),
+            record=record,
+            replay=replay,
+            local_fallback=local_fallback,
+            progress=progress,
+        )
+        self.registry = self._equipment.registry
+        self._local = LocalLauncher(
+            store, self._equipment, canceller=self.cancel, listeners=self.listeners, on_question=on_question
+        )
+        self._launcher: Launcher = self._local
+        self._orders = Orders(store, self._equipment, model, self._local.unstored)
+        self._is_open = False
+
+    async def __aenter__(self) -> Self:
+        await self._equipment.__aenter__()
+        self._is_open = True
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        self._is_open = False
+        with anyio.CancelScope(shield=True):
+            try:
+                await self._launcher.close()
+            finally:
+                await self._equipment.__aexit__(*details)
+                self.store.close()
+
+    async def start(
+        self,
+        goal: GoalLike,
+        *,
+        deps: Any = None,
+        role: str | None = None,
+        after: str | None = None,
+        key: str | None = None,
+        load_code: bool = True,
+        **keys: Any,
+    ) -> RunHandle:
+        """Begin a run. `after` names a run to follow up; a `key` used before gives that run's handle."""
+        self._require_open()
+        order = await self._orders.start(
+            goal, keys, deps=deps, role=role, after=after, key=key, load_code=load_code
+        )
+        while True:
+            run_id = await in_thread(leases.find_started, self.store, order.key) if order.key else None
+            if run_id is None:
+                with suppress(leases.AlreadyStarted):
+                    return await self._launcher.launch(await self._orders.admit(order))
+            else:
+                with suppress(UnknownRun):  # its first commit is under way
+                    return await self._stored(run_id)
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def attach(self, run: str) -> RunHandle:
+        """A handle on any run: live here, live in another process, or stopped."""
+        run_id = await self._resolve(run)
+        return self._local.live.get(run_id) or await self._stored(run_id)
+
+    async def resume(
+        self,
+        run: str,
+        *,
+        retry: Names = (),
+        skip: Names = (),
+        force: bool = False,
+        goal: GoalLike | None = None,
+        deps: Any = None,
+        **keys: Any,
+    ) -> RunHandle:
+        """Go on with a run. `retry` and `skip` name steps with a call whose outcome is unknown."""
+        lease = await take_over(self.store, await self._resolve(run))
+        if lease.record.status == "succeeded":
+            lease.release()
+            return StoredRun(self.store, lease.run_id, lease.record, self.cancel)
+        return await self._go_on(lease, Again(goal, deps, force, keys), (), retry, skip)
+
+    async def approve(
+        self, run: str, step: str | None = None, *, all: bool = False, edit: Any = None, **options: Any
+    ) -> RunHandle:
+        """Approve a call or a plan, as it was shown or as in `edit`. The options are those of `resume`."""
+        return await self._tell(
+            run, lambda record: decide(record, "approve", step, all, value=edit), **options
+        )
+
+    async def reject(
+        self, run: str, step: str | None = None, *, all: bool = False, reason: str = "", **options: Any
+    ) -> RunHandle:
+        """Refuse a call, a plan or a question. A sub-agent is told the reason."""
+        return await self._tell(
+            run, lambda record: decide(record, "reject", step, all, reason=reason), **options
+        )
+
+    async def answer(
+        self, run: str, value: Any, step: str | None = None, *, all: bool = False, **options: Any
+    ) -> RunHandle:
+        """Answer an `ask` step, or say what to change in a plan under review."""
+        return await self._tell(
+            run, lambda record: decide(record, "answer", step, all, value=value), **options
+        )
+
+    async def inform(self, run: str, text: str, **options: Any) -> RunHandle:
+        """Give a run new information, which goes to the replanner."""
+        return await self._tell(run, lambda record: informing(record, text), **options)
+
+    async def cancel(self, run: str, reason: str = "") -> Result:
+        """End a run for good, be it live in any process, waiting or interrupted."""
+        run_id, reason = await self._resolve(run), reason or "cancelled on request"
+        stop = [ev.StopRequested(status="cancelled", reason=reason)]
+        while True:
+            _, lease = await deliver(self.store, self._local.live, run_id, lambda _: stop)
+            if lease:
+                try:
+                    record = lease.record
+                    if record.started and record.status in ("running", "waiting", "interrupted"):
+                        at = time.time() - record.started.created
+                        await in_thread(lease.append, stopping_events(record, "cancelled", reason, at=at))
+                    elif record.status != "cancelled":
+                        raise RunConflict(f"run {run_id} has already ended; its status is {record.status}")
+                    self._local.unstored.pop(run_id, None)
+                    return Result(record)
+                finally:
+                    lease.release()
+            result = await (await self.attach(run_id)).result()
+            if result.status not in ("waiting", "interrupted"):  # or it was already stopping: ask again
+                return result
+
+    async def rerun(
+        self,
+        run: str,
+        from_steps: Names = (),
+        *,
+        goal: GoalLike | None = None,
+        repeat: bool = False,
+        deps: Any = None,
+        **keys: Any,
+    ) -> RunHandle:
+        """A new run that reuses all that is unchanged. `repeat` consents to repeating side effects."""
+        self._require_open()
+        order, _ = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=repeat)
+        return await self._launcher.launch(await self._orders.admit(order))
+
+    async def preview_rerun(
+        self, run: str, from_steps: Names = (), *, goal: GoalLike | None = None, deps: Any = None, **keys: Any
+    ) -> dict[str, Any]:
+        """What `rerun` would run and why, what it would reuse, and which side effects it might repeat."""
+        order, rerun = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=False)
+        async with order.open_kit(self._equipment, only_check=True) as kit:
+            return rerun.reuse(kit)[1].preview()
+
+    async def plan(
+        self,
+        goal: GoalLike,
+        *,
+        deps: Any = None,
+        role: str | None = None,
+        load_code: bool = True,
+        **keys: Any,
+    ) -> dict[str, Any]:
+        """The goal with its plan, as a goal file to edit and run. No step runs and nothing is stored."""
+        self._require_open()
+        order = await self._orders.start(goal, keys, deps=deps, role=role, load_code=load_code)
+        async with (await self._orders.admit(order)).open_kit(self._equipment) as kit:
+            plan = await drafting.planned(kit, self.listeners)
+        return {**settings_of(self._orders.without_default_model(order.goal)), "plan": plan}
+
+    async def validate(
+        self, goal: GoalLike, *, role: str | None = None, load_code: bool = True, **keys: Any
+    ) -> RunRecord:
+        """Raises InputError with every fault. No model is loaded. The record holds the given plan."""
+        order = await self._orders.start(goal, keys, role=role, load_code=load_code)
+        async with order.open_kit(self._equipment, only_check=True) as kit:
+            return drafting.checked(kit)
+
+    async def list_tools(
+        self, goal: GoalLike | None = None, *, role: str | None = None, **keys: Any
+    ) -> list[Tool]:
+        """The tools that a run of the goal would have."""
+        order = await self._orders.start("any goal" if goal is None else goal, keys, role=role)
+        async with order.open_kit(self._equipment, only_check=True) as kit:
+            return list(kit.toolbox.tools.values())
+
+    async def _tell(
+        self,
+        run: str,
+        compose: Callable[[RunRecord], Sequence[ev.Event]],
+        *,
+        retry: Names = (),
+        skip: Names = (),
+        force: bool = False,
+        goal: GoalLike | None = None,
+        deps: Any = None,
+        **keys: Any,
+    ) -> RunHandle:
+        run_id = await self._resolve(run)
+        with_keys(read_goal("any goal")[0], keys)  # a slip is refused before anything is decided
+        if (keys or retry or skip) and (await self.attach(run_id)).record.status == "running":
+            raise RunConflict(f"run {run_id} is running, and its settings can change only at a resume")
+        events, lease = await deliver(self.store, self._local.live, run_id, compose)
+        if lease is None:
+            return await self.attach(run_id)
+        return await self._go_on(lease, Again(goal, deps, force, keys), events, retry, skip)
+
+    async def _go_on(
+        self, lease: leases.Lease, again: Again, events: Sequence[ev.Event], retry: Names, skip: Names
+    ) -> RunHandle:
+        try:
+            order = await self._orders.resume(lease, again, events, retry, skip)
+        except BaseException:
+            lease.release()
+            raise
+        return await self._launcher.launch(order)
+
+    async def _resolve(self, run: str) -> str:
+        self._require_open()
+        return run if run in self._local.live else await in_thread(self.store.resolve, run)
+
+    async def _stored(self, run_id: str) -> StoredRun:
+        return StoredRun(self.store, run_id, await in_thread(self.store.record, run_id), self.cancel)
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise GoalgraphError("the engine is not open: use it as `async with Engine(...) as engine`")
+
+
+_ENGINE_OPTIONS = Engine.__init__.__kwdefaults__ or {}
+
+
+async def arun(goal: GoalLike, **options: Any) -> Result:
+    """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
+    for_engine = {name: options.pop(name) for name in list(options) if name in _ENGINE_OPTIONS}
+    if (model := for_engine.get("model")) is not None and not holds_objects(model):
+        options["model"] = model  # as a flag overrides the file
+    async with Engine(**for_engine) as engine:
+        return await (await engine.start(goal, **options)).result()
+
+
+def run(goal: GoalLike, **options: Any) -> Result:
+    """`arun` for sync code, inside a running event loop too. Ctrl-C leaves the run ready to resume."""
+    started: list[str] = []
+
+    def remember(_: RunRecord, event: ev.Event) -> None:
+        if type(event) is ev.RunStarted:
+            started.append(event.run_id)
+
+    options["listeners"] = [*options.get("listeners", ()), remember]
+    try:
+        return block_on(lambda: arun(goal, **options))
+    except KeyboardInterrupt as interrupt:
+        if started and options.get("store", _USERS_STORE) is not None:
+            interrupt.add_note(f"goalgraph: run {started[0]} was interrupted and can be resumed")
+        raise

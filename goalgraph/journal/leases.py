@@ -1,0 +1,134 @@
+"""The right to add events to a run, which one holder has at a time."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from goalgraph import events as ev
+from goalgraph.journal import batches
+from goalgraph.journal.database import storable
+from goalgraph.journal.errors import RunConflict
+from goalgraph.journal.store import Store
+from goalgraph.record import RunRecord, encode_event, fold, fold_event
+
+
+@dataclass(frozen=True)
+class StartKey:
+    """A caller's name for a start, so that asking twice starts one run. `request` is a digest of the goal."""
+
+    name: str
+    request: str
+
+
+class AlreadyStarted(Exception):
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+
+
+@dataclass
+class Lease:
+    store: Store
+    number: int
+    run_id: str
+    record: RunRecord  # as it was stored when the lease was taken
+    released: bool = False
+
+    def append(self, events: Sequence[ev.Event]) -> None:
+        """Commit events to a run that no driver is running."""
+        first = len(self.record.events)
+        for event in events:
+            event.at = max(event.at, self.record.seconds)
+            fold_event(self.record, event)
+        lines = [encode_event(event) for event in events]
+        with self.store.database.writing() as connection:
+            batches.insert(
+                connection, batches.Batch(self.number, first, lines, batches.Progress.of(self.record))
+            )
+
+    def release(self) -> None:
+        if not self.released:
+            self.released = True
+            self.store.owners.release(self.number)
+
+
+def new_run_id() -> str:
+    return os.urandom(6).hex()
+
+
+def create(store: Store, started: ev.RunStarted, key: StartKey | None = None) -> Lease:
+    """Make room for a new run, which readers see once its first events are committed."""
+    lease = None
+    try:
+        with store.database.writing(sync=False) as connection:
+            if key:
+                if run_id := _started(store, connection, key):
+                    raise AlreadyStarted(run_id)
+                connection.execute("DELETE FROM runs WHERE key = ?", (storable(key.name),))
+            cursor = connection.execute(
+                "INSERT INTO runs (id, key, request, goal, source, rerun_of, follows, created, updated)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    started.run_id,
+                    key and storable(key.name),
+                    key and key.request,
+                    storable(started.goal["goal"][:500]),
+                    started.source and storable(started.source),
+                    started.rerun_of,
+                    started.after,
+                    started.created,
+                    time.time(),
+                ),
+            )
+            assert cursor.lastrowid is not None
+            if not store.owners.claim(cursor.lastrowid):
+                raise RunConflict(f"the store {store.path} was replaced while another process is using it")
+            lease = Lease(store, cursor.lastrowid, started.run_id, RunRecord())
+    except BaseException:
+        if lease:
+            lease.release()
+        raise
+    return lease
+
+
+def find_started(store: Store, key: StartKey) -> str | None:
+    with store.database.reading() as connection:
+        return _started(store, connection, key)
+
+
+def _started(store: Store, connection: sqlite3.Connection, key: StartKey) -> str | None:
+    """The run that has this key. One whose process died before its first commit doesn't count."""
+    query = "SELECT number, id, request, events FROM runs WHERE key = ?"
+    found = connection.execute(query, (storable(key.name),)).fetchone()
+    if found is None:
+        return None
+    number, run_id, request, events = found
+    if not events and not store.owners.is_owned(number):
+        return None
+    if request != key.request:
+        raise RunConflict(f"the key {key.name[:80]!r} was already used for another goal, in run {run_id}")
+    return str(run_id)
+
+
+def claim(store: Store, run: str) -> Lease | None:
+    """Take over a run, unless it has an owner."""
+    number, run_id = store.locate(run)
+    if not store.owners.claim(number):
+        return None
+    try:
+        return Lease(store, number, run_id, fold(store.events(run_id)))
+    except BaseException:
+        store.owners.release(number)
+        raise
+
+
+def amend(store: Store, run: str, events: Sequence[ev.Event]) -> None:
+    """Add events to a run that has stopped. If it has gone on meanwhile, they are dropped."""
+    if lease := claim(store, run):
+        try:
+            lease.append(events)
+        finally:
+            lease.release()

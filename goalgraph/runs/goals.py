@@ -1,0 +1,121 @@
+"""From what a caller hands over to a Goal."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from pydantic import BaseModel
+
+from goalgraph.errors import InputError
+from goalgraph.plan.fields import Form
+from goalgraph.plan.goal import Goal
+
+
+@runtime_checkable
+class GoalMaker(Protocol):
+    """Something that stands for a goal with tools of its own, such as a pattern."""
+
+    def to_goal(self) -> tuple[Mapping[str, Any] | Goal, Iterable[Any]]: ...
+
+
+GoalLike = str | Mapping[str, Any] | Goal | os.PathLike[str] | GoalMaker
+
+
+def read_goal(given: GoalLike) -> tuple[Goal, list[Any]]:
+    """The goal, fixed to its folder, and the tools that came with it as Python objects."""
+    if isinstance(given, Goal):
+        fixed = given.located(given.workspace, given.source)
+        if given.source is None:
+            fixed.context = json_data(given.context)
+        return fixed, []
+    if isinstance(given, os.PathLike):
+        from goalgraph.plan.loading import load_goal
+
+        return read_goal(load_goal(given))
+    if isinstance(given, str):
+        return read_goal({"goal": given})
+    if isinstance(given, Mapping):
+        data, objects = _without_objects(given)
+        return Goal.read(json_data(data)).located(Path.cwd()), objects
+    if isinstance(given, GoalMaker):
+        made, tools = given.to_goal()
+        goal, objects = read_goal(made)
+        return goal, [*objects, *tools]
+    raise InputError(f"a goal is text, a dict, a Goal or a goal file's Path, not {type(given).__name__}")
+
+
+def with_keys(goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:
+    """The goal with goal-file keys laid over it, and the tools among them that are Python objects."""
+    if not keys:
+        return goal, []
+    data, objects = _without_objects(keys)
+    given = Goal.read({"goal": goal.goal, **json_data(data)}, what="the goal with these options")
+    changes = {name: getattr(given, name) for name in given.model_fields_set}
+    if "limits" in changes:
+        limits = {name: getattr(given.limits, name) for name in given.limits.model_fields_set}
+        changes["limits"] = goal.limits.model_copy(update=limits)
+    for name in {"allow", "deny"} & changes.keys():
+        changes[name] = list(dict.fromkeys([*getattr(goal, name), *changes[name]]))
+    return goal.model_copy(update=changes), objects
+
+
+def settings_of(goal: Goal) -> dict[str, Any]:
+    """The goal as a file would hold it, without its plan."""
+    return goal.model_copy(update={"plan": None}).to_dict()
+
+
+def split_tools(tools: Any) -> tuple[list[str], list[Any]]:
+    """Those that a goal file could name, with files made absolute, and those that only Python can give."""
+    listed = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
+    names, objects = [], []
+    for item in listed:
+        if isinstance(item, os.PathLike) or (isinstance(item, str) and item.endswith(".py")):
+            names.append(os.path.abspath(os.path.expanduser(item)))
+        elif isinstance(item, str):
+            names.append(item)
+        else:
+            objects.append(item)
+    return names, objects
+
+
+def _without_objects(data: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    tools = data.get("tools")
+    if not isinstance(tools, list | tuple):
+        return dict(data), []
+    # Numbers and the like stay, for the goal's own check to name their place.
+    plain = [isinstance(item, str | os.PathLike | int | float | dict | list | None) for item in tools]
+    names = [item for item, is_plain in zip(tools, plain, strict=True) if is_plain]
+    return {**data, "tools": names}, [
+        item for item, is_plain in zip(tools, plain, strict=True) if not is_plain
+    ]
+
+
+def json_data(value: Any, what: str = "the goal") -> Any:
+    """A copy as JSON data, so that a run sees the same values before and after a resume."""
+    from goalgraph.plan.json_syntax import SyntaxFault, parse_json
+
+    try:
+        return parse_json(json.dumps(value, default=_as_data, allow_nan=False))
+    except SyntaxFault as fault:
+        raise InputError(f"{what} is not valid", [fault.cause]) from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{what} must be JSON data: {error}") from None
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_defaults=isinstance(value, Form))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    hint = (
+        "A Model goes to `Engine(model=)`" if hasattr(value, "complete") else "Objects for tools go in `deps`"
+    )
+    raise TypeError(f"it holds a value of type {type(value).__name__}. {hint}")

@@ -1,0 +1,84 @@
+"""A hold on one run, wherever it is running."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from goalgraph import events as ev
+from goalgraph.journal.store import Store, mark_abandoned
+from goalgraph.record import RunRecord, fold_event
+from goalgraph.runs.result import Result
+from goalgraph.tools.threads import in_thread
+
+POLL_SECONDS = 0.05
+Canceller = Callable[[str, str], Awaitable[Result]]
+
+
+class RunHandle(ABC):
+    """`record` is what is known of the run so far. `first_event` counts the events from before a resume."""
+
+    def __init__(self, run_id: str, record: RunRecord, canceller: Canceller, *, started_here: bool) -> None:
+        self.run_id = run_id
+        self.record = record
+        self.started_here = started_here
+        self.first_event = len(record.events)
+        self._canceller = canceller
+
+    @abstractmethod
+    def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
+        """The run's events, leaving out the first `after`, as they happen and until it stops."""
+
+    @abstractmethod
+    async def result(self) -> Result:
+        """Wait until the run stops. Cancelling this wait leaves the run alone."""
+
+    async def cancel(self, reason: str = "") -> Result:
+        """End the run for good."""
+        return await self._canceller(self.run_id, reason)
+
+    def interrupt(self, reason: str = "") -> None:
+        """Stop a run of this engine so that it can be resumed. Another process's run is left alone."""
+        return
+
+    def __repr__(self) -> str:
+        return f"<RunHandle {self.run_id} {self.record.status}>"
+
+
+class StoredRun(RunHandle):
+    """A run that has stopped or that another process owns, followed through the store."""
+
+    def __init__(self, store: Store, run_id: str, record: RunRecord, canceller: Canceller) -> None:
+        super().__init__(run_id, record, canceller, started_here=False)
+        self._store = store
+
+    async def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
+        while True:
+            while after < len(self.record.events):
+                yield self.record.events[after]
+                after += 1
+            if self.record.status != "running":
+                return
+            await self._catch_up()
+
+    async def result(self) -> Result:
+        while self.record.status == "running":
+            await self._catch_up()
+        return Result(self.record)
+
+    async def _catch_up(self) -> None:
+        await asyncio.sleep(POLL_SECONDS)
+        known = len(self.record.events)
+        summary = await in_thread(self._store.summary, self.run_id)
+        new = await in_thread(self._store.events, self.run_id, known) if summary.events > known else []
+        if self.record.status != "running" or len(self.record.events) != known:
+            return  # another reader of this handle was quicker
+        for event in new:
+            fold_event(self.record, event)
+        if (summary.status, summary.events, self.record.status) == (
+            "interrupted",
+            known + len(new),
+            "running",
+        ):
+            mark_abandoned(self.record)

@@ -1,0 +1,181 @@
+"""A run that this process is driving."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from goalgraph import events as ev
+from goalgraph.errors import StoreError
+from goalgraph.executor.driver import Driver
+from goalgraph.journal.leases import Lease
+from goalgraph.journal.sink import Cover, MemorySink, Sink
+from goalgraph.journal.store import stopping_events
+from goalgraph.journal.writer import Writer
+from goalgraph.record import RunRecord, Scope, fold
+from goalgraph.runs.handle import Canceller, RunHandle
+from goalgraph.runs.people import OnQuestion, Prompter, is_open
+from goalgraph.runs.result import Result
+from goalgraph.wiring import WiredKit
+
+Listener = Callable[[RunRecord, ev.Event], None]
+Decider = Callable[[ev.Asked], ev.Answered | None]
+StopStatus = Literal["interrupted", "timed_out"]
+
+
+class LiveRun(RunHandle):
+    """`decided` gives the decisions that were made beforehand; other questions go to `on_question`."""
+
+    def __init__(
+        self,
+        kit: WiredKit,
+        lease: Lease,
+        *,
+        writer: Writer,
+        cover: Cover,
+        elapsed: float,
+        canceller: Canceller,
+        listeners: Sequence[Listener],
+        decided: Decider | None,
+        on_question: OnQuestion | None,
+    ) -> None:
+        super().__init__(lease.run_id, lease.record, canceller, started_here=True)
+        self.kit = kit
+        self._decided, self._prompter = decided, Prompter(on_question) if on_question else None
+        self._sink: Sink | MemorySink
+        if lease.store.path is None:
+            self._sink, sink = MemorySink(lease, cover=cover), None
+        else:
+            self._sink = sink = Sink(writer, lease, cover=cover, receive=self.receive, failed=self._stop_for)
+        self._driver = Driver(
+            kit,
+            sink=sink,
+            record=lease.record,
+            elapsed=elapsed,
+            on_question=self._ask if decided or on_question else None,
+        )
+        self._listeners = list(listeners)
+        if listeners:
+            self._driver.listeners.append(self._tell_listeners)
+        self._began = self._driver.now()
+        self._readers: list[asyncio.Event] = []
+        self._ended = asyncio.Event()
+        self._error: BaseException | None = None
+
+    async def drive(self, opening: Sequence[ev.Event]) -> None:
+        try:
+            await self._driver.run(opening)
+            await self.kit.after_run(Scope(self._driver))
+        finally:
+            await self._sink.close(self._tool_times())
+
+    def end(self, error: BaseException | None) -> None:
+        """Let go of all who wait for the run."""
+        if isinstance(error, StoreError):
+            error = StoreError(f"{error}. Run {self.run_id} has stopped, and can be resumed")
+        self._error = error
+        self._ended.set()
+        for reader in self._readers:
+            reader.set()
+
+    async def committed(self) -> None:
+        """Return once all that has happened so far is in the store."""
+        if not self._ended.is_set():
+            await self._sink.flush(False)
+
+    def receive(self, event: ev.Event) -> bool:
+        """Take an event from outside. False if it came too late, and is for the run's next owner."""
+        if self.record.status != "running":
+            return False
+        if not isinstance(event, ev.Answered) or is_open(self.record, event.question):
+            self._driver.emit(event)
+        return True
+
+    def interrupt(self, reason: str = "", status: StopStatus = "interrupted") -> None:
+        self.receive(ev.StopRequested(status=status, reason=reason or "interrupted"))
+
+    def time_left(self) -> float | None:
+        """Seconds until the total timeout. None if there is none, or while its clock is stopped."""
+        return self._driver.time_left()
+
+    def abandon(self, status: StopStatus, reason: str) -> Result:
+        """From another thread, when the loop is stuck and the process is about to exit: end the record."""
+        events = list(self.record.events)
+        record = fold(events)
+        if record.status != "running":
+            return Result(record)
+        ending = stopping_events(record, status, reason, at=self._driver.now())
+        record = fold([*events, *ending])
+        self._sink.abandon(ending, record)
+        return Result(record)
+
+    async def result(self) -> Result:
+        await self._ended.wait()
+        if self._error:
+            raise self._error
+        return Result(self.record)
+
+    async def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
+        unread = deque(self.record.events[after:])
+        too_early = max(after - len(self.record.events), 0)
+        arrived = asyncio.Event()
+
+        def listen(event: ev.Event) -> None:
+            nonlocal too_early
+            if too_early:
+                too_early -= type(event) is not ev.TextStreamed
+            else:
+                unread.append(event)
+                arrived.set()
+
+        self._driver.listeners.append(listen)
+        self._readers.append(arrived)
+        try:
+            while True:
+                while unread:
+                    yield unread.popleft()
+                if self._ended.is_set():
+                    return
+                arrived.clear()
+                await arrived.wait()
+        finally:
+            self._readers.remove(arrived)
+            with suppress(ValueError):
+                self._driver.listeners.remove(listen)
+
+    def _tell_listeners(self, event: ev.Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener(self.record, event)
+            except Exception as error:  # watching a run must not break it
+                self._listeners = [other for other in self._listeners if other is not listener]
+                text = f"a listener failed and was removed: {type(error).__name__}: {error}"
+                asyncio.get_running_loop().call_soon(Scope(self._driver).note, text, "warning", "listener")
+
+    async def _ask(self, asked: ev.Asked) -> ev.Answered | None:
+        answered = self._decided(asked) if self._decided else None
+        if answered is None and self._prompter:
+            return await self._prompter.ask(self._driver, asked)
+        return answered
+
+    def _stop_for(self, failure: StoreError) -> None:
+        self.interrupt(str(failure))
+
+    def _tool_times(self) -> dict[str, float]:
+        """The mean seconds of each tool's successful calls since this launch."""
+        times = defaultdict(list)
+        for step in self.record.steps.values():
+            for attempt in step.attempts.values():
+                for call in attempt.tool_calls.values():
+                    called, returned = call.called, call.returned
+                    if (
+                        returned
+                        and returned.outcome == "ok"
+                        and called.at >= self._began
+                        and not returned.cached
+                    ):
+                        times[called.tool].append(returned.at - called.at)
+        return {tool: sum(seconds) / len(seconds) for tool, seconds in times.items()}

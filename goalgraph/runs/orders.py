@@ -1,0 +1,184 @@
+"""From a caller's request to an order for the launcher: a start, a resume or a rerun."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import InputError
+from goalgraph.executor.opening import first_plan
+from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.journal.leases import Lease, StartKey
+from goalgraph.journal.store import Store
+from goalgraph.models.protocol import Model
+from goalgraph.plan.goal import Goal
+from goalgraph.record import RunRecord
+from goalgraph.runs.goals import GoalLike, read_goal, with_keys
+from goalgraph.runs.launching import Order, Unstored
+from goalgraph.runs.openings import inherited, run_started, tool_digests
+from goalgraph.runs.recall import Again, Recalled, recall, with_earlier_models
+from goalgraph.runs.resuming import Names, UnknownOutcomes, listed, needs_model, resume_opening
+from goalgraph.runs.reuse import Reuse, find_reuse, last_plan
+from goalgraph.runs.secrets import Veil
+from goalgraph.tools.hooks import refusal
+from goalgraph.tools.threads import in_thread
+from goalgraph.wiring import Equipment, WiredKit
+
+
+def holds_objects(model: Any) -> bool:
+    """Whether a choice of models has any that a goal file could not name."""
+    return any(
+        isinstance(each, Model) for each in (model.values() if isinstance(model, Mapping) else [model])
+    )
+
+
+class Orders:
+    """`model` is the engine's default. `unstored` is what the engine has kept of its unfinished runs."""
+
+    def __init__(
+        self, store: Store, equipment: Equipment, model: Any, unstored: Mapping[str, Unstored]
+    ) -> None:
+        self._store, self._equipment, self._unstored = store, equipment, unstored
+        self._has_model = model is not None
+        self._named_model = None if holds_objects(model) else with_keys(Goal(goal="-"), {"model": model})[0]
+
+    async def start(
+        self,
+        given: GoalLike,
+        keys: Mapping[str, Any],
+        *,
+        deps: Any = None,
+        role: str | None = None,
+        after: str | None = None,
+        key: str | None = None,
+        load_code: bool = True,
+    ) -> Order:
+        goal, tools = read_goal(given)
+        goal, more_tools = with_keys(goal, keys)
+        earlier = None if after is None else await self._stopped(after, "followed up")
+        earlier_id = earlier.run_id if earlier else None
+
+        def opening(kit: WiredKit, veil: Veil) -> list[ev.Event]:
+            plan = first_plan(kit)
+            started = run_started(kit, veil, keep_plan=plan is None, after=earlier_id)
+            state = inherited(earlier.state) if earlier else []
+            return [started, *kit.opening_notes(), *([plan] if plan else []), *state]
+
+        order = Order(goal, opening, deps, role, [*tools, *more_tools], load_code, earlier)
+        if key is not None:
+            request = json.dumps([goal.to_dict(), role, earlier_id], sort_keys=True)
+            order.key = StartKey(key, hashlib.sha256(request.encode()).hexdigest())
+        order.goal = self._completed(goal, order.tools)
+        return order
+
+    async def admit(self, order: Order) -> Order:
+        if reason := await refusal(self._equipment.hooks.on_goal, order.goal):
+            raise InputError(f"the goal was refused: {reason}")
+        return order
+
+    async def resume(
+        self, lease: Lease, again: Again, events: Sequence[ev.Event] = (), retry: Names = (), skip: Names = ()
+    ) -> Order:
+        if lease.record.status in ("succeeded", "cancelled"):
+            ended = "has succeeded" if lease.record.status == "succeeded" else "was cancelled"
+            raise RunConflict(f"run {lease.run_id} {ended} and can't go on. A rerun reuses what it finished")
+        recalled = self._recall(lease.record, again)
+        if recalled.record.revisions and again.keys.get("plan") is not None:
+            raise InputError("a resume keeps the run's plan. To run an edited one, rerun")
+        record = lease.record = recalled.record
+        unknown = UnknownOutcomes(record, retry, skip)
+        goal = self._completed(recalled.goal, recalled.tools, record)
+
+        def opening(kit: WiredKit, veil: Veil) -> list[ev.Event]:
+            if not record.revisions:
+                first_plan(kit)  # for its refusals
+            return resume_opening(kit, veil, record, [*events, *unknown.already_asked()], force=again.force)
+
+        order = Order(goal, opening, again.deps, recalled.started.role, recalled.tools, lease=lease)
+        order.earlier = await self._followed(recalled.started)
+        order.needs_model = needs_model(goal, record)
+        order.decided = unknown.decide if unknown else None
+        return await self.admit(order) if again.keys else order
+
+    async def rerun(self, run: str, from_steps: Names, again: Again, *, repeat: bool) -> tuple[Order, Rerun]:
+        # An edited goal stands in for the stored one, whose secrets are then not needed.
+        recalled = self._recall(
+            await self._stopped(run, "rerun"), replace(again, force=again.force or again.goal is not None)
+        )
+        goal = recalled.goal
+        if again.goal is not None:
+            goal = with_keys(read_goal(again.goal)[0], again.keys)[0]
+            if goal.source is None and not isinstance(again.goal, Goal):
+                goal = goal.located(recalled.before.workspace)
+        if goal.plan is None:
+            goal = with_keys(goal, {"plan": last_plan(recalled.record) or recalled.before.plan})[0]
+        rerun = Rerun(recalled, listed(from_steps), repeat)
+        order = Order(
+            self._completed(goal, recalled.tools, recalled.record),
+            rerun.opening,
+            again.deps,
+            recalled.started.role,
+            recalled.tools,
+            earlier=await self._followed(recalled.started),
+        )
+        return order, rerun
+
+    def without_default_model(self, goal: Goal) -> Goal:
+        """For a goal that is handed out: the engine's model settings, and any key in them, are its own."""
+        is_default = self._named_model is not None and goal.model is self._named_model.model
+        return goal.model_copy(update={"model": None}) if is_default else goal
+
+    def _recall(self, record: RunRecord, again: Again) -> Recalled:
+        default = self._named_model.to_dict().get("model") if self._named_model else None
+        return recall(record, again, self._unstored.get(record.run_id, Unstored()), default)
+
+    def _completed(self, goal: Goal, tools: Sequence[Any], record: RunRecord | None = None) -> Goal:
+        """The goal with those of the engine's settings that a resume in another process will need."""
+        changes: dict[str, Any] = {}
+        if goal.model is None and self._named_model:
+            changes["model"] = self._named_model.model
+        if tools or self._equipment.registry.names():
+            changes["tools"] = list(dict.fromkeys([*self._equipment.named_tools, *(goal.tools or ())]))
+        goal = goal.model_copy(update=changes)
+        return with_earlier_models(goal, record) if record and not self._has_model else goal
+
+    async def _stopped(self, run: str, purpose: str) -> RunRecord:
+        record = await in_thread(self._store.record, run)
+        if record.status == "running":
+            raise RunConflict(f"run {record.run_id} is still running, so it can't be {purpose} yet")
+        return record
+
+    async def _followed(self, started: ev.RunStarted) -> RunRecord | None:
+        if started.after is None:
+            return None
+        try:
+            return await in_thread(self._store.record, started.after)
+        except UnknownRun:  # what the models were told of it is in this run's own notes
+            return RunRecord()
+
+
+class Rerun:
+    def __init__(self, recalled: Recalled, from_steps: Sequence[str], repeat: bool) -> None:
+        self._recalled, self._from_steps, self._repeat = recalled, from_steps, repeat
+
+    def reuse(self, kit: WiredKit) -> tuple[ev.PlanPatched | None, Reuse]:
+        # The plan was reviewed in the earlier run, or is the person's own edit.
+        was_accepted = self._recalled.record.revisions
+        plan = first_plan(
+            replace(kit, goal=kit.goal.model_copy(update={"review": False})) if was_accepted else kit
+        )
+        earlier, before = self._recalled.record, self._recalled.before
+        nodes = plan.nodes if plan else []
+        return plan, find_reuse(earlier, before, kit.goal, nodes, tool_digests(kit), self._from_steps)
+
+    def opening(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
+        plan, reuse = self.reuse(kit)
+        earlier = self._recalled.started
+        started = run_started(kit, veil, keep_plan=plan is None, after=earlier.after, rerun_of=earlier.run_id)
+        if plan:
+            plan.reused, plan.reason = reuse.outputs, f"rerun of {earlier.run_id}"
+        return [started, *kit.opening_notes(), *([plan] if plan else []), *reuse.events(repeat=self._repeat)]

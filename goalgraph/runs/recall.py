@@ -1,0 +1,97 @@
+"""A stored run's goal and record, with their secrets put back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import InputError
+from goalgraph.plan.goal import Goal
+from goalgraph.record import RunRecord, fold
+from goalgraph.runs.goals import GoalLike, read_goal, settings_of, with_keys
+from goalgraph.runs.launching import Unstored
+from goalgraph.runs.openings import launches
+from goalgraph.runs.secrets import Unveiling, written_secrets
+
+
+@dataclass
+class Again:
+    """What a caller says when a stored run is taken up again."""
+
+    goal: GoalLike | None = None
+    deps: Any = None
+    force: bool = False
+    keys: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Recalled:
+    started: ev.RunStarted
+    record: RunRecord
+    before: Goal  # as it was stored
+    goal: Goal  # with the caller's keys
+    tools: list[Any]
+
+
+def recall(record: RunRecord, again: Again, unstored: Unstored, default_model: Any) -> Recalled:
+    """Raises InputError if a secret that the run needs is nowhere to be found."""
+    started = record.started
+    assert started is not None
+    given, tools = read_goal(again.goal) if again.goal is not None else (None, [])
+    source = Path(started.source) if started.source else None
+
+    def written() -> dict[str, str]:
+        found = {**written_secrets({"model": default_model}), **unstored.secrets, **_secrets_in(source)}
+        return {**found, **written_secrets(settings_of(given))} if given else found
+
+    stored = Goal.read(Unveiling(written).data(record.goal), what=f"the goal of run {record.run_id}")
+    before = stored.located(Path(started.workspace), source)
+    goal, more_tools = with_keys(before, again.keys)
+
+    unveiling = Unveiling(written)
+    in_force = settings_of(goal)
+    for key, value in record.goal.items():  # what the caller has replaced needs no secret
+        if key == "plan" or in_force.get(key) == Unveiling(written).data(value):
+            unveiling.data(value)
+    if (events := unveiling.events(record.events)) is not record.events:
+        record = fold(events)
+    if unveiling.missing and not again.force:
+        raise _missing_secrets(record.run_id, list(unveiling.missing), source)
+    return Recalled(started, record, before, goal, [*tools, *more_tools] or list(unstored.tools))
+
+
+def _secrets_in(source: Path | None) -> dict[str, str]:
+    if source is not None:
+        from goalgraph.plan.loading import load_goal
+
+        with suppress(InputError):
+            return written_secrets(settings_of(load_goal(source)))
+    return {}
+
+
+def _missing_secrets(run_id: str, names: list[str], source: Path | None) -> InputError:
+    where = f"is no longer in {source}" if source else "was part of the goal"
+    return InputError(
+        f"run {run_id} needs secrets that are never stored. Set them, or give the goal again",
+        [
+            f"the environment variable {name[1:]} is not set"
+            if name.startswith("$")
+            else f"{name.partition('#')[0]} {where}"
+            for name in names
+        ],
+    )
+
+
+def with_earlier_models(goal: Goal, record: RunRecord) -> Goal:
+    """Where nothing names a model now, a run goes on with those that it had, not with a new guess."""
+    if goal.model is not None or os.environ.get("GOALGRAPH_MODEL"):
+        return goal
+    models = launches(record)[-1].models
+    if set(models.values()) <= {"none"}:
+        return goal
+    return with_keys(goal, {"model": models if len(set(models.values())) > 1 else models["planner"]})[0]

@@ -1,0 +1,118 @@
+"""What a run came to."""
+
+from __future__ import annotations
+
+import reprlib
+from collections import Counter
+from functools import cached_property
+from typing import Any, SupportsIndex, overload
+
+from goalgraph.errors import did_you_mean
+from goalgraph.events import RunStatus, StepStatus
+from goalgraph.record import RunRecord, history_json, result_json
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+
+
+class StepResult(dict[str, Any]):
+    """A step as the JSON result has it. Its keys can also be read as attributes."""
+
+    id: str
+    status: StepStatus
+    output: Any
+    error: str | None
+    started: float | None
+    finished: float | None
+    skip_reason: str | None = None
+    parent: str | None = None
+    reused: bool = False
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        super().__init__(data)
+        vars(self).update(data)
+
+
+class StepResults(list[StepResult]):
+    """The steps in the plan's order. `steps["id"]` finds one by its id."""
+
+    @overload
+    def __getitem__(self, key: SupportsIndex | str) -> StepResult: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[StepResult]: ...
+    def __getitem__(self, key: SupportsIndex | str | slice) -> StepResult | list[StepResult]:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self._by_id:
+            raise KeyError(f"the run has no step {key!r}{did_you_mean(key, self._by_id)}")
+        return self._by_id[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._by_id if isinstance(key, str) else super().__contains__(key)
+
+    @cached_property
+    def _by_id(self) -> dict[str, StepResult]:
+        return {step.id: step for step in self}
+
+
+class Result:
+    """A run that has stopped. A run that failed is a result too, not an exception: see `ok`."""
+
+    def __init__(self, record: RunRecord) -> None:
+        self.record = record
+        self.run_id: str = record.run_id
+        self.status: RunStatus = record.status
+        self.stop_reason: str = record.stop_reason
+        self.answer: Any = record.answer
+        self.seconds: float = record.seconds
+        self.revision: int = len(record.revisions)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "succeeded"
+
+    @cached_property
+    def steps(self) -> StepResults:
+        """Every step of the last plan and every step that ever started."""
+        return StepResults(map(StepResult, self._data["steps"]))
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """The first plan and each change to it."""
+        return history_json(self.record)
+
+    @property
+    def waiting(self) -> list[dict[str, Any]]:
+        """The open questions."""
+        return list(self._data["waiting"])
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        return self.record.usage.to_dict()
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._data["warnings"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `goalgraph run --json` prints."""
+        return result_json(self.record)
+
+    @cached_property
+    def _data(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    def __repr__(self) -> str:
+        counts = Counter(step.status for step in self.steps)
+        steps = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
+        parts = [f"Result {self.run_id} {self.status} in {self.seconds:.2f} s", f"steps: {steps}"]
+        if self.answer is not None or self.ok:
+            parts.append(f"answer: {_brief.repr(self.answer)}")
+        if not self.ok:
+            parts.append(self.stop_reason[:300])
+        return f"<{'; '.join(parts)}>"
+
+    def _repr_html_(self) -> str:
+        from goalgraph.views.notebook import notebook_html
+
+        return notebook_html(self.record)

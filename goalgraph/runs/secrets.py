@@ -1,0 +1,182 @@
+"""Keys stay out of the store, and a resume finds them again.
+
+A secret is stored as `[secret:NAME]`, where NAME says where it can be found: a place in the goal file, or an
+environment variable. Text that only looks like such a mark gets a second colon, so that nothing which a model
+or a tool writes can fetch a secret at a resume.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from goalgraph import events as ev
+from goalgraph.record import decode_event, encode_event
+
+_OPENING = "[secret:"
+_MARK = re.compile(r"\[secret:(?::|([^\]]*)\])")
+_GIVEN = "given"  # the name of a secret that came with `deps`
+_SHORTEST = 8  # anything shorter turns up in ordinary text by chance
+_SHOWN_KEYS = ("goal", "context", "plan", "output_schema")  # models read these, so they are not searched
+_SECRET_NAME = re.compile(
+    r"(key|token|secret|password|passwd|credentials?|auth|authorization|cookie)(_id)?$", re.IGNORECASE
+)
+_NAMED_VALUE = re.compile(r"(?:^|[?&;\s])-{0,2}([\w.-]{1,80})(?:=|: )((?:Bearer |Basic )?[^&;\s]+)")
+_URL_PASSWORD = re.compile(r"://[^/\s:@]{0,200}:([^/\s@]+)@")
+_Data = TypeVar("_Data")
+
+
+def written_secrets(goal: Mapping[str, Any]) -> dict[str, str]:
+    """The settings of a goal that hold secrets, by their place, and the secrets in them as `place#1`."""
+    found = {}
+    for key, settings in goal.items():
+        for place, name, text in () if key in _SHOWN_KEYS else _strings(settings, key, key):
+            parts = [part for part in _secret_parts(name, text) if "${" not in part]
+            if parts or (key != "mcpServers" and ".headers." in place):
+                found[place] = text
+                found.update({f"{place}#{number}": part for number, part in enumerate(parts, 1)})
+    return found
+
+
+def _strings(value: Any, place: str, name: str) -> Iterator[tuple[str, str, str]]:
+    """Each string with its place and what it is called: its key, or the option before it."""
+    if isinstance(value, str):
+        yield place, name, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _strings(item, _within(place, key), key)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            before = value[index - 1] if index else ""
+            option = before if isinstance(before, str) and before.startswith("-") else ""
+            yield from _strings(item, _within(place, index), option)
+
+
+def _within(place: str, key: str | int) -> str:
+    return f"{place}.{key}".replace("]", ")").replace("#", "_")
+
+
+def _secret_parts(name: str, text: str) -> list[str]:
+    parts = [value for key, value in _NAMED_VALUE.findall(text) if _SECRET_NAME.search(key)]
+    if text.strip() and _SECRET_NAME.search(name):
+        parts.append(text)
+    return [part.split()[-1] for part in parts] + _URL_PASSWORD.findall(text)  # without a "Bearer"
+
+
+class Veil:
+    """Hides a run's secrets. `others` are those that the run's models and tools know of."""
+
+    def __init__(self, goal: Mapping[str, Any], others: Iterable[str], *, has_file: bool) -> None:
+        self.written = written_secrets(goal)
+        names = dict.fromkeys(others, _GIVEN)
+        places = {secret: place for place, secret in self.written.items() if "#" in place}
+        variables = {text: f"${name}" for name, text in os.environ.items() if text in names or text in places}
+        names |= {**variables, **places} if has_file else {**places, **variables}
+        self._marks = {text: f"{_OPENING}{name}]" for text, name in names.items() if len(text) >= _SHORTEST}
+        self._marks[_OPENING] = f"{_OPENING}:"
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._marks, key=len, reverse=True))))
+        self._encoded = [
+            json.dumps(secret, ensure_ascii=escaped)[1:-1].encode(errors="replace")
+            for secret in self._marks
+            for escaped in ((False,) if secret.isascii() else (False, True))
+        ]
+
+    def cover_goal(self, goal: Mapping[str, Any]) -> dict[str, Any]:
+        def covered(value: Any, place: str) -> Any:
+            if isinstance(value, dict):
+                return {key: covered(item, _within(place, key)) for key, item in value.items()}
+            if isinstance(value, list):
+                return [covered(item, _within(place, index)) for index, item in enumerate(value)]
+            if place in self.written and not self._covers_all_in(place):
+                return f"{_OPENING}{place}]"
+            return self._cover(value) if isinstance(value, str) else value
+
+        return {
+            key: _mapped(value, self._cover) if key in _SHOWN_KEYS else covered(value, key)
+            for key, value in goal.items()
+        }
+
+    def cover_lines(self, lines: list[bytes]) -> list[bytes]:
+        """Encoded events, as they may be stored."""
+        if not self._shows(b"".join(lines)):
+            return lines
+        return [
+            encode_event(_changed(decode_event(line), self._cover)) if self._shows(line) else line
+            for line in lines
+        ]
+
+    def _covers_all_in(self, place: str) -> bool:
+        parts = [secret for name, secret in self.written.items() if name.startswith(f"{place}#")]
+        return bool(parts) and all(part in self._marks for part in parts)
+
+    def _shows(self, data: bytes) -> bool:
+        return any(secret in data for secret in self._encoded)
+
+    def _cover(self, text: str) -> str:
+        return self._pattern.sub(lambda match: self._marks[match[0]], text)
+
+
+class Unveiling:
+    """Puts secrets back. `written` is called only if one is needed, and gives them by place."""
+
+    def __init__(self, written: Callable[[], Mapping[str, str]]) -> None:
+        self.missing: dict[str, None] = {}
+        self._find_written = written
+        self._written: Mapping[str, str] | None = None
+
+    def data(self, value: _Data) -> _Data:
+        uncovered: _Data = _mapped(value, self._uncover)
+        return uncovered
+
+    def events(self, events: list[ev.Event]) -> list[ev.Event]:
+        """The same list if none of them has a mark."""
+        marked = [_OPENING.encode() in encode_event(event) for event in events]
+        if not any(marked):
+            return events
+        return [_changed(e, self._uncover) if mark else e for e, mark in zip(events, marked, strict=True)]
+
+    def _uncover(self, text: str) -> str:
+        return _MARK.sub(self._secret, text) if _OPENING in text else text
+
+    def _secret(self, mark: re.Match[str]) -> str:
+        name = mark[1]
+        if name is None:
+            return _OPENING
+        if self._written is None:
+            self._written = self._find_written()
+        secret = os.environ.get(name[1:]) if name.startswith("$") else self._written.get(name)
+        if not secret and name != _GIVEN:
+            self.missing[name] = None
+        return secret or mark[0]
+
+
+def _changed(event: ev.Event, change: Callable[[str], str]) -> ev.Event:
+    if isinstance(event, ev.RunStarted | ev.RunResumed):
+        return event  # their goal is covered before they are made
+    fixed = (
+        "type",
+        "status",
+        "cause",
+        "outcome",
+        "kind",
+        "decision",
+        "level",
+    )  # words of ours, never secrets
+    data = {key: value if key in fixed else _mapped(value, change) for key, value in event.to_dict().items()}
+    try:
+        return decode_event(json.dumps(data))
+    except ValueError:  # the "secret" is also the name of one of the event's fields
+        return event
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    return value

@@ -1,0 +1,171 @@
+"""Puts together what a run works with: its tools, its models and its advisers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from goalgraph import events as ev
+from goalgraph.agent.kit import Adviser, Kit
+from goalgraph.errors import InputError
+from goalgraph.models.pool import ModelPool, Progress
+from goalgraph.models.protocol import Reply, Request
+from goalgraph.plan.goal import Goal
+from goalgraph.record import RunRecord, Scope
+from goalgraph.tools.hooks import Hooks
+from goalgraph.tools.loading import tools_in
+from goalgraph.tools.registry import Registry
+from goalgraph.tools.toolbox import open_toolbox
+
+if TYPE_CHECKING:
+    from goalgraph.memory.attach import Attached
+
+
+@dataclass(frozen=True)
+class WiredKit(Kit):
+    memory: Attached | None = None
+
+    def opening_notes(self) -> list[ev.Event]:
+        warnings = self.memory.warnings if self.memory else []
+        return [ev.Noted(text=text, level="warning", topic="documents") for text in warnings]
+
+    async def after_run(self, scope: Scope) -> None:
+        if self.memory:
+            await self.memory.after_run(scope, self.models)
+
+
+class _Unloaded:
+    """Stands for every model where a goal is only checked, so that no key or download is needed."""
+
+    name = "unloaded"
+    stands_in_for_all = True
+
+    async def complete(self, request: Request) -> Reply:
+        raise RuntimeError("a goal that is only being checked calls no model")
+
+
+class Equipment:
+    """What outlives a run. `folder` holds the document index and memory; no tool sees the `hidden` paths."""
+
+    def __init__(
+        self,
+        *,
+        tools: Iterable[Any] = (),
+        model: Any = None,
+        hooks: Hooks | None = None,
+        folder: Path | None = None,
+        hidden: Sequence[Path] = (),
+        record: str | os.PathLike[str] | None = None,
+        replay: str | os.PathLike[str] | None = None,
+        local_fallback: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        tools = list(tools)
+        self.registry = Registry(tools)
+        self.named_tools = [item for item in tools if isinstance(item, str)]
+        self.hooks = hooks or Hooks()
+        self._pool = ModelPool(
+            model, record=record, replay=replay, local_fallback=local_fallback, progress=progress
+        )
+        self._folder, self._hidden, self._progress = folder, hidden, progress
+
+    async def __aenter__(self) -> Self:
+        await self._pool.__aenter__()
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        await self._pool.__aexit__(*details)
+
+    @asynccontextmanager
+    async def open_kit(
+        self,
+        goal: Goal,
+        *,
+        deps: Any = None,
+        role: str | None = None,
+        extra: Sequence[Any] = (),
+        load_code: bool = True,
+        earlier: RunRecord | None = None,
+        estimates: Mapping[str, float] | None = None,
+        needs_model: bool | None = None,
+        only_check: bool = False,
+    ) -> AsyncIterator[WiredKit]:
+        """Raises InputError. Enter and leave it in one task, as MCP connections require.
+
+        `earlier` is the run that this one follows up. With `only_check`, nothing is downloaded or indexed.
+        """
+        if not goal.workspace.is_dir():
+            raise InputError(f"the goal's folder {goal.workspace} does not exist")
+        advisers: list[Adviser] = []
+        async with AsyncExitStack() as stack:
+            memory = None
+            if goal.documents or goal.memory:
+                from goalgraph.memory.attach import open_memory
+
+                memory = await stack.enter_async_context(
+                    open_memory(
+                        goal,
+                        self._folder,
+                        progress=self._progress,
+                        prepare=not only_check,
+                        hidden=self._hidden,
+                        confined=not load_code,
+                    )
+                )
+                advisers.append(memory)
+            if earlier is not None:
+                from goalgraph.memory.follow_up import FollowUp
+
+                advisers.append(FollowUp(earlier))
+            toolbox = await stack.enter_async_context(
+                open_toolbox(
+                    self._without_registered(goal),
+                    self.registry,
+                    deps=deps,
+                    role=role,
+                    hooks=self.hooks,
+                    hidden=self._hidden,
+                    extra=[
+                        *(tool for item in extra for tool in tools_in(item)),
+                        *(memory.tools if memory else ()),
+                    ],
+                    load_code=load_code,
+                )
+            )
+            if only_check:
+                models = await ModelPool(_Unloaded()).for_run(goal)
+            else:
+                needed = _needs_model(goal) if needs_model is None else needs_model
+                models = await self._pool.for_run(goal, deps=deps, needed=needed)
+            toolbox.add_secrets(models.secrets)
+            if memory:
+                memory.use_models(models)
+            yield WiredKit(goal, models, toolbox, advisers, estimates or {}, memory)
+
+    def _without_registered(self, goal: Goal) -> Goal:
+        """A stored goal names the engine's files too, for the sake of a resume elsewhere."""
+        if not (goal.tools and self.named_tools):
+            return goal
+        return goal.model_copy(
+            update={"tools": [name for name in goal.tools if name not in self.named_tools]}
+        )
+
+
+def _needs_model(goal: Goal) -> bool:
+    return goal.plan is None or any_step_needs_model(goal, (vars(step) for step in goal.plan.steps))
+
+
+def any_step_needs_model(goal: Goal, specs: Iterable[Mapping[str, Any]]) -> bool:
+    """False for direct calls and questions, which can run without one."""
+    if goal.reflect.plan or goal.reflect.steps or goal.reflect.answer:
+        return True
+    return any(
+        any_step_needs_model(goal, (step if isinstance(step, dict) else vars(step) for step in spec["steps"]))
+        if spec.get("steps")
+        else not (spec.get("tool") or spec.get("ask"))
+        for spec in specs
+    )
