@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from goalgraph.agent.kit import Kit
@@ -62,10 +63,8 @@ def _items(for_each: Any, lookup: Lookup) -> list[Any]:
     if items is None and any(lookup(reference.name) is ABSENT for reference in references(for_each)):
         return []
     if isinstance(items, str) and "[" in items:  # a sub-agent's output is text
-        try:
+        with suppress(ValueError, RecursionError):
             items = json.loads(items[items.index("[") : items.rfind("]") + 1], parse_constant=str)
-        except (ValueError, RecursionError):
-            pass
     if not isinstance(items, list):
         fields = f", with the fields {', '.join(list(items)[:30])}" if isinstance(items, dict) else ""
         raise WorkError(f"for_each needs a list, and {for_each} is {as_text(items)[:80]!r}{fields}")
@@ -138,7 +137,7 @@ def _check_room(record: RunRecord, ids: Sequence[str]) -> None:
 
 
 def _add(scope: Scope, key: str, nodes: list[Node], answer: Any, *, keep_done: bool) -> None:
-    """`keep_done` keeps what an earlier version of the parent finished, even if it is now worded otherwise."""
+    """`keep_done` keeps what an earlier version of the parent finished, however it is worded now."""
     record = scope.log.record
     ids = {node.id for node in nodes}
     drop: list[str] = []

@@ -1,4 +1,4 @@
-"""What a run needs before it starts: its validated plan, if it was given one, and the scheduler's settings."""
+"""What a run needs before it starts: its given plan, validated, and the scheduler's settings."""
 
 from __future__ import annotations
 

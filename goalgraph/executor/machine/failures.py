@@ -81,7 +81,6 @@ def start_replan(state: State, held: dict[str, None] | None = None) -> None:
         state.replans_used += 1
     state.replan = ReplanRequest(state.replans_started, failures, information, held or {})
     state.work = "replan"
-    state.commands += (
-        ReplanStarted(number=state.replans_started, failures=failures, information=information, held=[*held or ()]),
-        RunOwnWork("replan"),
-    )
+    number, named = state.replans_started, list(held or ())
+    started = ReplanStarted(number=number, failures=failures, information=information, held=named)
+    state.commands += (started, RunOwnWork("replan"))
