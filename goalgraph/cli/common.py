@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,6 +49,14 @@ def echo_json(data: Any, *, one_line: bool = False) -> None:
     streams.write(stream, json_text(data, indent=stream.isatty() and not one_line, ascii_only=not is_utf8))
 
 
+def report_error(message: str, as_json: bool, status: int, faults: Sequence[str] = ()) -> int:
+    """Print why a command has failed, and hand back its exit status."""
+    if as_json:
+        echo_json({"error": message, "faults": list(faults)})
+    say("\n  - ".join([f"error: {message}", *faults]))
+    return status
+
+
 def json_text(data: Any, *, indent: bool = True, ascii_only: bool = False) -> str:
     import json
 
@@ -85,7 +93,7 @@ def _printable(text: str, styled: bool, colour: bool) -> str:
     if styled:
         text = text if colour else click.unstyle(text)
     elif not text.replace("\n", "").isprintable():
-        from goalgraph.views.terminal import safe
+        from goalgraph.views.phrases import safe
 
         text = safe(text)
     return text if text.endswith("\n") else text + "\n"

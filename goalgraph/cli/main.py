@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from goalgraph.cli import streams
-from goalgraph.cli.common import BAD_INPUT, FAILED, INTERRUPTED, echo, echo_json, examples, say
+from goalgraph.cli.common import BAD_INPUT, FAILED, INTERRUPTED, echo, examples, report_error, say
 from goalgraph.errors import GoalgraphError, InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -132,35 +132,28 @@ def dispatch(arguments: Sequence[str]) -> int:
     except SystemExit as leaving:
         return leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
     except (KeyboardInterrupt, click.Abort):
-        return _report("interrupted", as_json, INTERRUPTED)
+        return report_error("interrupted", as_json, INTERRUPTED)
     except click.ClickException as error:
-        _report(error.format_message(), as_json, BAD_INPUT)
+        report_error(error.format_message(), as_json, BAD_INPUT)
         if isinstance(error, click.UsageError) and error.ctx:
             say(f"See: {error.ctx.command_path} --help")
         return BAD_INPUT
     except InputError as error:
-        return _report(error.message, as_json, BAD_INPUT, error.faults)
+        return report_error(error.message, as_json, BAD_INPUT, error.faults)
     except GoalgraphError as error:
-        return _report(str(error), as_json, FAILED)
+        return report_error(str(error), as_json, FAILED)
     except BrokenPipeError:
         streams.discard(sys.stdout)
     except OSError as error:
         if error.filename is None:
-            return _report(error.strerror or str(error), as_json, FAILED)
-        return _report(f"{error.filename}: {error.strerror}", as_json, BAD_INPUT)
+            return report_error(error.strerror or str(error), as_json, FAILED)
+        return report_error(f"{error.filename}: {error.strerror}", as_json, BAD_INPUT)
     except Exception as error:
         import traceback
 
         say(traceback.format_exc())
-        return _report(f"this is a fault in goalgraph: {error!r}", as_json, FAILED)
+        return report_error(f"this is a fault in goalgraph: {error!r}", as_json, FAILED)
     return 0
-
-
-def _report(message: str, as_json: bool, status: int, faults: Sequence[str] = ()) -> int:
-    if as_json:
-        echo_json({"error": message, "faults": list(faults)})
-    say(f"error: {InputError(message, faults)}")
-    return status
 
 
 def main() -> NoReturn:

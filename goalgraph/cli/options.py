@@ -23,6 +23,9 @@ _LIMITS = {
     "max_cost": ("USD", "Cost of the whole run."),
 }
 _LIFTED = ("none", "null", "off")
+FILE_OR_TEXT = click.Path(
+    readable=False, allow_dash=True
+)  # checks nothing; shells complete file names for it
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
@@ -92,10 +95,33 @@ recording_options = together(
 )
 log_options = together(
     click.option("-v", "--verbose", count=True, help="Log each event; with -vv, its data too."),
-    click.option("--log-format", type=click.Choice(["text", "json"]), help="Log as text or as JSON lines."),
+    click.option(
+        "--log-format",
+        type=click.Choice(["text", "json"]),
+        envvar="GOALGRAPH_LOG_FORMAT",
+        help="Log each event as text or as a JSON line.",
+    ),
+    click.option("--otel", is_flag=True, envvar="GOALGRAPH_OTEL", help="Export OpenTelemetry spans."),
 )
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print no progress and no hints.")
 progress_options = together(
-    click.option("-q", "--quiet", is_flag=True, help="Print no progress and no hints."), log_options
+    click.option("--no-input", is_flag=True, help="Never prompt: a run that needs a person waits (exit 3)."),
+    quiet_option,
+    log_options,
+)
+going_on_options = together(
+    model_option,
+    tools_option,
+    allow_option,
+    click.option(
+        "--goal",
+        "goal_file",
+        metavar="FILE",
+        type=FILE_OR_TEXT,
+        help="The goal file again, for keys in it that were not stored.",
+    ),
+    click.option("--force", is_flag=True, help="Go on though a tool is gone or has changed."),
+    recording_options,
 )
 
 

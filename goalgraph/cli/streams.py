@@ -2,59 +2,70 @@
 
 from __future__ import annotations
 
+import codecs
 import gc
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
 from typing import NoReturn, TextIO
 
-_EXIT_GRACE = 0.5
+_DRAIN_SECONDS = 0.1
 
 
-@dataclass
-class _Streams:
-    owns_process: bool = False  # false when the commands are called from another program
+class _Process:
+    owned = False  # false when the commands are called from another program
     results: TextIO | None = None
     messages: TextIO | None = None
+    relay: threading.Thread | None = None
+    show_printed: Callable[[str], None] | None = None
+    exit_grace = 2.0
 
 
-_streams = _Streams()
+_process = _Process()
 
 
 def results() -> TextIO:
     """The real stdout."""
-    return _streams.results or sys.stdout
+    return _process.results or sys.stdout
 
 
 def messages() -> TextIO:
     """The real stderr."""
-    return _streams.messages or sys.stderr
+    return _process.messages or sys.stderr
 
 
 def owns_process() -> bool:
-    return _streams.owns_process
+    return _process.owned
 
 
 def take_over_process() -> None:
-    _streams.owns_process = True
+    _process.owned = True
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # closed by the caller; the next file opened would take its number
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
             setattr(sys, name, open(descriptor, "w" if descriptor else "r", closefd=False))  # noqa: SIM115
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(errors=_spelling_errors())  # type: ignore[union-attr]
+    sys.stderr.reconfigure(errors=_spelling_errors())  # type: ignore[union-attr]
     # Outside a run, SIGTERM unwinds as Ctrl-C does, so that servers that were started are closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def hurry_exit() -> None:
+    """Wait only a moment for leftover threads and exit handlers."""
+    _process.exit_grace = 0.2
+
+
 def leave_process(status: int) -> NoReturn:
     """Exit, even if a tool has left a thread or an exit handler that never ends."""
-    for stream in (results(), sys.stdout):
-        write(stream, "")
-    last_resort = threading.Timer(_EXIT_GRACE, os._exit, [status])
+    write(sys.stdout, "")
+    if _process.relay:
+        for descriptor in (1, 2):
+            os.dup2(messages().fileno(), descriptor)
+        _process.relay.join(_DRAIN_SECONDS)
+    last_resort = threading.Timer(_process.exit_grace, os._exit, [status])
     last_resort.daemon = True
     last_resort.start()
     gc.freeze()  # spares the collector a walk over everything that is about to go anyway
@@ -68,7 +79,7 @@ def write(stream: TextIO, text: str) -> None:
         stream.flush()
     except BrokenPipeError:
         discard(stream)
-    except OSError:
+    except (OSError, ValueError):
         discard(stream)
         if stream is results():
             raise
@@ -80,39 +91,73 @@ def discard(stream: TextIO) -> None:
 
 
 @contextmanager
-def stdout_reserved() -> Iterator[None]:
-    """Send what other code prints to stderr. In our own process this lasts, since threads outlive runs."""
-    if _streams.results is not None:
+def stdout_reserved(*, relay: bool = False) -> Iterator[None]:
+    """Send what other code prints to stderr. In our own process this lasts, since threads outlive runs.
+
+    In a terminal, or with `relay`, it goes there by way of `printed_lines_to`, with no escape codes.
+    """
+    if _process.results is not None:
         yield
-    elif _streams.owns_process:
+    elif _process.owned:
         sys.stdout.flush()
-        _streams.results = _duplicate(sys.stdout)
+        _process.results, _process.messages = _duplicate(sys.stdout), _duplicate(sys.stderr)
+        if relay or sys.stderr.isatty():
+            _start_relay()
         os.dup2(2, 1)
-        sys.stdout = sys.stderr
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         yield
     else:
-        _streams.results = sys.stdout
+        _process.results = sys.stdout
         try:
             with redirect_stdout(sys.stderr):
                 yield
         finally:
-            _streams.results = None
+            _process.results = None
 
 
 @contextmanager
-def stderr_diverted(descriptor: int) -> Iterator[None]:
-    """Send what other code prints to a file descriptor, while `messages()` still reaches stderr."""
-    with _duplicate(sys.stderr) as real:
-        _streams.messages = real
-        for printed in (1, 2):
-            os.dup2(descriptor, printed)
-        try:
-            yield
-        finally:
-            for printed in (1, 2):
-                os.dup2(real.fileno(), printed)
-            _streams.messages = None
+def printed_lines_to(show: Callable[[str], None]) -> Iterator[None]:
+    """`show` is called in another thread."""
+    _process.show_printed = show
+    try:
+        yield
+    finally:
+        _process.show_printed = None
+
+
+def _start_relay() -> None:
+    from goalgraph.views.phrases import safe
+
+    reading, writing = os.pipe()
+    os.dup2(writing, 2)
+    os.close(writing)
+
+    def relay() -> None:
+        decoder = codecs.getincrementaldecoder(messages().encoding)("replace")
+        while data := os.read(reading, 2**16):
+            text = decoder.decode(data)
+            if show := _process.show_printed:
+                for line in filter(None, text.splitlines()):
+                    show(safe(line))
+            else:
+                write(messages(), safe(text))
+
+    _process.relay = threading.Thread(target=relay, name="goalgraph-relay", daemon=True)
+    _process.relay.start()
 
 
 def _duplicate(stream: TextIO) -> TextIO:
-    return open(os.dup(stream.fileno()), "w", encoding=stream.encoding, errors="backslashreplace")
+    return open(os.dup(stream.fileno()), "w", encoding=stream.encoding, errors=stream.errors)
+
+
+def _spelling_errors() -> str:
+    """An error handler for terminals that are not UTF-8: our marks get plain twins, and the rest is escaped."""
+    twins = dict(zip("✓✗▶○↷■…→←·─│├└┌┐┘┤┬┴┼●•█", "+x>o-#.><--|+++++++++**#", strict=True))
+
+    def spell(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        letters = error.object[error.start : error.end]
+        return "".join(twins.get(letter) or ascii(letter)[1:-1] for letter in letters), error.end
+
+    codecs.register_error("goalgraph.spell", spell)
+    return "goalgraph.spell"

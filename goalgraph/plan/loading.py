@@ -22,6 +22,7 @@ GOAL_SUFFIXES = (*_JSON_SUFFIXES, *_YAML_SUFFIXES)
 _JSON_START = re.compile(r"(?:\s++|#[^\n]*+)*+(?:[{\[]|/[/*])")
 _FENCED = re.compile(r"\s*```[a-z5]*[ \t]*\n")
 _EXCERPT_WIDTH = 30
+_STEP_KEYS = {"steps", "tasks"}
 
 
 def load_goal(path: str | os.PathLike[str], *, bare_plan: bool = False) -> Goal:
@@ -72,6 +73,13 @@ def parse_data(source: bytes | str, *, name: str) -> Any:
         raise InputError(message, [_described(fault, text)]) from None
 
 
+def is_bare_plan(data: Any) -> bool:
+    if not isinstance(data, dict):
+        return isinstance(data, list)
+    keys = {key.lower() for key in data}
+    return bool(keys & _STEP_KEYS) and keys <= {*_STEP_KEYS, "answer", "goal"}
+
+
 def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
@@ -102,12 +110,12 @@ def _text_of(source: bytes | str, name: str) -> str:
 
 def _goal_from(data: Any, name: str, bare_plan: bool = False) -> Goal:
     keys = {key.lower(): key for key in data} if isinstance(data, dict) else {}
-    if isinstance(data, list) or ({"steps", "tasks"} & keys.keys() and "plan" not in keys):
-        if not bare_plan:
-            shape = '{"goal": "...", "plan": {"steps": [...]}}'
-            raise InputError(f"{name} holds a list or a bare plan, not a goal. A goal with a plan is {shape}")
+    if bare_plan and is_bare_plan(data):
         remark = data[keys["goal"]] if "goal" in keys else None
         data = {"goal": remark or f"The plan in {Path(name).name}", "plan": data}
+    elif isinstance(data, list) or (_STEP_KEYS & keys.keys() and "plan" not in keys):
+        shape = '{"goal": "...", "plan": {"steps": [...]}}'
+        raise InputError(f'{name} is not a goal file: its steps belong under the key "plan", as in {shape}')
     elif not isinstance(data, dict):
         raise InputError(f'{name} should hold an object with the key "goal", not {data!r:.60}')
     return Goal.read(data, what=name)

@@ -69,7 +69,7 @@ def test_a_file_gives_the_same_goal_however_it_was_saved(tmp_path, name, encodin
         ('{"goal": "a", "context": ' + "9" * 5000 + "}", "too many digits"),
         ('{"goal": "a", "modle": "x"}', "did you mean 'model'"),
         ('"only text"', 'should hold an object with the key "goal"'),
-        ('{"steps": []}', "a bare plan"),
+        ('{"steps": []}', 'belong under the key "plan"'),
         (" \n", "is empty"),
         (b"PK\x03\x04\x14\0\0\0\x08\0", "not a text file"),
     ],

@@ -1,0 +1,122 @@
+"""A person's word on a run: `approve`, `reject`, `answer`, `inform` and `cancel`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import click
+
+from goalgraph.cli import options
+from goalgraph.cli.common import echo, echo_json, examples, json_option, run_argument
+
+_going_on = options.together(options.going_on_options, json_option, options.progress_options)
+_all_option = click.option("--all", "every", is_flag=True, help="Decide all that is waiting.")
+
+
+@click.command(
+    "approve",
+    epilog=examples(
+        "goalgraph approve last",
+        """goalgraph approve last send --edit '{"to": "team@example.com", "text": "Done"}'""",
+        "goalgraph approve last --edit plan.json",
+    ),
+)
+@run_argument
+@click.argument("step", required=False)
+@_all_option
+@click.option(
+    "--edit",
+    "--args",
+    "edit",
+    metavar="JSON|FILE",
+    type=options.FILE_OR_TEXT,
+    help="Approve these arguments, or this plan, instead.",
+)
+@_going_on
+def approve(run: str, step: str | None, every: bool, edit: str | None, **flags: Any) -> None:
+    """Allow a waiting call, plan or replan, and go on with the run.
+
+    With several waiting, name the STEP (or the question's id) or say --all.
+    """
+    from goalgraph.cli.session import drive, going_on_keys
+
+    keys = going_on_keys(flags) | {"edit": None if edit is None else _edited(edit)}
+    drive(flags, lambda engine: engine.approve(run, step, all=every, **keys))
+
+
+def _edited(argument: str) -> Any:
+    from goalgraph.cli.sources import data_in_file
+    from goalgraph.plan.loading import parse_data
+
+    if argument.lstrip().startswith(("{", "[")) and not os.path.exists(argument):
+        return parse_data(argument, name="--edit")
+    return data_in_file(argument)
+
+
+@click.command("reject", epilog=examples('goalgraph reject last --reason "Write a draft instead"'))
+@run_argument
+@click.argument("step", required=False)
+@_all_option
+@click.option("--reason", default="", help="Why. The model is told.")
+@_going_on
+def reject(run: str, step: str | None, every: bool, reason: str, **flags: Any) -> None:
+    """Refuse a waiting call, plan or replan, and go on with the run.
+
+    With several waiting, name the STEP (or the question's id) or say --all.
+    """
+    from goalgraph.cli.session import drive, going_on_keys
+
+    keys = going_on_keys(flags)
+    drive(flags, lambda engine: engine.reject(run, step, all=every, reason=reason, **keys))
+
+
+@click.command(
+    "answer",
+    epilog=examples('goalgraph answer last "The 2025 figures"', "goalgraph answer last Paris --step city"),
+    context_settings={"ignore_unknown_options": True},  # so that -5 is an answer
+)
+@run_argument
+@click.argument("text")
+@click.option("--step", metavar="STEP", help="The step that asks, if several do.")
+@_all_option
+@_going_on
+def answer(run: str, text: str, step: str | None, every: bool, **flags: Any) -> None:
+    """Answer a run's question, and go on with the run."""
+    from goalgraph.cli.session import drive, going_on_keys
+
+    if text.startswith("--"):
+        raise click.NoSuchOption(text)
+    keys = going_on_keys(flags)
+    drive(flags, lambda engine: engine.answer(run, text, step, all=every, **keys))
+
+
+@click.command("inform", epilog=examples('goalgraph inform last "The prices have moved to prices-2026.csv"'))
+@run_argument
+@click.argument("text")
+@_going_on
+def inform(run: str, text: str, **flags: Any) -> None:
+    """Give a run new information, which goes to the replanner.
+
+    A run that is live in another process goes on there, and this command returns at once.
+    """
+    from goalgraph.cli.session import drive, going_on_keys
+
+    keys = going_on_keys(flags)
+    drive(flags, lambda engine: engine.inform(run, text, **keys), wait_for_others=False)
+
+
+@click.command("cancel", epilog=examples("goalgraph cancel last"))
+@run_argument
+@click.option("--reason", default="", help="Why, for the record.")
+@json_option
+def cancel(run: str, reason: str, as_json: bool) -> None:
+    """Stop a run for good, in whichever process it is running."""
+    from goalgraph.cli.session import with_engine
+    from goalgraph.views.terminal import headline
+
+    result = with_engine({}, lambda engine: engine.cancel(run, reason))
+    if as_json:
+        echo_json(result.to_dict())
+    else:
+        echo(headline(result.record), styled=True)
