@@ -57,6 +57,7 @@ class Engine:
         record: str | os.PathLike[str] | None = None,
         replay: str | os.PathLike[str] | None = None,
         backend: str | None = None,
+        max_runs: int | None = None,
         local_fallback: bool = False,
         progress: Progress | None = None,
     ) -> None:
@@ -79,7 +80,12 @@ class Engine:
         )
         self.registry = self._equipment.registry
         self._local = LocalLauncher(
-            store, self._equipment, canceller=self.cancel, listeners=self.listeners, on_question=on_question
+            store,
+            self._equipment,
+            canceller=self.cancel,
+            listeners=self.listeners,
+            on_question=on_question,
+            max_runs=max_runs,
         )
         self._launcher: Launcher = self._local
         self._orders = Orders(store, self._equipment, model, self._local.unstored)
@@ -99,6 +105,11 @@ class Engine:
                 await self._equipment.__aexit__(*details)
                 self.store.close()
 
+    @property
+    def live_runs(self) -> int:
+        """How many runs this engine is driving or, beyond `max_runs`, has queued."""
+        return len(self._local.live)
+
     async def start(
         self,
         goal: GoalLike,
@@ -107,6 +118,7 @@ class Engine:
         role: str | None = None,
         after: str | None = None,
         key: str | None = None,
+        origin: str | None = None,
         load_code: bool = True,
         **keys: Any,
     ) -> RunHandle:
@@ -115,6 +127,7 @@ class Engine:
         order = await self._orders.start(
             goal, keys, deps=deps, role=role, after=after, key=key, load_code=load_code
         )
+        order.origin = origin
         while True:
             run_id = await in_thread(leases.find_started, self.store, order.key) if order.key else None
             if run_id is None:

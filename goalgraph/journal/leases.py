@@ -59,7 +59,9 @@ def new_run_id() -> str:
     return os.urandom(6).hex()
 
 
-def create(store: Store, started: ev.RunStarted, key: StartKey | None = None) -> Lease:
+def create(
+    store: Store, started: ev.RunStarted, key: StartKey | None = None, origin: str | None = None
+) -> Lease:
     """Make room for a new run, which readers see once its first events are committed."""
     lease = None
     try:
@@ -69,12 +71,14 @@ def create(store: Store, started: ev.RunStarted, key: StartKey | None = None) ->
                     raise AlreadyStarted(run_id)
                 connection.execute("DELETE FROM runs WHERE key = ?", (storable(key.name),))
             cursor = connection.execute(
-                "INSERT INTO runs (id, key, request, goal, source, rerun_of, follows, created, updated)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO runs"
+                " (id, key, request, origin, goal, source, rerun_of, follows, created, updated)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
                     started.run_id,
                     key and storable(key.name),
                     key and key.request,
+                    origin and storable(origin),
                     storable(started.goal["goal"][:500]),
                     started.source and storable(started.source),
                     started.rerun_of,

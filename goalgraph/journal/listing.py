@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any, TypedDict, get_args
 
 import msgspec
 
@@ -20,8 +20,23 @@ _STATUS = f"CASE WHEN {_DIED} THEN 'interrupted' ELSE status END"
 _REASON = f"CASE WHEN {_DIED} THEN '{OWNER_DIED}' ELSE stop_reason END"
 COLUMNS = (
     f"id, {_STATUS}, goal, created, updated, seconds, {_REASON},"
-    " events, steps, steps_done, model_calls, cost, source, rerun_of, follows"
+    " events, steps, steps_done, model_calls, cost, source, rerun_of, follows, origin"
 )
+_TESTS = {
+    "status": f"{_STATUS} IN (SELECT value FROM json_each(:status))",
+    "search": "instr(casefold(goal), casefold(:search))",
+    "origin": "origin = :origin",
+    "since": "created >= :since",
+    "until": "created < :until",
+}
+
+
+class Filters(TypedDict, total=False):
+    status: Statuses
+    search: str | None  # in the goal's text, whatever the case
+    origin: str | None
+    since: float | None  # Unix time
+    until: float | None
 
 
 class RunSummary(msgspec.Struct, frozen=True):
@@ -40,6 +55,7 @@ class RunSummary(msgspec.Struct, frozen=True):
     source: str | None
     rerun_of: str | None
     after: str | None
+    origin: str | None  # the label that its starter gave it
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)
@@ -54,20 +70,13 @@ def status_names(status: Statuses) -> list[str]:
     return names
 
 
-def condition(
-    status: Statuses, search: str | None, since: float | None, until: float | None
-) -> tuple[str, dict[str, Any]]:
+def condition(filters: Filters) -> tuple[str, dict[str, Any]]:
     """A WHERE clause and its parameters. A run counts once its first events are committed."""
-    clauses = ["events > 0"]
-    parameters: dict[str, Any] = {"since": since, "until": until}
-    if names := status_names(status):
-        clauses.append(f"{_STATUS} IN (SELECT value FROM json_each(:statuses))")
-        parameters["statuses"] = msgspec.json.encode(names).decode()
-    if search:
-        clauses.append("instr(casefold(goal), :search)")
-        parameters["search"] = storable(search).casefold()
-    if since is not None:
-        clauses.append("created >= :since")
-    if until is not None:
-        clauses.append("created < :until")
-    return " AND ".join(clauses), parameters
+    if unknown := filters.keys() - _TESTS.keys():
+        raise TypeError(f"runs can't be filtered by {min(unknown)!r}")
+    parameters: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
+    if names := status_names(parameters.pop("status", None)):
+        parameters["status"] = msgspec.json.encode(names).decode()
+    for name in {"search", "origin"} & parameters.keys():
+        parameters[name] = storable(parameters[name])
+    return " AND ".join(["events > 0", *(_TESTS[name] for name in parameters)]), parameters

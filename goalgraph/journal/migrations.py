@@ -12,6 +12,7 @@ _FORMAT_1 = (
         id TEXT NOT NULL UNIQUE,
         key TEXT UNIQUE,
         request TEXT,
+        origin TEXT,
         goal TEXT NOT NULL,
         source TEXT,
         rerun_of TEXT,

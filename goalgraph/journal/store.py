@@ -7,14 +7,14 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, StoreError
 from goalgraph.journal import batches, listing
 from goalgraph.journal.database import Database, storable
 from goalgraph.journal.errors import RunConflict, UnknownRun
-from goalgraph.journal.listing import OWNER_DIED, RunSummary, Statuses
+from goalgraph.journal.listing import OWNER_DIED, Filters, RunSummary, Statuses
 from goalgraph.journal.owners import Owners
 from goalgraph.record import RunRecord, decode_event, fold, fold_event
 
@@ -121,32 +121,25 @@ class Store:
         return found[0]
 
     def runs(
-        self,
-        *,
-        status: Statuses = None,
-        search: str | None = None,
-        since: float | None = None,
-        until: float | None = None,
-        limit: int | None = 50,
-        offset: int = 0,
+        self, *, limit: int | None = 50, offset: int = 0, **filters: Unpack[Filters]
     ) -> list[RunSummary]:
-        """Newest first. `search` looks in the goal's text; `since` and `until` are Unix times."""
+        """Newest first."""
         if offset < 0 or (limit is not None and limit < 0):
             raise InputError("the limit and the offset of a list of runs can't be negative")
-        where, parameters = listing.condition(status, search, since, until)
+        where, parameters = listing.condition(filters)
         page = {"limit": -1 if limit is None else min(limit, _MOST_ROWS), "offset": min(offset, _MOST_ROWS)}
         return self._summaries(f"{where} ORDER BY number DESC LIMIT :limit OFFSET :offset", parameters | page)
 
-    def count(
-        self,
-        *,
-        status: Statuses = None,
-        search: str | None = None,
-        since: float | None = None,
-        until: float | None = None,
-    ) -> int:
-        where, parameters = listing.condition(status, search, since, until)
+    def count(self, **filters: Unpack[Filters]) -> int:
+        where, parameters = listing.condition(filters)
         return int(self._select(f"SELECT count(*) FROM runs WHERE {where}", parameters)[0][0])
+
+    def run_for_key(self, key: str) -> str | None:
+        """The run that was started with this idempotency key."""
+        with self.database.reading() as connection:
+            query = "SELECT id FROM runs WHERE key = ? AND events > 0"
+            found = connection.execute(query, (storable(key),)).fetchone()
+        return found[0] if found else None
 
     def estimates(self) -> dict[str, float]:
         """How many seconds a call of each tool has taken in earlier runs."""

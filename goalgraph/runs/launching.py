@@ -17,8 +17,8 @@ from goalgraph.journal.store import Store
 from goalgraph.journal.writer import Writer
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, fold_event
-from goalgraph.runs.consent import confirmer
 from goalgraph.runs.handle import Canceller, RunHandle
+from goalgraph.runs.heritage import Heritage
 from goalgraph.runs.live import Decider, Listener, LiveRun
 from goalgraph.runs.openings import veil_for
 from goalgraph.runs.people import OnQuestion
@@ -44,6 +44,7 @@ class Order:
     earlier: RunRecord | None = None  # the run that it follows up
     needs_model: bool | None = None  # None: as the goal's plan says
     key: StartKey | None = None
+    origin: str | None = None
     lease: Lease | None = None  # of the run to resume. The launcher releases it, whatever happens
     decided: Decider | None = None
 
@@ -86,7 +87,11 @@ class LocalLauncher:
         canceller: Canceller,
         listeners: Sequence[Listener],
         on_question: OnQuestion | None,
+        max_runs: int | None,
     ) -> None:
+        if max_runs is not None and max_runs < 1:
+            raise InputError(f"max_runs must be at least 1, not {max_runs}")
+        self._turns = asyncio.Semaphore(max_runs) if max_runs else None
         self.live: dict[str, LiveRun] = {}
         self.unstored: dict[str, Unstored] = {}
         self._store, self._equipment = store, equipment
@@ -137,7 +142,7 @@ class LocalLauncher:
                         run.interrupt()
                     else:
                         launched.set_result(run)
-                    await run.drive(opening)
+                    await run.drive(opening, self._turns)
                 except Exception as caught:  # here, before a task group of the kit's wraps it
                     error = caught
                 finally:
@@ -160,9 +165,9 @@ class LocalLauncher:
         veil = veil_for(kit)
         opening = order.opening(kit, veil)
         if order.lease is None:
-            order.lease = await leased(leases.create, self._store, opening[0], order.key)
+            order.lease = await leased(leases.create, self._store, opening[0], order.key, order.origin)
         record = order.lease.record
-        kit.toolbox.confirm = confirmer([*record.notes, *opening])
+        kit.toolbox.confirm = Heritage.noted_in([*record.notes, *opening]).confirmer()
         run = self.live[order.lease.run_id] = LiveRun(
             kit,
             order.lease,

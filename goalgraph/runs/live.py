@@ -6,7 +6,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
@@ -15,7 +15,7 @@ from goalgraph.journal.leases import Lease
 from goalgraph.journal.sink import Cover, MemorySink, Sink
 from goalgraph.journal.store import stopping_events
 from goalgraph.journal.writer import Writer
-from goalgraph.record import RunRecord, Scope, fold
+from goalgraph.record import RunRecord, Scope, fold, fold_event
 from goalgraph.runs.handle import Canceller, RunHandle
 from goalgraph.runs.people import OnQuestion, Prompter, is_open
 from goalgraph.runs.result import Result
@@ -61,16 +61,44 @@ class LiveRun(RunHandle):
         if listeners:
             self._driver.listeners.append(self._tell_listeners)
         self._began = self._driver.now()
+        self._queued: asyncio.Future[Any] | None = None
         self._readers: list[asyncio.Event] = []
         self._ended = asyncio.Event()
         self._error: BaseException | None = None
 
-    async def drive(self, opening: Sequence[ev.Event]) -> None:
+    async def drive(self, opening: Sequence[ev.Event], turns: asyncio.Semaphore | None) -> None:
+        has_turn = False
         try:
+            if turns and turns.locked():
+                has_turn, opening = await self._queue(opening, turns), ()
+            elif turns:
+                has_turn = await turns.acquire()
             await self._driver.run(opening)
             await self.kit.after_run(Scope(self._driver))
         finally:
+            if turns and has_turn:
+                turns.release()
             await self._sink.close(self._tool_times())
+
+    async def _queue(self, opening: Sequence[ev.Event], turns: asyncio.Semaphore) -> bool:
+        """Store the opening and wait for a turn. False if the run was told to stop first."""
+        for event in opening:
+            self._record_while_queued(event)
+        self._queued = asyncio.ensure_future(turns.acquire())
+        try:
+            await asyncio.wait([self._queued])
+            return not self._queued.cancelled()
+        finally:
+            self._queued.cancel()
+            self._queued = None
+
+    def _record_while_queued(self, event: ev.Event) -> None:
+        event.at = self._driver.now()
+        fold_event(self.record, event)
+        if isinstance(self._sink, Sink):
+            self._sink.append(event)
+        for listener in self._driver.listeners:
+            listener(event)
 
     def end(self, error: BaseException | None) -> None:
         """Let go of all who wait for the run."""
@@ -90,8 +118,14 @@ class LiveRun(RunHandle):
         """Take an event from outside. False if it came too late, and is for the run's next owner."""
         if self.record.status != "running":
             return False
-        if not isinstance(event, ev.Answered) or is_open(self.record, event.question):
-            self._driver.emit(event)
+        if isinstance(event, ev.Answered) and not is_open(self.record, event.question):
+            return True
+        if self._queued and not isinstance(event, ev.StopRequested):
+            self._record_while_queued(event)
+            return True
+        self._driver.emit(event)
+        if self._queued:
+            self._queued.cancel()
         return True
 
     def interrupt(self, reason: str = "", status: StopStatus = "interrupted") -> None:
@@ -158,7 +192,7 @@ class LiveRun(RunHandle):
     async def _ask(self, asked: ev.Asked) -> ev.Answered | None:
         answered = self._decided(asked) if self._decided else None
         if answered is None and self._prompter:
-            return await self._prompter.ask(self._driver, asked)
+            return await self._prompter.ask(self.record, asked)
         return answered
 
     def _stop_for(self, failure: StoreError) -> None:

@@ -22,7 +22,7 @@ from goalgraph.runs.launching import Order, Unstored
 from goalgraph.runs.openings import inherited, run_started, tool_digests
 from goalgraph.runs.recall import Again, Recalled, recall, with_earlier_models
 from goalgraph.runs.resuming import Names, UnknownOutcomes, listed, needs_model, resume_opening
-from goalgraph.runs.reuse import Reuse, find_reuse, last_plan
+from goalgraph.runs.reuse import Reuse, last_plan
 from goalgraph.runs.secrets import Veil
 from goalgraph.tools.hooks import refusal
 from goalgraph.tools.threads import in_thread
@@ -173,12 +173,10 @@ class Rerun:
         )
         earlier, before = self._recalled.record, self._recalled.before
         nodes = plan.nodes if plan else []
-        return plan, find_reuse(earlier, before, kit.goal, nodes, tool_digests(kit), self._from_steps)
+        return plan, Reuse(earlier, before, kit.goal, nodes, tool_digests(kit), self._from_steps)
 
     def opening(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
         plan, reuse = self.reuse(kit)
         earlier = self._recalled.started
         started = run_started(kit, veil, keep_plan=plan is None, after=earlier.after, rerun_of=earlier.run_id)
-        if plan:
-            plan.reused, plan.reason = reuse.outputs, f"rerun of {earlier.run_id}"
-        return [started, *kit.opening_notes(), *([plan] if plan else []), *reuse.events(repeat=self._repeat)]
+        return [started, *kit.opening_notes(), *reuse.events(plan, repeat=self._repeat)]

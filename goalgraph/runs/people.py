@@ -9,7 +9,7 @@ from typing import Any
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.journal.errors import RunConflict
-from goalgraph.record import RunLog, RunRecord, Scope
+from goalgraph.record import RunRecord
 from goalgraph.record.summary import open_questions
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.openings import launches
@@ -110,16 +110,11 @@ class Prompter:
         self._callback = callback
         self._turn = asyncio.Lock()
 
-    async def ask(self, log: RunLog, asked: ev.Asked) -> ev.Answered | None:
+    async def ask(self, record: RunRecord, asked: ev.Asked) -> ev.Answered | None:
         async with self._turn:
-            if not is_open(log.record, asked.question):
+            if not is_open(record, asked.question):
                 return None
-            try:
-                return _read_reply(asked, await call_hook(self._callback, asked))
-            except Exception as error:
-                text = f"on_question failed, so the question stays open: {type(error).__name__}: {error}"
-                Scope(log).note(text, "warning", "people")
-                return None
+            return _read_reply(asked, await call_hook(self._callback, asked))
 
 
 def _read_reply(asked: ev.Asked, reply: Any) -> ev.Answered | None:

@@ -9,6 +9,7 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, StepRecord
+from goalgraph.runs.heritage import family
 from goalgraph.runs.openings import launches, stored_goal, tool_digests
 from goalgraph.runs.secrets import Veil
 from goalgraph.wiring import WiredKit, any_step_needs_model
@@ -36,7 +37,7 @@ class UnknownOutcomes:
         used = set()
         for step_id, attempt, call in record.unsettled:
             # A parent's name covers its children.
-            if name := next((name for name in _family(record, step_id) if name in decisions), None):
+            if name := next((name for name in family(record, step_id) if name in decisions), None):
                 self._decisions[step_id, attempt, call] = decisions[name]
                 used.add(name)
         for name in decisions.keys() - used:
@@ -60,12 +61,6 @@ class UnknownOutcomes:
 
     def already_asked(self) -> list[ev.Event]:
         return [answered for asked in self._record.open_questions() if (answered := self.decide(asked))]
-
-
-def _family(record: RunRecord, step_id: str | None) -> Iterator[str]:
-    while step_id is not None:
-        yield step_id
-        step_id = record.steps[step_id].node.parent
 
 
 def _unfinished(record: RunRecord) -> list[StepRecord]:

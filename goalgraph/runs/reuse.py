@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
+
+import msgspec
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, WorkError, did_you_mean
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.references import follow, references
-from goalgraph.record import RunRecord, StepRecord
-from goalgraph.runs.consent import RERUN_TOPIC, Effect, effects_of, lineage
+from goalgraph.record import RunRecord
+from goalgraph.runs.heritage import A_MODEL, RERUN_TOPIC, Digests, Effect, Heritage, outermost
 from goalgraph.runs.openings import inherited
 
 _NO_BEARING = ("timeout", "retries", "estimate", "locks", "max_parallel")  # on what a step puts out
-_A_MODEL = ""  # among a step's tools, it says that a model had a hand in the output
 
 
 def last_plan(record: RunRecord) -> dict[str, Any] | None:
@@ -27,164 +28,150 @@ def last_plan(record: RunRecord) -> dict[str, Any] | None:
     return {"steps": steps} | ({} if record.answer_template is None else {"answer": record.answer_template})
 
 
-@dataclass
 class Reuse:
-    earlier: RunRecord
-    outputs: dict[str, Any]
-    again: dict[str, str]  # step -> why
-    made_with: dict[str, dict[str, Any]]  # reused step -> the digests of the tools that it called
-    nodes: Sequence[ev.Node]
+    """`before` is the goal of the `earlier` run. The other arguments describe the new one."""
+
+    def __init__(
+        self,
+        earlier: RunRecord,
+        before: Goal,
+        goal: Goal,
+        nodes: Sequence[ev.Node],
+        digests: Mapping[str, Digests],
+        from_steps: Iterable[str],
+    ) -> None:
+        self._earlier, self._before, self._goal, self._digests = earlier, before, goal, digests
+        self._nodes = {node.id: node for node in nodes}
+        self._heritage = Heritage.left_by(earlier)
+        self._context_changed = goal.context != before.context
+        self._chosen: set[str] = set()
+        self._chosen_within: dict[str, str] = {}
+        for step_id in from_steps:
+            self._choose(step_id)
+        self._children_of: dict[str | None, list[ev.Node]] = defaultdict(list)
+        for step in earlier.plan_steps():
+            self._children_of[step.node.parent].append(step.node)
+        self._again: dict[str, str] = {}  # step -> why
+        self._kept_children: list[ev.Node] = []
+        for node in _in_order(nodes):
+            why = self._why_all_again(node)
+            if why is None and ("for_each" in node.spec or "steps" in node.spec):
+                self._keep_children(node)
+            if why := why or self._why_output_is_void(node):
+                self._again[node.id] = why
 
     def preview(self) -> dict[str, Any]:
+        kept = {node.id for node in self._kept_children}
         return {
-            "rerun_of": self.earlier.run_id,
-            "run": [{"id": step_id, "why": why} for step_id, why in self.again.items()],
-            "reuse": list(self.outputs),
-            "side_effects": [effect for effect in effects_of(self.earlier) if self._may_recur(effect)],
+            "rerun_of": self._earlier.run_id,
+            "run": [{"id": step, "why": self._again[step]} for step in self._nodes if step in self._again],
+            "reuse": [*self._outputs(self._nodes.values()), *self._outputs(self._kept_children)],
+            "side_effects": msgspec.to_builtins(
+                [e for e in self._heritage.effects if self._may_recur(e, kept)]
+            ),
         }
 
-    def events(self, *, repeat: bool) -> list[ev.Event]:
-        """The note from which the new run knows its past, and the state that the reused steps wrote."""
-        text = f"Rerun of {self.earlier.run_id}: reusing {len(self.outputs)} of {len(self.nodes)} steps"
-        writes = [
-            event
-            for event in self.earlier.events
-            if isinstance(event, ev.StateWritten) and event.step is not None
-        ]
-        known = lineage(self.earlier.notes)
-        given = {
-            event.key: event.value
-            for event in self.earlier.events
-            if isinstance(event, ev.StateWritten) and event.step is None
-        }
-        given = known.get("given", given)
-        written = [
-            write
-            for write in [
-                *known.get("written", ()),
-                *([_top(self.earlier, w.step), w.key, w.value] for w in writes),
-            ]
-            if write[0] in self.outputs
-        ]
-        data = {
-            "effects": effects_of(self.earlier),
-            "repeat": repeat,
-            "made_with": self.made_with,
-            "given": given,
-            "written": written,
-        }
-        state = {**given, **{key: value for _, key, value in written}}
-        return [ev.Noted(text=text, topic=RERUN_TOPIC, data=data), *inherited(state)]
+    def events(self, plan: ev.PlanPatched | None, *, repeat: bool) -> list[ev.Event]:
+        """The plan with its reused outputs, the heritage, and the state that the reused steps wrote."""
+        outputs, children = self._outputs(self._nodes.values()), self._outputs(self._kept_children)
+        events: list[ev.Event] = []
+        if plan:
+            plan.reused, plan.reason = outputs, f"rerun of {self._earlier.run_id}"
+            events.append(plan)
+        if children:  # like streamed steps they are no revision, and their parent keeps those that fit
+            events.append(ev.PlanPatched(cause="stream", nodes=self._kept_children, reused=children))
+        heritage = self._heritage.passed_on({**outputs, **children}, repeat=repeat)
+        text = f"Rerun of {self._earlier.run_id}: reusing {len(outputs)} of {len(self._nodes)} steps"
+        events.append(ev.Noted(text=text, topic=RERUN_TOPIC, data=msgspec.to_builtins(heritage)))
+        return [*events, *inherited({write.key: write.value for write in heritage.writes})]
 
-    def _may_recur(self, effect: Effect) -> bool:
-        step = _top(self.earlier, effect["step"])
-        if step in self.again or step in self.outputs:
-            return step in self.again
-        return any(node.spec.get("tool") == effect["tool"] for node in self.nodes if node.id in self.again)
+    def _outputs(self, nodes: Iterable[ev.Node]) -> dict[str, Any]:
+        kept = (self._earlier.steps[node.id] for node in nodes if node.id not in self._again)
+        return {step.id: step.output for step in kept if step.status == "done"}
+
+    def _choose(self, step_id: str) -> None:
+        top, *within = [step_id] if step_id in self._nodes else outermost(self._earlier, step_id)
+        if top not in self._nodes:
+            cause = "is no longer in the plan" if top in self._earlier.steps else "does not exist"
+            hint = did_you_mean(step_id, self._nodes)
+            raise InputError(f"can't rerun from step {step_id!r}, which {cause}{hint}")
+        self._chosen.add(within[0] if within else top)
+        if within:
+            self._chosen_within[top] = step_id
+
+    def _why_all_again(self, node: ev.Node) -> str | None:
+        """A reason for which nothing of the step is kept, not even its children."""
+        step = self._earlier.steps.get(node.id)
+        if node.id in self._chosen:
+            return "it was asked for"
+        if step is None or not step.in_plan:
+            return "it is new"
+        if _essence(step.node) != _essence(node):
+            return "the step was edited"
+        inputs = [step.winner] if step.winner and step.status == "done" else node.needs
+        if need := next((need for need in inputs if need in self._again), None):
+            return f"it needs {need!r}"
+        return "the context has changed" if self._context_changed and self._reads_a_change(node) else None
+
+    def _why_output_is_void(self, node: ev.Node) -> str | None:
+        step = self._earlier.steps[node.id]
+        if node.id in self._chosen_within:
+            return f"{self._chosen_within[node.id]!r} was asked for"
+        # A step that its `when` ruled out is tested again, and on the same inputs comes out the same.
+        if step.status != "done" and not (step.status == "skipped" and step.skip_cause is None):
+            return f"its status was {step.status}"
+        tools = self._heritage.made_with.get(node.id, {})
+        for tool, digests in tools.items():
+            if digests is not None and self._digests.get(tool) != digests:
+                return f"the tool {tool} has changed" if tool in self._digests else f"the tool {tool} is gone"
+        if A_MODEL in tools:
+            for agent in _agents(node.spec):
+                if self._goal.agents.get(agent) != self._before.agents.get(agent):
+                    return f"the agent {agent!r} has changed"
+            if self._context_changed:
+                return "the context has changed"
+        return None
+
+    def _keep_children(self, parent: ev.Node) -> None:
+        children = self._children_of[parent.id]
+        kept: set[str] = set()
+        for child in _in_order(children):
+            is_done = self._earlier.steps[child.id].status == "done"
+            holds = is_done and child.id not in self._chosen and not self._why_output_is_void(child)
+            if holds and kept.issuperset(child.needs):
+                kept.add(child.id)
+        self._kept_children += [child for child in children if child.id in kept]
+
+    def _reads_a_change(self, node: ev.Node) -> bool:
+        before, now = self._before.context, self._goal.context
+        try:
+            return any(
+                follow(reference, lambda _: before) != follow(reference, lambda _: now)
+                for reference in references(node.spec)
+                if reference.name == "context"
+            )
+        except WorkError:
+            return True
+
+    def _may_recur(self, effect: Effect, kept_children: set[str]) -> bool:
+        top, *within = outermost(self._earlier, effect.step)
+        if top in self._nodes:
+            return top in self._again and kept_children.isdisjoint(within)
+        return any(self._nodes[step].spec.get("tool") in (effect.tool, None) for step in self._again)
 
 
-def find_reuse(
-    earlier: RunRecord,
-    before: Goal,
-    goal: Goal,
-    nodes: Sequence[ev.Node],
-    digests: Mapping[str, dict[str, str]],
-    from_steps: Iterable[str],
-) -> Reuse:
-    """`before` is the earlier run's goal; the rest describes the new run."""
+def _in_order(nodes: Sequence[ev.Node]) -> Iterator[ev.Node]:
     by_id = {node.id: node for node in nodes}
-    chosen = {_chosen(earlier, by_id, step_id) for step_id in from_steps}
-    made_with = _made_with(earlier)
-    again: dict[str, str] = {}
-    for step_id in TopologicalSorter({node.id: node.needs for node in nodes}).static_order():
-        node, step = by_id[step_id], earlier.steps.get(step_id)
-        if step_id in chosen:
-            again[step_id] = "it was asked for"
-        elif step is None or not step.in_plan:
-            again[step_id] = "it is new"
-        elif _essence(step.node) != _essence(node):
-            again[step_id] = "the step was edited"
-        elif need := next((need for need in _inputs(step) if need in again), None):
-            again[step_id] = f"it needs {need!r}"
-        elif step.status != "done" and not _is_ruled_out(step):
-            again[step_id] = f"it was not done, but {step.status}"
-        elif why := _changed_means(node, made_with.get(step_id, {}), before, goal, digests):
-            again[step_id] = why
-    kept = [node.id for node in nodes if node.id not in again and earlier.steps[node.id].status == "done"]
-    return Reuse(
-        earlier,
-        outputs={step_id: earlier.steps[step_id].output for step_id in kept},
-        again={node.id: again[node.id] for node in nodes if node.id in again},
-        made_with={step_id: made_with[step_id] for step_id in kept if made_with.get(step_id)},
-        nodes=nodes,
-    )
-
-
-def _chosen(earlier: RunRecord, nodes: Mapping[str, ev.Node], step_id: str) -> str:
-    top = step_id if step_id in nodes else _top(earlier, step_id)
-    if top not in nodes:
-        cause = "was replaced in a replan" if top in earlier.steps else "does not exist"
-        raise InputError(f"can't rerun from step {step_id!r}, which {cause}{did_you_mean(step_id, nodes)}")
-    return top
-
-
-def _top(record: RunRecord, step_id: str | None) -> str:
-    """The step of the plan that this one is, or is a child of."""
-    while (step := record.steps.get(step_id or "")) and step.node.parent:
-        step_id = step.node.parent
-    return step_id or ""
+    order = TopologicalSorter({node.id: node.needs for node in nodes}).static_order()
+    return (by_id[step_id] for step_id in order if step_id in by_id)
 
 
 def _essence(node: ev.Node) -> dict[str, Any]:
     return {key: value for key, value in node.spec.items() if key not in _NO_BEARING}
 
 
-def _inputs(step: StepRecord) -> list[str]:
-    return [step.winner] if step.winner and step.status == "done" else step.node.needs
-
-
-def _is_ruled_out(step: StepRecord) -> bool:
-    """Its `when` is tested again, and on the same inputs comes out the same."""
-    return step.status == "skipped" and step.skip_cause is None
-
-
-def _made_with(record: RunRecord) -> dict[str, dict[str, Any]]:
-    """For each step of the plan, the tools that it and its children called, as they were at the time."""
-    made_with: dict[str, dict[str, Any]] = {
-        step_id: dict(tools) for step_id, tools in lineage(record.notes).get("made_with", {}).items()
-    }
-    digests: Mapping[str, dict[str, str]] = {}
-    for event in record.events:
-        if isinstance(event, ev.RunStarted | ev.RunResumed):
-            digests = event.tools
-        elif isinstance(event, ev.ToolCalled | ev.ModelCalled) and event.step is not None:
-            tool = event.tool if isinstance(event, ev.ToolCalled) else _A_MODEL
-            if event.attempt == record.steps[event.step].attempt:
-                made_with.setdefault(_top(record, event.step), {}).setdefault(tool, digests.get(tool))
-    return made_with
-
-
-def _changed_means(
-    node: ev.Node, tools: Mapping[str, Any], before: Goal, goal: Goal, digests: Mapping[str, dict[str, str]]
-) -> str | None:
-    for tool, digest in tools.items():
-        if digest is not None and digests.get(tool) != digest:
-            return f"the tool {tool} has changed" if tool in digests else f"the tool {tool} is gone"
-    if _A_MODEL in tools:
-        agent = node.spec.get("agent")
-        if agent and goal.agents.get(agent) != before.agents.get(agent):
-            return f"the agent {agent!r} has changed"
-    if goal.context != before.context and (_A_MODEL in tools or _reads_other_context(node, before, goal)):
-        return "the context has changed"
-    return None
-
-
-def _reads_other_context(node: ev.Node, before: Goal, goal: Goal) -> bool:
-    try:
-        return any(
-            follow(reference, lambda _: before.context) != follow(reference, lambda _: goal.context)
-            for reference in references(node.spec)
-            if reference.name == "context"
-        )
-    except WorkError:
-        return True
+def _agents(spec: Mapping[str, Any]) -> Iterator[str]:
+    if "agent" in spec:
+        yield spec["agent"]
+    for child in spec.get("steps", ()):
+        yield from _agents(child)
