@@ -67,7 +67,7 @@ class SandboxSettings(Form):
     network: bool = Field(False, description="Give commands the network. That makes them `dangerous`.")
     memory: Bytes = Field(2**30, description="Memory for a command and its children.")
     max_output: Bytes = Field(2**20, description="How much of a command's output is kept.")
-    read: Names = Field(default_factory=list, description="More folders that commands may read.")
+    readable: Names = Field(default_factory=list, description="More folders that commands may read.")
     env: dict[str, str] = Field(default_factory=dict, description="More environment variables.")
 
 

@@ -17,6 +17,11 @@ BUILTINS = {
     "list_files": "goalgraph.tools.builtin.files:list_files",
     "search_files": "goalgraph.tools.builtin.files:search_files",
     "write_file": "goalgraph.tools.builtin.files:write_file",
+    "query_table": "goalgraph.tools.builtin.tables:make_query_table",
+    "http_fetch": "goalgraph.tools.builtin.fetch:make_http_fetch",
+    "web_search": "goalgraph.tools.builtin.search:make_web_search",
+    "shell": "goalgraph.tools.builtin.commands:make_shell",
+    "python": "goalgraph.tools.builtin.commands:make_python",
 }
 DEFAULT_BUILTINS = ("calculator", "read_file", "list_files", "search_files")
 

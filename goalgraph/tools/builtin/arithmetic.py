@@ -65,7 +65,7 @@ def _whole(number: Number) -> int:
 
 def _round(number: Number, places: Number = Fraction(0)) -> Fraction:
     """Halves go away from zero, as at school and in spreadsheets."""
-    if abs(places) > MAX_DIGITS:
+    if abs(_whole(places)) > MAX_DIGITS:
         raise too_large()
     scale = Fraction(10) ** _whole(places)
     exact = Fraction(repr(number)) if isinstance(number, float) else number
@@ -124,7 +124,7 @@ SUMMARIES: dict[str, Callable[[list[Number]], Number | int]] = {
     "min": min,
     "max": max,
     "len": len,
-    "median": statistics.median,
+    "median": lambda numbers: statistics.median(map(Fraction, numbers)),
     "stdev": lambda numbers: statistics.stdev(map(float, numbers)),
 }
 

@@ -23,7 +23,7 @@ _MAX_HUGE_RESULTS = 1000
 
 _GROUPED = r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9]|,[0-9])(?:\.[0-9]*)?"
 _PLAIN = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_REST = r"(?:math\.)?(?P<name>[^\W\d²³]+[0-9]*)|(?P<sign>\*\*|//|[<>=!]=|\S)"
+_REST = r"(?:math\.)?(?P<name>x(?=[0-9])|[^\W\d²³]+[0-9]*)|(?P<sign>\*\*|//|[<>=!]=|\S)"
 _TOKEN = re.compile(rf"[$€£¥]?(?P<number>{_GROUPED}|{_PLAIN})|{_REST}")
 _TOKEN_IN_LIST = re.compile(rf"[$€£¥]?(?P<number>{_PLAIN})|{_REST}")
 _GROUPED_AMOUNT = re.compile(rf"\s*[-+]?[$€£¥]?{_GROUPED}\s*")

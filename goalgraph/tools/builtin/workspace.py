@@ -28,6 +28,7 @@ SECRET_NAMES = (
 _BULK_FOLDERS = frozenset(
     {"node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
 )
+_LONGEST_PATH = 1024
 _OPENS_BY_FOLDER = os.open in os.supports_dir_fd
 
 
@@ -103,8 +104,8 @@ class Workspace:
 
     def locate(self, path: str) -> Path:
         """The real place of a path, links followed. Raises ToolError if it is outside, or a secret."""
-        if "\0" in path:
-            raise ToolError("a path can't hold a NUL character")
+        if "\0" in path or len(path) > _LONGEST_PATH:
+            raise ToolError(f"a path has at most {_LONGEST_PATH:,} characters, and no NUL among them")
         written = self.root / path
         if not os.path.lexists(written):
             written = self._respelled(path) or written

@@ -1,0 +1,109 @@
+"""`shell` and `python`. In the sandbox they are `sensitive`; without it, or with the network, `dangerous`."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+import uuid
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from goalgraph.errors import InputError
+from goalgraph.plan.builtin_settings import SandboxSettings
+from goalgraph.plan.mcp_settings import Permission
+from goalgraph.tools.builtin import sandbox
+from goalgraph.tools.builtin.processes import run_capped
+from goalgraph.tools.builtin.python_quoting import join_code
+from goalgraph.tools.builtin.shell_quoting import join_command
+from goalgraph.tools.builtin.workspace import Workspace
+from goalgraph.tools.context import Context
+from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+
+_SHOWN = 4000  # of a failed command's output
+
+
+class _Runner:
+    def __init__(self, settings: SandboxSettings) -> None:
+        self.settings = settings
+        self.sandboxed = sandbox.is_used(settings)
+        self.permission: Permission = "sensitive" if self.sandboxed and not settings.network else "dangerous"
+
+    async def run(self, context: Context, program: list[str], text: str) -> str:
+        """What the program printed. It gets the text on its input, since arguments are limited in size."""
+        settings = self.settings
+        if sys.platform == "linux":
+            # Unlike a cap on the address space, this one lets Node and Go start.
+            limits = f"ulimit -d {settings.memory >> 10} 2>/dev/null; ulimit -c 0"
+            program = ["/bin/sh", "-c", f'{limits}; exec "$@"', "sh", *program]
+        if self.sandboxed:
+            program = await in_thread(sandbox.prefix, Workspace.of(context), settings) + program
+        ended = await run_capped(
+            program,
+            text.encode(errors="replace"),
+            folder=context.workspace,
+            env=sandbox.environment(settings, self.sandboxed),
+            memory=settings.memory,
+            max_output=settings.max_output,
+        )
+        if ended.status:
+            said = [_tail(output) for output in (ended.stdout, ended.stderr) if output.strip()]
+            raise ToolError("\n".join([f"exit status {ended.status}", *said]))
+        if ended.stderr.strip():
+            context.progress(f"stderr: {_tail(ended.stderr)}")
+        return ended.stdout
+
+
+def _tail(output: str) -> str:
+    output = output.rstrip()
+    return output if len(output) <= _SHOWN else "…" + output[-_SHOWN:]
+
+
+def make_shell(goal: Goal) -> Tool:
+    runner = _Runner(goal.builtins.sandbox)
+    search_path = "/usr/bin:/bin" if runner.sandboxed else None
+    program = shutil.which("bash", path=search_path) or shutil.which("sh", path=search_path)
+    if program is None:
+        raise InputError("the tool 'shell' needs bash or sh, and neither was found")
+
+    async def shell(context: Context, command: str) -> str:
+        """Run a bash command in the workspace and give what it prints. It fails if the exit status isn't 0.
+
+        Args:
+            command: The command. Each call starts afresh.
+        """
+        printed = await runner.run(context, [program, "-c", 'eval "$(cat)"', "shell"], command)
+        return printed.rstrip("\r\n")
+
+    return Tool(shell, name="shell", permission=runner.permission, joiners={"command": join_command})
+
+
+def make_python(goal: Goal) -> Tool:
+    runner = _Runner(goal.builtins.sandbox)
+    source = files("goalgraph.tools.builtin").joinpath("python_runner.py").read_text(encoding="utf-8")
+
+    async def python(context: Context, code: str) -> Any:
+        """Run Python code in the workspace and give the value of its last expression, or what it prints.
+
+        Args:
+            code: The program. Each call starts afresh.
+        """
+        marker = uuid.uuid4().hex
+        output = await runner.run(context, [sys.executable, "-IBX", "utf8", "-c", source, marker], code)
+        if marker not in output:
+            return output.rstrip("\r\n")
+        try:
+            before, written, after = output.split(marker)
+            value = json.loads(written)
+        except ValueError:
+            raise ToolError(
+                "the value is larger than builtins.sandbox.max_output; write it to a file"
+            ) from None
+        printed = (before + after).rstrip("\r\n")
+        return {"value": value, "printed": printed} if printed else value
+
+    return Tool(python, name="python", permission=runner.permission, joiners={"code": join_code})

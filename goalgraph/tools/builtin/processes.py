@@ -1,0 +1,148 @@
+"""Run a program with caps on its memory and output, and leave nothing of it behind."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import psutil
+
+from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
+from goalgraph.plan.text import decode_text
+from goalgraph.tools.definition import ToolError
+from goalgraph.tools.threads import in_thread
+
+_MAX_PROCESSES = 256
+_WATCH_SECONDS = 0.2
+_REAP_SECONDS = 0.5
+
+
+class Ended(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+
+class _Capture:
+    """The start and the end of a stream, since an error usually comes last."""
+
+    def __init__(self, limit: int) -> None:
+        self.half = (limit + 1) // 2
+        self.head, self.tail, self.total = bytearray(), bytearray(), 0
+
+    def add(self, data: bytes) -> None:
+        self.total += len(data)
+        room = self.half - len(self.head)
+        self.head += data[:room]
+        self.tail += data[room:]
+        del self.tail[: -self.half]
+
+    def text(self) -> str:
+        lost = self.total - len(self.head) - len(self.tail)
+        if not lost:
+            return decode_text(bytes(self.head + self.tail))
+        head, tail = (part.decode(errors="replace") for part in (self.head, self.tail))
+        return f"{head}\n[… {lost:,} bytes of output left out …]\n{tail}"
+
+
+class _Child(asyncio.SubprocessProtocol):
+    """asyncio's own wait for a process lasts until its pipes close, which a background job can put off."""
+
+    transport: asyncio.SubprocessTransport
+
+    def __init__(self, max_output: int) -> None:
+        self.streams = {1: _Capture(max_output), 2: _Capture(max_output)}
+        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+        self.stopped_for: str | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = transport  # type: ignore[assignment]
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.streams[fd].add(data)
+        if self.streams[fd].total > MAX_OUTPUT_BYTES:
+            self.stop(f"it wrote more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB of output")
+
+    def process_exited(self) -> None:
+        self.kill_group()
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def family(self) -> list[psutil.Process]:
+        if self.transport.get_returncode() is None:
+            with suppress(psutil.Error):
+                leader = psutil.Process(self.transport.get_pid())
+                return [leader, *leader.children(recursive=True)]
+        return []
+
+    def kill_group(self) -> None:
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(self.transport.get_pid(), signal.SIGKILL)
+
+    def stop(self, reason: str) -> None:
+        if self.stopped_for is None and not self.exited.is_set():
+            self.stopped_for = reason
+            for member in self.family():
+                with suppress(psutil.Error):
+                    member.kill()
+
+    def excess(self, memory: int) -> str | None:
+        """The system caps each process alone, so the family as a whole is watched."""
+        family, used = self.family(), 0
+        if len(family) > _MAX_PROCESSES:
+            return f"it started more than {_MAX_PROCESSES} processes"
+        for member in family:
+            with suppress(psutil.Error):
+                used += member.memory_info().rss
+        return f"it used more than its {memory >> 20:,} MiB of memory" if used > memory else None
+
+
+async def run_capped(
+    command: Sequence[str],
+    stdin: bytes,
+    *,
+    folder: Path,
+    env: Mapping[str, str],
+    memory: int,
+    max_output: int,
+) -> Ended:
+    """Raises ToolError if the program can't start or has passed a cap."""
+    child = _Child(max_output)
+    try:
+        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: child, *command, cwd=folder, env=env, start_new_session=True
+        )
+    except OSError as error:
+        raise ToolError(f"can't start {command[0]}: {error.strerror or error}") from None
+    try:
+        pipe: asyncio.WriteTransport = transport.get_pipe_transport(0)  # type: ignore[assignment]
+        pipe.write(stdin)
+        pipe.close()
+        while not await _happens(child.exited, _WATCH_SECONDS):
+            if reason := await in_thread(child.excess, memory):
+                child.stop(reason)
+        await _happens(child.closed, 5)  # outside the sandbox, a daemon may hold the pipes open for good
+    finally:
+        child.stop("it was cancelled")
+        with anyio.CancelScope(shield=True):
+            await _happens(child.exited, _REAP_SECONDS)
+        transport.close()
+    if child.stopped_for:
+        raise ToolError(f"the command was stopped: {child.stopped_for}")
+    return Ended(transport.get_returncode() or 0, child.streams[1].text(), child.streams[2].text())
+
+
+async def _happens(event: asyncio.Event, seconds: float) -> bool:
+    with anyio.move_on_after(seconds):
+        await event.wait()
+    return event.is_set()

@@ -1,0 +1,67 @@
+"""A referenced value inside Python code stays a value: it is put into the syntax tree, not into the text."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from goalgraph.plan.references import BadReference, Inserted, as_text
+
+_MARK = re.compile(r"__reference_(\d+)__")
+
+
+class _Filler(ast.NodeTransformer):
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        match = _MARK.fullmatch(node.id)
+        if match is None or not isinstance(node.ctx, ast.Load):
+            return node
+        return ast.parse(repr(self.values[int(match[1])]), mode="eval").body
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        if isinstance(node.value, str):
+            return ast.Constant(self.filled(node.value, "utf-8"))
+        if isinstance(node.value, bytes):
+            return ast.Constant(self.filled(node.value.decode("latin-1"), "latin-1").encode("latin-1"))
+        return node
+
+    def filled(self, text: str, read_as: str) -> str:
+        return _MARK.sub(
+            lambda match: as_text(self.values[int(match[1])]).encode(errors="replace").decode(read_as), text
+        )
+
+
+def join_code(parts: Sequence[str | Inserted]) -> str:
+    values = [part.value for part in parts if isinstance(part, Inserted)]
+    if not values:
+        return "".join(map(str, parts))
+    if len(parts) == 1:
+        return as_text(values[0])  # the whole program comes from another step
+    if any(isinstance(part, str) and _MARK.search(part) for part in parts):
+        raise BadReference("names such as __reference_0__ are reserved in code that holds references")
+    numbers = iter(range(len(values)))
+    marked = "".join(part if isinstance(part, str) else f"__reference_{next(numbers)}__" for part in parts)
+    try:
+        tree = ast.parse(marked)
+    except (SyntaxError, ValueError):
+        return marked  # running it reports the fault, in a way that the step's agent can mend
+    for node in ast.walk(tree):
+        if _names_a_mark(node):
+            raise BadReference("in Python code a reference can stand only where a value can, or in a string")
+    try:
+        return ast.unparse(_Filler(values).visit(tree))
+    except ValueError:
+        raise BadReference("this value can't stand inside an f-string's braces; assign it first") from None
+
+
+def _names_a_mark(node: ast.AST) -> bool:
+    """Whether a reference is used as a name, or as part of one."""
+    if isinstance(node, ast.Constant):
+        return False
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and _MARK.fullmatch(node.id):
+        return False
+    return any(isinstance(value, str) and _MARK.search(value) for _, value in ast.iter_fields(node))

@@ -1,0 +1,133 @@
+"""The bubblewrap sandbox: what a command can see and change."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from goalgraph.errors import InputError
+from goalgraph.plan.builtin_settings import SandboxSettings
+from goalgraph.tools.builtin.workspace import Workspace, listing
+from goalgraph.tools.definition import ToolError
+
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+# Of /etc, only what programs need in order to start. The rest may hold passwords and keys.
+_SYSTEM_FILES = ("alternatives", "ld.so.cache", "localtime", "passwd", "group", "fonts", "mime.types")
+_NETWORK_FILES = ("resolv.conf", "hosts", "nsswitch.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust")
+_PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP")
+_MAX_MASKS = 2000  # bubblewrap takes 9,000 arguments
+
+
+@cache
+def unavailable() -> str | None:
+    """Why there is no sandbox on this machine, or None if there is one."""
+    if shutil.which("bwrap") is None:
+        return "bubblewrap is not installed" if sys.platform == "linux" else "bubblewrap needs Linux"
+    try:
+        trial = subprocess.run(
+            ["bwrap", *_ISOLATION, *_system(2**20), "/bin/sh", "-c", ":"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap does not work here: {error}"
+    if trial.returncode:
+        return f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}"
+    return None
+
+
+def is_used(settings: SandboxSettings) -> bool:
+    if settings.enabled and (reason := unavailable()):
+        raise InputError(f"builtins.sandbox.enabled is true, but {reason}")
+    return settings.enabled is not False and unavailable() is None
+
+
+def environment(settings: SandboxSettings, sandboxed: bool) -> dict[str, str]:
+    """A command gets these variables and no others, so no key or token reaches it by inheritance."""
+    passed = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
+    passed["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), passed.get("PATH", os.defpath)])
+    home = "/tmp" if sandboxed else os.path.expanduser("~")
+    # Numerical libraries reserve memory for a thread on every core, which the cap would count.
+    return {"LANG": "C.UTF-8", "HOME": home, "OMP_NUM_THREADS": "2", **passed, **settings.env}
+
+
+def _system(scratch_bytes: int) -> list[str]:
+    arguments = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
+    for scratch in ("/tmp", "/dev/shm"):
+        arguments += ["--size", str(scratch_bytes), "--tmpfs", scratch]
+    arguments += ["--remount-ro", "/dev"]
+    for folder in _SYSTEM_FOLDERS:
+        if os.path.islink(folder):
+            arguments += ["--symlink", os.readlink(folder), folder]
+        else:
+            arguments += ["--ro-bind-try", folder, folder]
+    return arguments + _from_etc(_SYSTEM_FILES)
+
+
+def _from_etc(names: tuple[str, ...]) -> list[str]:
+    return [word for name in names for word in ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")]
+
+
+def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
+    """The command line that runs what follows it in the sandbox. It walks the workspace, so it blocks."""
+    root = workspace.root
+    arguments = ["bwrap", *_ISOLATION, *_system(settings.memory)]
+    if settings.network:
+        arguments += ["--share-net", *_from_etc(_NETWORK_FILES)]
+
+    python = {Path(folder) for folder in (sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix))}
+    granted = {Path(os.path.abspath(root / os.path.expanduser(folder))) for folder in settings.readable}
+    mounts = dict.fromkeys(python | granted, "--ro-bind-try")
+    # A folder that is a mount point can't be renamed, which would move the store out from under its mask.
+    for path in filter(os.path.exists, workspace.store):
+        mounts |= {folder: "--bind" for folder in path.parents if root in folder.parents}
+    mounts[root] = "--bind"
+    for folder in sorted(mounts):  # outer ones first
+        arguments += [mounts[folder], str(folder), str(folder)]
+
+    masked = list(_secrets(workspace, skip=python))
+    for folder in granted:
+        masked += _secrets(Workspace(folder, workspace.store), skip=python | {root})
+    if len(masked) > _MAX_MASKS:
+        raise ToolError(f"more than {_MAX_MASKS:,} files would have to be hidden; use a smaller workspace")
+    for path in dict.fromkeys(masked):
+        if path.is_dir():
+            arguments += ["--tmpfs", str(path), "--remount-ro", str(path)]
+        else:
+            arguments += ["--ro-bind", "/dev/null", str(path)]
+    return [*arguments, "--remount-ro", "/", "--chdir", str(root), "--"]
+
+
+def _secrets(workspace: Workspace, skip: set[Path]) -> Iterator[Path]:
+    """What is to be masked: the hidden entries, and sockets and pipes, which lead to programs outside."""
+    pending = [(workspace.root, "")]
+    while pending:
+        folder, start = pending.pop()
+        if folder != workspace.root and not os.access(folder, os.R_OK | os.X_OK):
+            yield folder  # its owner could make it readable again
+            continue
+        for entry in listing(folder):
+            if entry.is_symlink():
+                continue  # it leads only to what is visible anyway
+            if workspace.hides_entry(start + entry.name):
+                yield Path(entry.path)
+            elif entry.is_dir():
+                if Path(entry.path) not in skip:
+                    pending.append((Path(entry.path), f"{start}{entry.name}/"))
+            elif not entry.is_file() and _is_channel(entry):
+                yield Path(entry.path)
+
+
+def _is_channel(entry: os.DirEntry[str]) -> bool:
+    try:
+        return stat.S_IFMT(entry.stat().st_mode) in (stat.S_IFSOCK, stat.S_IFIFO)
+    except OSError:
+        return False

@@ -1,0 +1,82 @@
+"""A referenced value inside SQL stays a value: a literal, or text within the quotes that it stands in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from goalgraph.plan.references import BadReference, Inserted, as_text
+
+_HOLE = "\0"
+_PIECE = re.compile(
+    r"""(?P<string>'(?:[^']|'')*+')
+      | (?P<name>"(?:[^"]|"")*+")
+      | (?P<escaped>(?<![\w$])[eE]'(?:[^'\\]|\\.|'')*+')
+      | (?P<dollar>(?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag))
+      | (?P<comment>--[^\n\r]*|/\*.*?\*/)
+      | (?P<members>\bin\s*\(\s*\0\s*\))
+      | (?P<value>\0)
+      | (?P<unclosed>['"]|/\*|(?<![\w$])\$(?:[^\W\d]\w*)?\$)""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+
+
+def quoted(text: str, mark: str = "'") -> str:
+    return mark + text.replace(mark, mark * 2) + mark
+
+
+def _literal(value: Any) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, str):
+        return quoted(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{quoted(key)}: {_literal(item)}" for key, item in value.items()) + "}"
+    # After a minus, a bare negative number would start a comment.
+    return f"({as_text(value)})" if value < 0 else as_text(value)
+
+
+def join_sql(parts: Sequence[str | Inserted]) -> str:
+    values = [part.value for part in parts if isinstance(part, Inserted)]
+    if not values:
+        return "".join(map(str, parts))
+    if len(parts) == 1:
+        return as_text(values[0])  # the whole query comes from another step
+    if any(_HOLE in (part if isinstance(part, str) else as_text(part.value)) for part in parts):
+        raise BadReference("SQL can't hold a NUL character")
+    remaining = iter(values)
+
+    def as_texts(text: str) -> str:
+        return re.sub(_HOLE, lambda _: as_text(next(remaining)), text)
+
+    def filled(match: re.Match[str]) -> str:
+        kind, text = match.lastgroup, match[0]
+        if kind == "unclosed" or (kind == "comment" and text.startswith("/*") and "/*" in text[1:]):
+            raise BadReference(
+                f"the SQL has an unclosed or nested {text[:2]}, so values can't be put in safely"
+            )
+        if _HOLE not in text:
+            return text
+        if kind == "value":
+            return f" {_literal(next(remaining))} "
+        if kind == "members":
+            value = next(remaining)
+            members = value if isinstance(value, list) else [value]
+            return f"IN ({', '.join(map(_literal, members)) or 'SELECT NULL WHERE false'})"
+        if kind == "comment":
+            as_texts(text)
+            return " "
+        if kind == "dollar":
+            return quoted(as_texts(text[len(match["tag"]) : -len(match["tag"])]))
+        mark = text[-1]
+
+        def escaped(_: re.Match[str]) -> str:
+            inner = as_text(next(remaining)).replace(mark, mark * 2)
+            return inner.replace("\\", "\\\\") if kind == "escaped" else inner
+
+        return re.sub(_HOLE, escaped, text)
+
+    return _PIECE.sub(filled, "".join(part if isinstance(part, str) else _HOLE for part in parts))

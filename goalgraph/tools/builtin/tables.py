@@ -1,0 +1,227 @@
+"""`query_table`: one read-only SQL query, by DuckDB, over the workspace's CSV, JSON and Parquet files."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Literal
+
+from goalgraph.errors import missing_extra
+from goalgraph.plan.builtin_settings import TableSettings
+from goalgraph.tools.builtin.csv_layout import distinct_names
+from goalgraph.tools.builtin.sql_quoting import join_sql, quoted
+from goalgraph.tools.builtin.table_sources import SUFFIXES, Sources
+from goalgraph.tools.builtin.workspace import Workspace
+from goalgraph.tools.context import Context
+from goalgraph.tools.definition import Tool, ToolError
+
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+
+_READERS = re.compile(r"read_(csv|json|ndjson)(_auto)?|read_parquet|parquet_scan")
+_GENERATORS = ("range", "generate_series", "unnest", "repeat", "json_each", "json_tree")
+_STRING = rb"'(?:[^']|'')*'"
+_PART = rb'(?:"(?:[^"]|"")*"|[\w\x80-\xff]+)'
+_TABLE_NAME = re.compile(rb"%b|%b(?:\.%b)*" % (_STRING, _PART, _PART))
+_READER_CALL = re.compile(rb"\w+\s*\(\s*(%b|\[\s*%b(?:\s*,\s*%b)*\s*\])\s*([,)])" % ((_STRING,) * 3))
+
+Node = dict[str, Any]
+
+
+def _connect(scratch: Path, settings: TableSettings) -> Any:
+    import duckdb
+
+    connection = duckdb.connect(
+        config={
+            "memory_limit": f"{settings.memory}B",
+            "temp_directory": "",
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+        }
+    )
+    connection.execute(
+        "SET TimeZone = 'UTC'; SET enable_progress_bar = false;"
+        f"SET allowed_directories = [{quoted(str(scratch))}];"
+        "SET enable_external_access = false; SET lock_configuration = true"
+    )
+    return connection
+
+
+def _nodes(tree: Any) -> Iterator[Node]:
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+        if isinstance(node, dict | list):
+            pending += node.values() if isinstance(node, dict) else node
+
+
+class _Query:
+    """A query whose file names are replaced by views."""
+
+    def __init__(self, connection: Any, sources: Sources, sql: str) -> None:
+        self.connection, self.sources = connection, sources
+        self.text = sql.encode()  # DuckDB counts places in bytes
+        parsed = json.loads(connection.execute(f"SELECT json_serialize_sql({quoted(sql)})").fetchone()[0])
+        if parsed["error"] and parsed["error_type"] == "parser":
+            raise ToolError(f"the SQL can't be read: {parsed['error_message']}")
+        if parsed["error"] or len(parsed["statements"]) != 1:
+            hint = "; a PIVOT needs its IN list" if "pivot" in sql.lower() else ""
+            raise ToolError(f"only one SELECT, DESCRIBE or SUMMARIZE is run, and nothing is written{hint}")
+        self.nodes = list(_nodes(parsed["statements"]))
+        self.columns = {name.lower() for node in self.nodes for name in node.get("column_names") or ()}
+        self.numbers = count()
+
+    def rewritten(self) -> str:
+        changes = []
+        for node in self.nodes:
+            if node.get("type") == "BASE_TABLE":
+                changes.append(self.table(node))
+            elif node.get("type") == "TABLE_FUNCTION":
+                changes.append(self.function(node))
+        text = self.text
+        for start, end, replacement in sorted(set(filter(None, changes)), reverse=True):
+            text = text[:start] + replacement.encode() + text[end:]
+        return text.decode()
+
+    def view(self, patterns: list[str], *name: str) -> str:
+        """Create it, by this name and schema or else a name of its own."""
+        parts = [quoted(part, '"') for part in name or [f"goalgraph_view_{next(self.numbers)}"]]
+        if len(parts) > 1:
+            self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {parts[0]}")
+        selects = (self.sources.select(pattern, "filename" in self.columns) for pattern in patterns)
+        view = ".".join(parts)
+        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL BY NAME '.join(selects)}")
+        return view
+
+    def table(self, node: Node) -> tuple[int, int, str] | None:
+        name = ".".join(
+            filter(None, (node.get(key) for key in ("catalog_name", "schema_name", "table_name")))
+        )
+        if not re.search(r"[./*\\]", name):
+            if path := self.sources.by_stem(name):
+                self.view([path], name)
+            return None
+        if node.get("schema_name") and not name.lower().endswith(SUFFIXES):
+            return None
+        if written := _TABLE_NAME.match(self.text, min(node["query_location"], len(self.text))):
+            return *written.span(), self.view([name]) + self.alias(node, name)
+        # The table of a DESCRIBE or a SUMMARIZE comes without its place, so the view takes its name.
+        self.view([name], *filter(None, (node.get("schema_name"), node["table_name"])))
+        return None
+
+    def function(self, node: Node) -> tuple[int, int, str] | None:
+        name = node["function"]["function_name"].lower()
+        if name in _GENERATORS:
+            return None
+        call = _READER_CALL.match(self.text, min(node["query_location"], len(self.text)))
+        if call is None or not _READERS.fullmatch(name):
+            raise ToolError(
+                f"{name}(…) can't be used like this; name the file instead, as in FROM 'sales.csv'"
+            )
+        patterns = [text[1:-1].decode().replace("''", "'") for text in re.findall(_STRING, call[1])]
+        if call[2] == b")":
+            return *call.span(), self.view(patterns) + self.alias(node, patterns[0])
+        # With options of its own, the call is DuckDB's to interpret.
+        copies = [self.sources.copy(path) for pattern in patterns for path in self.sources.expand(pattern)]
+        return *call.span(1), f"[{', '.join(map(quoted, copies))}]"
+
+    def alias(self, node: Node, path: str) -> str:
+        """As DuckDB names a file's table."""
+        if node.get("alias"):
+            return ""
+        return " AS " + quoted(PurePosixPath(path).stem or "file", '"')
+
+    def check_doubts(self) -> None:
+        """`SELECT *` shows a doubtful column as it is written. To compute with it would be a guess."""
+        for name, doubt in self.sources.doubts.items():
+            if name.lower() in self.columns:
+                raise ToolError(doubt)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _explained(error: Exception, sources: Sources, scratch: str) -> ToolError:
+    message = str(error).partition("\n\nLINE ")[0].replace(scratch, "").strip()[:1000]
+    if "Catalog Error: Table" in message:
+        files = ", ".join(map(quoted, sources.tables[:30])) or "none"
+        message = f"{message.splitlines()[0]} The workspace's tables: {files}"
+    elif "VARCHAR" in message or "Conversion Error" in message:
+        message = "\n".join([message.splitlines()[0], *list(sources.odd_values.values())[:5]])
+    return ToolError(message)
+
+
+def _run(context: Context, sql: str, settings: TableSettings) -> list[dict[str, Any]]:
+    import duckdb
+
+    if "\0" in sql:
+        raise ToolError("SQL can't hold a NUL character")
+    done = threading.Event()
+    with TemporaryDirectory(prefix="goalgraph-") as scratch, _connect(Path(scratch), settings) as connection:
+
+        def interrupt_when_cancelled() -> None:
+            while not done.wait(0.05):
+                if context.cancelled:
+                    with suppress(duckdb.Error):
+                        connection.interrupt()
+
+        threading.Thread(target=interrupt_when_cancelled, name="goalgraph-query", daemon=True).start()
+        sources = Sources(connection, Workspace.of(context), Path(scratch), settings)
+        try:
+            query = _Query(connection, sources, sql)
+            rewritten = query.rewritten()
+            query.check_doubts()
+            result = connection.execute(rewritten)
+            names = distinct_names([column[0] for column in result.description])
+            rows = result.fetchmany(settings.max_rows + 1)
+        except duckdb.Error as error:
+            raise _explained(error, sources, scratch) from None
+        finally:
+            done.set()
+    if len(rows) > settings.max_rows:
+        raise ToolError(f"the result has more than {settings.max_rows:,} rows; aggregate, or add a LIMIT")
+    used = [why for name, why in sources.odd_values.items() if name.lower() in query.columns]
+    for remark in sources.remarks + used:
+        context.progress(remark)
+    return [dict(zip(names, _plain(row), strict=True)) for row in rows]
+
+
+def make_query_table(goal: Goal) -> Tool:
+    if find_spec("duckdb") is None:
+        raise missing_extra("the tool 'query_table'", "tables")
+    settings = goal.builtins.query_table
+
+    def query_table(
+        context: Context,
+        sql: str,
+        decimal: Literal[".", ","] | None = None,
+        date_order: Literal["dmy", "mdy"] | None = None,
+    ) -> list[dict[str, Any]]:
+        """Run a read-only DuckDB SQL query over CSV, JSON or Parquet files. Gives a list of rows.
+
+        Args:
+            sql: Such as SELECT region, sum(amount) AS total FROM 'sales.csv' GROUP BY region.
+                DESCRIBE 'sales.csv' gives the columns, and 'sales/*.csv' reads several files as one.
+            decimal: The files' decimal mark. Give it only if an error asks for it.
+            date_order: Day or month first. Give it only if an error asks for it.
+        """
+        chosen = {"decimal": decimal or settings.decimal, "date_order": date_order or settings.date_order}
+        return _run(context, sql, settings.model_copy(update=chosen))
+
+    return Tool(query_table, name="query_table", idempotent=True, joiners={"sql": join_sql})

@@ -1,0 +1,161 @@
+"""Referenced values in shell commands, Python and SQL, checked by the real interpreters."""
+
+import shutil
+import subprocess
+
+import duckdb
+import pytest
+
+from goalgraph.plan.references import BadReference, fill
+from goalgraph.tools.builtin.python_quoting import join_code
+from goalgraph.tools.builtin.shell_quoting import join_command
+from goalgraph.tools.builtin.sql_quoting import join_sql
+from tests.support.needs import need
+
+AWKWARD = [
+    "two  words *",
+    "",
+    'it\'s "quoted" \\',
+    "'; touch made; '",
+    '"; touch made; "',
+    "$(touch made) `touch made` $HOME é",
+    "line\nEOF\ntouch made\n# ) }",
+    "' OR 1=1 -- $$ */ {x} \\n",
+]
+
+
+def filled(template, value, join):
+    return fill(template, {"v": value}.get, join)
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+@pytest.mark.parametrize(
+    "template",
+    [
+        "printf '[%s]' {{v}}",
+        "printf %s '[{{v}}]'",
+        'printf %s "[{{v}}]"',
+        "printf %s \\[{{v}}\\]",
+        "printf %s \"$(printf '[%s]' {{v}})\"",
+        'printf %s "$(printf %s "[{{v}}]")"',
+        "printf %s \"$(printf %s '[{{v}}]')\"",
+        "printf %s \"`printf '[%s]' {{v}}`\"",
+        'printf %s "[${unset:-{{v}} }]" | sed "s/ ]$/]/"',
+        "# it's a comment about {{v}}\nprintf '[%s]' {{v}}",
+        ": \\' \"'\" '\"' a#b; printf '[%s]' {{v}}",
+        "(printf '[%s]' {{v}})",
+        "case x in x) printf '[%s]' {{v}};; esac",
+        "f() { printf '[%s]' {{v}}; }; f",
+        "cat <<EOF\n[{{v}}]\nEOF",
+        "cat <<'EOF'\n[{{v}}]\nEOF",
+        'cat <<-"THE END"\n\t[{{v}}]\n\tTHE END',
+        ": <<EOF\nit's\nEOF\nprintf '[%s]' {{v}}",
+    ],
+)
+def test_a_value_is_one_word_in_any_shell_context(tmp_path, shell, template):
+    need(shutil.which(shell), f"{shell} is not installed")
+    script = "\nprintf '\\0'\n".join(filled(template, value, join_command) for value in AWKWARD)
+    printed = subprocess.run([shell, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert [part.rstrip("\n") for part in printed.stdout.split("\0")] == [f"[{value}]" for value in AWKWARD]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("template", "value", "printed"),
+    [
+        ('echo "cost: ${{v}}" ${{v}}', 5, "cost: $5 $5"),
+        ('x=a; echo $x{{v}} "$x{{v}}"', "b", "ab ab"),
+        ("echo {{v}}>&1", 2, "2"),
+        ("echo $'\\t{{v}}\\''", "a'\\n", "\ta'\\n'"),
+        ("echo $(( 1-{{v}} ))", -2, "3"),
+        ("[[ {{v}} -gt 1 ]] && echo yes", 2, "yes"),
+        ("[[ {{v}} == 'a b' ]] && echo yes", "a b", "yes"),
+        ("cat <<< {{v}}", {"a": [1, "b"]}, '{"a": [1, "b"]}'),
+        ("cat <<'EOF'\n$HOME `x` \\ {{v}}\nEOF", "v", "$HOME `x` \\ v"),
+        ("{{v}}", "echo whole", "whole"),
+    ],
+)
+def test_bash_forms(template, value, printed):
+    need(shutil.which("bash"), "bash is not installed")
+    assert (
+        subprocess.check_output(["bash", "-c", filled(template, value, join_command)], text=True)
+        == printed + "\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "echo $(( {{v}} ))",
+        "(( {{v}} ))",
+        "echo $[{{v}}]",
+        "[[ {{v}} -eq 1 ]]",
+        "echo ${x:{{v}} }",
+        "a[{{v}}]=1",
+    ],
+)
+def test_where_bash_evaluates_a_word_only_a_number_is_put(template):
+    with pytest.raises(BadReference, match="not a whole number"):
+        filled(template, "a[$(touch made)]", join_command)
+
+
+def test_a_simple_command_reads_as_it_was_written():
+    assert filled("wc -l {{v}} | sort", "a b.txt", join_command) == "wc -l 'a b.txt' | sort"
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["x = {{v}}", "x = '{{v}}'", 'x = r"""{{v}}"""  # {{v}}', "x = f'{1}{{v}}'[1:]", "x = b'{{v}}'.decode()"],
+)
+@pytest.mark.parametrize("value", AWKWARD)
+def test_a_value_stays_a_value_in_python(template, value):
+    names = {}
+    exec(filled(template, value, join_code), names)
+    assert names["x"] == value
+
+
+def test_python_values_keep_their_types():
+    assert eval(filled("{{v}} ** 2", -3, join_code)) == 9
+    assert eval(filled("{{v}}['a']", {"a": [None, True]}, join_code)) == [None, True]
+    assert eval(filled("f'{ {{v}} :.1f}'", 2.25, join_code)) == "2.2"
+    for template in ("import {{v}}", "os.{{v}}()", "{{v}} = 1", "a{{v}} + 1"):
+        with pytest.raises(BadReference, match="only where a value can"):
+            filled(template, "x", join_code)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "SELECT {{v}}",
+        "SELECT '{{v}}'",
+        "SELECT E'{{v}}'",
+        "SELECT $t${{v}}$t$",
+        "SELECT /* it's {{v}} */ {{v}} -- {{v}}",
+        'SELECT {{v}} AS "it\'s {{v}}"',
+    ],
+)
+def test_a_value_stays_a_value_in_sql(template):
+    assert [duckdb.sql(filled(template, value, join_sql)).fetchall() for value in AWKWARD] == [
+        [(value,)] for value in AWKWARD
+    ]
+
+
+@pytest.mark.parametrize(
+    ("template", "value", "result"),
+    [
+        ("SELECT 1-{{v}}", -2, 3),
+        ("SELECT 'b' IN ({{v}})", ["a", "b"], True),
+        ("SELECT 'b' NOT IN ({{v}})", [], True),
+        ("SELECT 'b' IN {{v}}", ["a", "b"], True),
+        ("SELECT {{v}} IS NULL", None, True),
+        ("SELECT ({{v}}).a", {"a": True}, True),
+        ("{{v}}", "SELECT 5", 5),
+    ],
+)
+def test_sql_values_keep_their_types(template, value, result):
+    assert duckdb.sql(filled(template, value, join_sql)).fetchall() == [(result,)]
+
+
+def test_sql_with_an_open_quote_takes_no_value():
+    with pytest.raises(BadReference, match="unclosed"):
+        filled("SELECT 'a, {{v}}", "x", join_sql)
