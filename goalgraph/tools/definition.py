@@ -6,7 +6,7 @@ import copy
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, overload
 
@@ -54,7 +54,8 @@ class Tool(Traits, Generic[P, R]):
         update_wrapper(self, inner, updated=())
         self.function = function
         self.arguments = arguments or FunctionArguments(function)
-        self.name = getattr(function, "__name__", None) or getattr(inner, "__qualname__", "").split(".")[0]
+        named = function.func if isinstance(function, partial) else function
+        self.name = getattr(named, "__name__", type(named).__name__)
         self.is_async = any(
             inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form)
             for form in (function, inner)

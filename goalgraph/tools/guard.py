@@ -201,7 +201,7 @@ class GuardedCall:
         from goalgraph.tools.retrying import retried
 
         def on_wait(failed: Ending, seconds: float) -> None:
-            detail = f"{self.tool.name}: {self.toolbox.redact(failed.error)[:200]}"
+            detail = f"{self.tool.name}: {self.toolbox.redact_message(failed.error)[:200]}"
             self.scope.emit(
                 ev.Waited(reason="retry", since=self.scope.log.now(), seconds=seconds, detail=detail)
             )
@@ -275,7 +275,7 @@ class GuardedCall:
         else:
             # A retry that never ran leaves the first try's outcome as unknown as it was.
             unknown = not idempotent and (ending.doubtful or (self._retry_approved and not self._announced))
-            error = redact(ending.error)
+            error = self.toolbox.redact_message(ending.error)
             error = error if len(error) <= _LONGEST_ERROR else error[:_LONGEST_ERROR] + "…"
             returned = ev.ToolReturned(
                 call=self.call_id,

@@ -21,9 +21,10 @@ _SECRET_NAME = re.compile(
 )
 _NOT_SECRET_NAME = re.compile(r"^pwd$|(public|pub|cache|sort|primary|foreign|partition|idempotency)_key$")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_NOT_IN_A_WORD = "(?<![A-Za-z0-9-]sk-)"
 # Each begins with a literal, which lets the search skip most of a text.
 _WELL_KNOWN = (
-    r"sk-(?<![A-Za-z0-9-]sk-)(?=[\w-]{0,200}[A-Za-z0-9]{20})[\w-]{20,}",
+    rf"sk-{_NOT_IN_A_WORD}" r"(?=[\w-]{0,200}[A-Za-z0-9]{20})[\w-]{20,}",
     r"sk_live_[A-Za-z0-9]{20,}",
     r"gh[pousr]_[A-Za-z0-9]{36,}",
     r"github_pat_\w{40,}",
@@ -80,8 +81,22 @@ class Redactor:
     def add(self, secrets: Iterable[str]) -> None:
         self.secrets |= {text for secret in secrets if len(text := secret.strip()) >= _SHORTEST}
         forms = {form for secret in self.secrets for form in _forms(secret)}
-        longest_first = sorted(forms, key=lambda form: (-len(form), form))
-        self._pattern = re.compile("|".join([*map(re.escape, longest_first), *_WELL_KNOWN]))
+        self._forms = sorted(forms, key=lambda form: (-len(form), form))
+        self._pattern = re.compile("|".join([*map(re.escape, self._forms), *_WELL_KNOWN]))
+        in_json = [*(re.escape(_escaped(form)) for form in self._forms), *_WELL_KNOWN]
+        self._pattern_in_json = re.compile("|".join(in_json).replace(_NOT_IN_A_WORD, ""))
+
+    def redact_message(self, text: str) -> str:
+        """Also hides the start of a secret where the message has cut a value short with `…`."""
+        *cut, rest = self.redact(text).split("…", 20)
+        return "…".join([*map(self._without_stump, cut), rest])
+
+    def _without_stump(self, text: str) -> str:
+        for form in self._forms:
+            for length in range(min(len(form), len(text)), 3, -1):
+                if text.endswith(form[:length]):
+                    return text[:-length] + REDACTED
+        return text
 
     def redact(self, data: Any) -> Any:
         """JSON data with each secret replaced. Data that holds none is returned as it is."""
@@ -90,7 +105,7 @@ class Redactor:
         if not data or not isinstance(data, dict | list):
             return data
         try:  # one search of the whole is far quicker than one for each string
-            if not self._pattern.search(msgspec.json.encode(data).decode()):
+            if not self._pattern_in_json.search(msgspec.json.encode(data).decode()):
                 return data
         except (UnicodeError, TypeError):
             pass
@@ -105,5 +120,8 @@ class Redactor:
 def _forms(secret: str) -> set[str]:
     """The secret as it stands in text, in JSON, in an address and in a Basic header."""
     data = secret.encode(errors="replace")
-    escaped = json.dumps(secret, ensure_ascii=False)[1:-1]
-    return {secret, escaped, quote(data, safe=""), base64.b64encode(data).decode().rstrip("=")}
+    return {secret, _escaped(secret), quote(data, safe=""), base64.b64encode(data).decode().rstrip("=")}
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]

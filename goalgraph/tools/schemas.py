@@ -153,6 +153,10 @@ def _fits(value: Any, branch: Schema) -> bool:
     return wanted in (None, given) or (wanted, given) == ("number", "integer")
 
 
+def wants_a_number(schema: Any, root: Schema) -> bool:
+    return all(branch.get("type") in ("integer", "number", "null") for branch in _branches(schema, root))
+
+
 def coerced(value: Any, schema: Any, root: Schema) -> Any:
     """The value in the type that the schema wants, where that loses nothing and has one reading."""
     branches = _branches(schema, root)

@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 from goalgraph.errors import InputError
 from goalgraph.tools.arguments import Arguments, Fault, InvalidArguments
 from goalgraph.tools.context import Context
-from goalgraph.tools.schemas import Schema, coerced, rewritten
+from goalgraph.tools.schemas import Schema, coerced, rewritten, wants_a_number
 from goalgraph.tools.values import BadValue, bytes_from_json, copied, json_form
 
 if TYPE_CHECKING:
@@ -111,9 +111,8 @@ class FunctionArguments(Arguments):
 
     @cached_property
     def _numeric(self) -> frozenset[str]:
-        return frozenset(
-            p.name for p in self._named if p.annotation in (int, float, int | None, float | None)
-        )
+        schema = self.schema
+        return frozenset(name for name, part in schema["properties"].items() if wants_a_number(part, schema))
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:

@@ -47,7 +47,7 @@ class Toolbox:
         self.tools = Catalog(goal, registry, own, role)
         servers = (secret for server in goal.mcp_servers.values() for secret in server.secrets)
         self._redactor = Redactor([*environment_secrets(), *secrets_in(deps), *servers])
-        self.redact = self._redactor.redact
+        self.redact, self.redact_message = self._redactor.redact, self._redactor.redact_message
         self._caches = {"run": Cache(), "engine": registry._cache}
         self._in_flight: WeakKeyDictionary[RunLog, set[CallKey]] = WeakKeyDictionary()
 

@@ -201,10 +201,10 @@ def _plainer_object(value: Any) -> Any:
         return value.read()
     if isinstance(value, BaseException):
         return f"{type(value).__name__}: {value}"
+    if hasattr(type(value), "keys") and hasattr(type(value), "__getitem__"):
+        return dict(value)
     if isinstance(value, Iterable):
         return value
-    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
-        return dict(value)
     if type(value).__str__ is not object.__str__ or not hasattr(value, "__dict__"):
         return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
     return {name: item for name, item in vars(value).items() if not name.startswith("_")}

@@ -4,6 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 from itertools import count
 
+import psutil
+
 from goalgraph import events as ev
 from goalgraph.plan.goal import Goal
 from goalgraph.record.fold import fold
@@ -61,3 +63,16 @@ async def tool_run(registered=(), /, *, workspace=None, events=(), **keys):
     registry = registered if isinstance(registered, Registry) else Registry(registered)
     async with open_toolbox(goal, registry, **options) as toolbox:
         yield ToolRun(toolbox, list(events))
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+def has_ended(pid):
+    """An orphan stays a zombie where nothing reaps it, as in some containers."""
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
