@@ -17,7 +17,7 @@ from goalgraph.errors import GoalgraphError, InputError, did_you_mean
 from goalgraph.plan.mcp_settings import ServerSettings
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool
-from goalgraph.tools.mcp.results import value_of
+from goalgraph.tools.mcp.results import value_of, value_schema
 from goalgraph.tools.mcp.server import Server
 
 # Where the host has set up no logging, Python would print the SDK's warnings, with tracebacks.
@@ -90,5 +90,6 @@ def _tool(server: Server, entry: types.Tool) -> Tool:
         (entry.description or entry.title or "").strip(),
         entry.input_schema,
         call,
+        returns=value_schema(entry.output_schema),
         **_options(entry, server.settings),
     )

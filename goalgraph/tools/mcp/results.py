@@ -20,16 +20,23 @@ def value_of(result: types.CallToolResult, output_schema: dict[str, Any] | None)
         said = "\n".join(map(as_text, blocks if blocks or structured is None else [structured]))
         raise ToolError(said.strip() or "the tool reported an error and gave no reason")
     if structured is not None:
-        return structured["result"] if _is_wrapped(structured, output_schema or {}) else structured
+        return structured["result"] if _wraps(output_schema or {}) else structured
     if all(isinstance(block, types.TextContent) for block in result.content):
         return _data_or_text("\n".join(blocks)) if blocks else None
     return blocks[0] if len(blocks) == 1 else blocks
 
 
-def _is_wrapped(structured: Any, schema: dict[str, Any]) -> bool:
-    """Python servers put a number, a text or a list into an object, which the protocol long required."""
-    by_library = schema.get("x-fastmcp-wrap-result") or str(schema.get("title")).endswith("Output")
-    return bool(by_library) and isinstance(structured, dict) and list(structured) == ["result"]
+def value_schema(output_schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The schema of what `value_of` gives."""
+    if output_schema is None or not _wraps(output_schema):
+        return output_schema
+    return {"$defs": output_schema.get("$defs", {}), **output_schema["properties"]["result"]}
+
+
+def _wraps(schema: dict[str, Any]) -> bool:
+    """Servers put a number, a text or a list into `{"result": …}`, as the protocol long wanted an object."""
+    fields = schema.get("properties") or {}
+    return list(fields) == schema.get("required") == ["result"] and isinstance(fields["result"], dict)
 
 
 def _data_or_text(text: str) -> Any:
