@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from goalgraph import events as ev
 from goalgraph.record import Replan, Revision, RunRecord
-from goalgraph.views.phrases import SIGNS, action, brief, count, duration, names, one_line, safe
+from goalgraph.views.changes import FieldChange, field_changes, field_line
+from goalgraph.views.phrases import SIGNS, action, count, duration, names, one_line, safe
 from goalgraph.views.terminal import indented, paint
 
 _MOST_STEPS = 60
-_VALUE = 400
 _TITLES = {"plan": "first plan", "replan": "replan", "check": "added after checking the answer"}
-
-
-class FieldChange(Struct):
-    """The values are short JSON texts, or None where the field is absent."""
-
-    field: str
-    before: str | None
-    after: str | None
 
 
 class StepChange(Struct):
@@ -94,30 +85,10 @@ def _revision_chapter(record: RunRecord, revision: Revision) -> Chapter:
             chapter.changes.append(StepChange(step_id, mark, action(node), node.needs, fields))
     before = record.revisions[revision.number - 2].answer if revision.number > 1 else None
     if revision.answer != before:
-        chapter.answer = FieldChange("answer", _shown(before), _shown(revision.answer))
+        chapter.answer = FieldChange("answer", UNSET if before is None else before, revision.answer)
     if revision.number == 1:
         chapter.refusals = _refusals(record, 0)
     return _with_cause(chapter, record, revision.replan) if revision.replan else chapter
-
-
-def _shown(value: Any) -> str | None:
-    return None if value is None else brief(value, _VALUE)
-
-
-def field_changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> Iterator[FieldChange]:
-    """The fields that differ, with objects opened up: `args.city`."""
-    for key in {**before, **after}:
-        old, new = before.get(key, {}), after.get(key, {})
-        if key == "id" and not prefix:
-            continue
-        if isinstance(old, dict) and isinstance(new, dict) and (old or new):
-            yield from field_changes(old, new, f"{prefix}{key}.")
-        elif (key in before, old, type(old)) != (key in after, new, type(new)):
-            yield FieldChange(
-                prefix + key,
-                brief(old, _VALUE) if key in before else None,
-                brief(new, _VALUE) if key in after else None,
-            )
 
 
 def history_text(record: RunRecord) -> str:
@@ -157,13 +128,6 @@ def _chapter_lines(chapter: Chapter) -> Iterator[str]:
         yield f"  {field_line(chapter.answer)}"
     if chapter.kept:
         yield paint(f"  kept: {names(chapter.kept, 12)}", "dim")
-
-
-def field_line(change: FieldChange) -> str:
-    name = one_line(change.field)
-    if change.before is None:
-        return f"{name}: {paint(change.after or '', 'added')}"
-    return f"{name}: {paint(change.before, 'removed')} → {paint(change.after or '(unset)', 'added')}"
 
 
 def _hanging(text: str) -> str:

@@ -61,12 +61,16 @@ class Picture(Struct):
         return dict(families)
 
 
-def picture_at(record: RunRecord, revision: int | None = None) -> Picture:
+def check_revision(record: RunRecord, revision: int | None) -> None:
     last = len(record.revisions)
-    if revision is None or revision == last > 0:
-        return _picture(record, record)
-    if not 1 <= revision <= last:
+    if revision is not None and not 1 <= revision <= last:
         raise InputError(f"there is no revision {revision}: the plan has {count(last, 'revision')}")
+
+
+def picture_at(record: RunRecord, revision: int | None = None) -> Picture:
+    check_revision(record, revision)
+    if revision in (None, len(record.revisions)):
+        return _picture(record, record)
     return next(_picture(past, record) for past in _pasts(record) if len(past.revisions) == revision)
 
 

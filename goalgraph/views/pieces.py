@@ -48,7 +48,7 @@ def pieces_of(record: RunRecord) -> list[Piece]:
             tracer.stop_work(heard)
         tracer.trace(event)
         heard = event.at
-    for index in (*tracer.working.values(), *tracer.asking.values()):
+    for index in tracer.working.values():
         tracer.pieces[index].end = record.seconds
     return tracer.pieces
 
@@ -71,7 +71,8 @@ class _Tracer:
         self.streamed: dict[str, float] = {}
         self.latest: dict[str | None, int] = {}  # step, or None for the run's own work -> its last piece
         self.working: dict[str | None, int] = {}
-        self.asking: dict[str, int] = {}  # open question -> the wait for it
+        self.asking: dict[str, str | None] = {}  # open question -> its step
+        self.awaited: dict[str | None, set[str]] = {}  # step -> the questions that it is suspended on
         self.phase: Kind = "planning"
 
     def trace(self, event: ev.Event) -> None:
@@ -90,17 +91,15 @@ class _Tracer:
         elif isinstance(event, ev.PlanningSuspended):
             self._end(None, event.at)
             self._ask(None, 0, event.questions, event.at)
+        elif isinstance(event, ev.Asked):
+            self.asking[event.question] = event.step
         elif isinstance(event, ev.Answered) and event.question in self.asking:
-            wait = self.pieces[self.asking.pop(event.question)]
-            wait.end = event.at
-            if wait.step is None and event.decision != "void":
-                self._end(None, event.at)
-                self._begin(self.phase, None, 0, event.at, {})
+            self._answered(self.asking.pop(event.question), event)
         elif isinstance(event, ev.RunFinished):
             self.stop_work(event.at)
 
     def stop_work(self, at: float) -> None:
-        for step in list(self.working):
+        for step in self.working.keys() - self.awaited.keys():
             self._end(step, at)
 
     def _begin(
@@ -113,13 +112,22 @@ class _Tracer:
         return self.pieces[-1]
 
     def _end(self, step: str | None, at: float) -> None:
+        self.awaited.pop(step, None)
         if step in self.working:
             self.pieces[self.working.pop(step)].end = at
 
     def _ask(self, step: str | None, attempt: int, questions: list[str], at: float) -> None:
-        if questions:
+        if unanswered := {question for question in questions if question in self.asking}:
             self._begin("person", step, attempt, at, {})
-            self.asking.update(dict.fromkeys(questions, self.working.pop(step)))
+            self.awaited[step] = unanswered
+
+    def _answered(self, step: str | None, event: ev.Answered) -> None:
+        if self.awaited.get(step) == {event.question}:
+            self._end(step, event.at)
+            if step is None and event.decision != "void":
+                self._begin(self.phase, None, 0, event.at, {})
+        elif step in self.awaited:
+            self.awaited[step].discard(event.question)
 
     def _ended(self, steps: Iterable[str]) -> dict[int, str]:
         """The last pieces of these steps. One that never ran stands for its own inputs."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from goalgraph.views.changes import field_changes
 from goalgraph.views.details import Entry
-from goalgraph.views.history import field_changes
 from goalgraph.views.phrases import GLYPHS, brief, call_phrase, count, duration, in_full, one_line, safe
 from goalgraph.views.terminal import indented, paint
 
@@ -62,9 +62,7 @@ class _Writer:
             line += f" in {took}, from {duration(details['started'])} into the run"
         yield line
         for field in field_changes({}, details["definition"]):
-            whole = details["definition"].get(field.field)
-            text = whole if isinstance(whole, str) else field.after
-            yield indented(self._labelled(paint(f"{one_line(field.field)}:", "dim"), text))
+            yield indented(self._labelled(paint(f"{one_line(field.field)}:", "dim"), field.after))
         if details["inputs"] or details["bindings"]:
             yield from ["", paint("Inputs", "bold")]
         for name, value in (details["bindings"] or {}).items():

@@ -1,0 +1,133 @@
+"""The routes that only read. Those that are not async run in threads, off the runs' event loop."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Query, Response
+from msgspec import structs
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from goalgraph import events as ev
+from goalgraph.record import encode_event, history_json, result_json
+from goalgraph.runs.handle import RunHandle
+from goalgraph.server import bodies
+from goalgraph.server.replies import Json
+from goalgraph.server.service import TheService, committed
+from goalgraph.views.details import Details
+from goalgraph.views.page_data import MOST_PER_VALUE, page_data, shortened_details
+from goalgraph.views.render import render_graph
+from goalgraph.views.why import why_json
+
+Format = Literal["text", "mermaid", "dot", "svg", "html"]
+_MEDIA_TYPES = {"svg": "image/svg+xml", "html": "text/html", "dot": "text/vnd.graphviz"}
+_MOST = 2**53
+
+router = APIRouter(tags=["reading"])
+
+
+@router.get("/runs", response_model=list[bodies.RunSummary])
+def list_runs(
+    service: TheService,
+    status: Annotated[list[ev.RunStatus] | None, Query()] = None,
+    search: Annotated[str, Query(description="Words in the goal.")] = "",
+    limit: Annotated[int, Query(ge=0, le=10_000)] = 50,
+    offset: Annotated[int, Query(ge=0, le=_MOST)] = 0,
+) -> Json:
+    """The runs in the store, whoever started them, newest first."""
+    runs = service.engine.store.runs(status=status, search=search or None, limit=limit, offset=offset)
+    return Json([run.to_dict() for run in runs])
+
+
+@router.get("/runs/{run}", response_model=bodies.Result)
+def show_run(run: str, service: TheService) -> Json:
+    """A run's result so far. `run` is an id, a unique prefix, or `last`."""
+    return Json(result_json(service.record(run)))
+
+
+@router.get("/runs/{run}/history", response_model=list[bodies.Revision])
+def history(run: str, service: TheService) -> Json:
+    """The revisions of the plan, the first one first."""
+    return Json(history_json(service.record(run)))
+
+
+@router.get("/runs/{run}/why")
+def why(run: str, service: TheService) -> Json:
+    """Where the time went, and what would save most."""
+    return Json(why_json(service.record(run)))
+
+
+@router.get("/runs/{run}/steps/{step:path}", response_model=bodies.StepResult)
+def show_step(run: str, step: str, service: TheService) -> Json:
+    """One step's inputs, transcript and output."""
+    return Json(Details(service.record(run)).of_step(step))
+
+
+@router.get(
+    "/runs/{run}/graph",
+    response_class=Response,
+    responses={200: {"content": {kind: {} for kind in ("text/plain", *_MEDIA_TYPES.values())}}},
+)
+def graph(run: str, service: TheService, format: Format = "mermaid", revision: int | None = None) -> Response:
+    """The task graph. `html` is the whole report."""
+    drawing = render_graph(service.record(run), format, revision)
+    return Response(drawing + "\n", media_type=_MEDIA_TYPES.get(format, "text/plain"))
+
+
+@router.get(
+    "/runs/{run}/events",
+    response_class=Response,
+    responses={
+        200: {"content": {"text/event-stream": {}}},
+        204: {"description": "The run has stopped, and there is nothing new."},
+    },
+)
+async def events(
+    run: str, service: TheService, last_event_id: Annotated[int, Header(ge=0, le=_MOST)] = 0
+) -> Response:
+    """Server-sent events, numbered from 1, until the run stops."""
+    handle = await service.engine.attach(run)
+    if handle.record.status != "running" and last_event_id >= len(handle.record.events):
+        return Response(status_code=204)  # tells an EventSource not to connect again
+    return EventSourceResponse(_numbered(handle, last_event_id), sep="\n")
+
+
+async def _numbered(handle: RunHandle, number: int) -> AsyncIterator[ServerSentEvent]:
+    stored = 0
+    async for event in handle.events(after=number):
+        data = encode_event(event).decode()
+        if isinstance(event, ev.TextStreamed):
+            yield ServerSentEvent(data, event=event.type)
+            continue
+        number += 1
+        if number > stored:  # a number that a crash could give to another event must not get out
+            stored = len(handle.record.events)
+            await committed(handle)
+        yield ServerSentEvent(data, event=event.type, id=str(number))
+
+
+# What the live page draws from. These change with the page, so they are not part of the API.
+
+
+@router.get("/offer", include_in_schema=False)
+def offer(service: TheService) -> Json:
+    tools = [{"name": tool.name, "description": tool.description} for tool in service.tools]
+    return Json({"models": list(service.policy.models), "tools": tools})
+
+
+@router.get("/runs/{run}/view", include_in_schema=False)
+def view(run: str, service: TheService) -> Json:
+    record = service.record(run)
+    if record.status == "running" and record.started:  # bars grow between events too
+        record = structs.replace(record, seconds=max(record.seconds, time.time() - record.started.created))
+    return Json(page_data(record))
+
+
+@router.get("/runs/{run}/view/details", include_in_schema=False)
+def view_details(run: str, service: TheService, step: str | None = None) -> Json:
+    details = Details(service.record(run))
+    return Json(
+        shortened_details(details.of_planning() if step is None else details.of_step(step), MOST_PER_VALUE)
+    )

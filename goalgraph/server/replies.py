@@ -1,0 +1,33 @@
+"""JSON replies. An error has the same body as on the command line with `--json`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from goalgraph.errors import InputError
+from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.server.policy import Forbidden
+
+_STATUSES = ((Forbidden, 403), (UnknownRun, 404), (RunConflict, 409), (InputError, 400))
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()  # escapes carry even a lone surrogate
+
+
+def refusal(error: Exception) -> Json:
+    if isinstance(error, HTTPException):
+        return Json({"error": error.detail, "faults": []}, error.status_code, error.headers)
+    if isinstance(error, RequestValidationError):
+        faults = [f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()]
+        error = InputError("the request is not valid", faults)
+    if isinstance(error, InputError):
+        status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+        return Json({"error": error.message, "faults": error.faults}, status)
+    return Json({"error": str(error), "faults": []}, 500)

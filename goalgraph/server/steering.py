@@ -1,0 +1,108 @@
+"""The routes that start a run or tell it something. Each replies with the run's result so far."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request
+
+from goalgraph.plan.goal import Goal
+from goalgraph.record import result_json
+from goalgraph.record.summary import open_questions
+from goalgraph.runs.handle import RunHandle
+from goalgraph.server import bodies
+from goalgraph.server.bodies import read_body, takes
+from goalgraph.server.replies import Json
+from goalgraph.server.service import Service, TheService, committed
+from goalgraph.tools.threads import in_thread
+
+FORMS = (
+    Goal,
+    bodies.Approval,
+    bodies.Rejection,
+    bodies.Answer,
+    bodies.Information,
+    bodies.Resumption,
+    bodies.Cancellation,
+)
+
+Wait = Annotated[bool, Query(description="Reply only when the run has stopped.")]
+router = APIRouter(prefix="/runs", tags=["steering"], responses={200: {"model": bodies.Result}})
+
+
+async def _result(service: Service, handle: RunHandle, wait: bool, status: int = 200) -> Json:
+    if wait:
+        await handle.result()
+    else:
+        await committed(handle)
+    result = await in_thread(lambda: result_json(service.record(handle.run_id)))
+    return Json(result, status, {"Location": f"/runs/{handle.run_id}"})
+
+
+@router.post("", status_code=202, responses={202: {"model": bodies.Result}}, openapi_extra=takes(Goal))
+async def start_run(
+    request: Request,
+    service: TheService,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
+    wait: Wait = False,
+) -> Json:
+    """Start a goal. The same `Idempotency-Key` again gives the first run, with status 200."""
+    handle = await service.start(await read_body(request, Goal), idempotency_key)
+    return await _result(service, handle, wait, 202 if handle.started_here and not wait else 200)
+
+
+@router.post("/{run}/approve", openapi_extra=takes(bodies.Approval))
+async def approve(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
+    """Allow a waiting call or plan."""
+    body = await read_body(request, bodies.Approval)
+    async with service.going_on(run) as run_id:
+        if body.edit is not None:
+            waiting = open_questions(await in_thread(service.record, run_id))
+            if any(q.kind == "review" and body.step in (None, q.step, q.question) for q in waiting):
+                service.policy.check_edit(body.edit)
+        handle = await service.engine.approve(run_id, body.step, all=body.all, edit=body.edit)
+    return await _result(service, handle, wait)
+
+
+@router.post("/{run}/reject", openapi_extra=takes(bodies.Rejection))
+async def reject(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
+    """Refuse a waiting call, plan or question."""
+    body = await read_body(request, bodies.Rejection)
+    async with service.going_on(run) as run_id:
+        handle = await service.engine.reject(run_id, body.step, all=body.all, reason=body.reason)
+    return await _result(service, handle, wait)
+
+
+@router.post("/{run}/answer", openapi_extra=takes(bodies.Answer))
+async def answer(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
+    """Answer an `ask` step, or say what to change in a plan under review."""
+    body = await read_body(request, bodies.Answer)
+    async with service.going_on(run) as run_id:
+        handle = await service.engine.answer(run_id, body.text, body.step, all=body.all)
+    return await _result(service, handle, wait)
+
+
+@router.post("/{run}/inform", openapi_extra=takes(bodies.Information))
+async def inform(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
+    """Give the replanner new information."""
+    body = await read_body(request, bodies.Information)
+    async with service.going_on(run) as run_id:
+        handle = await service.engine.inform(run_id, body.text)
+    return await _result(service, handle, wait)
+
+
+@router.post("/{run}/resume", openapi_extra=takes(bodies.Resumption))
+async def resume(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
+    """Go on after an interrupt or a timeout."""
+    body = await read_body(request, bodies.Resumption)
+    async with service.going_on(run) as run_id:
+        handle = await service.engine.resume(run_id, retry=body.retry, skip=body.skip)
+    return await _result(service, handle, wait)
+
+
+@router.post("/{run}/cancel", openapi_extra=takes(bodies.Cancellation))
+async def cancel(run: str, request: Request, service: TheService) -> Json:
+    """Stop a run for good."""
+    body = await read_body(request, bodies.Cancellation)
+    result = await service.engine.cancel(run, body.reason)
+    return Json(await in_thread(lambda: result_json(service.record(result.run_id))))

@@ -1,0 +1,53 @@
+// Building elements. Strings only ever become text nodes, so nothing that a run holds is read as markup.
+
+/** `h("button.primary", { onclick }, "Run")`. Children that are null, undefined or false are left out. */
+export function h(selector, properties, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  if (classes.length) element.classList.add(...classes);
+  return fill(assign(element, properties), children);
+}
+
+export function svg(tag, properties, ...children) {
+  return fill(assign(document.createElementNS("http://www.w3.org/2000/svg", tag), properties), children);
+}
+
+export function assign(element, properties) {
+  for (const [name, value] of Object.entries(properties ?? {})) {
+    if (name.startsWith("on")) element[name] = value;
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value === null || value === undefined || (value === false && !name.startsWith("aria-"))) {
+      element.removeAttribute(name);
+    } else element.setAttribute(name, value);
+  }
+  return element;
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (child !== null && child !== undefined && child !== false && child !== "") element.append(child);
+  }
+  return element;
+}
+
+const drawnFrom = new WeakMap();
+
+/** Fills the element anew only if `data` has changed, so that live updates spare focus, selection and typing. */
+export function redraw(element, data, draw) {
+  const signature = JSON.stringify(data);
+  if (drawnFrom.get(element) === signature) return;
+  drawnFrom.set(element, signature);
+  fill(element, draw());
+}
+
+export function section(title, ...children) {
+  return h("section.block", null, h("h3", null, title), children);
+}
+
+/** A `<details>` whose content is built when it is first opened. */
+export function disclosure(summary, draw) {
+  const content = h("div");
+  const ontoggle = () => content.hasChildNodes() || fill(content, draw());
+  return h("details", { ontoggle }, h("summary", null, summary), content);
+}

@@ -1,0 +1,60 @@
+// One run on the screen. The report and the live page differ only in where the data comes from.
+
+import { h, redraw } from "./dom.js";
+import { Graph } from "./graph.js";
+import { header } from "./header.js";
+import { icon } from "./icons.js";
+import { questions } from "./questions.js";
+import { searchBox } from "./search.js";
+import { side } from "./side.js";
+import { revisionNote, stepper } from "./stepper.js";
+import { Timeline } from "./timeline.js";
+
+/** Returns the element and its handler for keys. `extras` go into the header; without `act` it is read-only. */
+export function runView(state, { loadDetails, act, extras }) {
+  const graph = new Graph(state);
+  const search = searchBox(state);
+  const spoken = h("p.unseen", { "aria-live": "polite" });
+  state.watch(() => {
+    const step = state.steps.get(state.selected);
+    const text = step ? `${step.id}, ${step.status}` : "";
+    redraw(spoken, text, () => text);
+  });
+
+  const toolbar = h(
+    ".toolbar",
+    null,
+    h("h2", null, "Task graph"),
+    stepper(state),
+    h(".legend", null, h("span", null, icon("critical"), "critical path")),
+    search,
+    graph.controls,
+  );
+  const element = h(
+    "main.run",
+    null,
+    header(state, extras),
+    questions(state, act),
+    h(
+      ".panes",
+      null,
+      h("section.pane.graph-pane", null, toolbar, revisionNote(state), graph.element),
+      new Timeline(state).element,
+      side(state, loadDetails),
+    ),
+    spoken,
+  );
+
+  function onkeydown(event) {
+    if (!state.run || event.metaKey || event.target.matches("input, textarea")) return;
+    if (event.key === "/") search.querySelector("input").focus();
+    else if (event.key === "[") state.setRevision(state.revision - 1);
+    else if (event.key === "]") state.setRevision(state.revision + 1);
+    else if (event.key === "p" && !event.ctrlKey) state.select(null);
+    else if (event.key === "Escape") state.select(undefined);
+    else return;
+    event.preventDefault();
+  }
+
+  return { element, onkeydown };
+}

@@ -1,0 +1,36 @@
+// The tabs beside the graph.
+
+import { assign, h } from "./dom.js";
+import { runPanel } from "./run-panel.js";
+import { stepPanel } from "./step-panel.js";
+import { whyPanel } from "./why-panel.js";
+
+export function side(state, loadDetails) {
+  const pages = [
+    ["run", "Run", runPanel(state)],
+    ["why", "Why", whyPanel(state)],
+    ["step", "Step", stepPanel(state, loadDetails)],
+  ];
+  const tabs = pages.map(([name, label]) =>
+    h("button", { type: "button", role: "tab", id: `tab-${name}`, onclick: () => state.setTab(name) }, label),
+  );
+  const panels = pages.map(([name, , content]) =>
+    h(".panel", { role: "tabpanel", tabindex: 0, "aria-labelledby": `tab-${name}` }, content),
+  );
+
+  function onkeydown(event) {
+    const move = { ArrowLeft: tabs.length - 1, ArrowRight: 1 }[event.key];
+    const next = move && tabs[(tabs.indexOf(event.target) + move) % tabs.length];
+    next?.click();
+    next?.focus();
+  }
+
+  state.watch(() =>
+    pages.forEach(([name], index) => {
+      const chosen = name === state.tab;
+      assign(tabs[index], { "aria-selected": chosen, tabindex: chosen ? 0 : -1 });
+      panels[index].hidden = !chosen;
+    }),
+  );
+  return h("aside.pane.side", null, h(".tabs", { role: "tablist", onkeydown }, tabs), panels);
+}

@@ -1,0 +1,76 @@
+// One step in full, or the planner's own calls.
+
+import { disclosure, h, redraw, section } from "./dom.js";
+import { count, duration, joined, tokens } from "./format.js";
+import { statusPill } from "./icons.js";
+import { stepLink } from "./step-link.js";
+import { transcript } from "./transcript.js";
+import { showValue } from "./values.js";
+
+const MOST_INPUTS = 50;
+
+/** `loadDetails(id)` gives a promise of a step's details, or of the planner's for null. */
+export function stepPanel(state, loadDetails) {
+  const element = h("div");
+  let shown;
+  state.watch(async (change) => {
+    const id = state.selected;
+    if (change !== "run" && change !== "selection") return;
+    if (id === undefined) {
+      return redraw(element, null, () => h("p.quiet", null, "Choose a step in the graph or the timeline."));
+    }
+    const details = await loadDetails(id).catch((error) => ({ unavailable: error.message }));
+    if (id !== state.selected) return;
+    const opened = id === shown ? [...element.querySelectorAll("details")].map((part) => part.open) : [];
+    redraw(element, details, () => draw(details, state));
+    element.querySelectorAll("details").forEach((part, index) => (part.open ||= opened[index]));
+    shown = id;
+  });
+  return element;
+}
+
+function draw(details, state) {
+  if (details.unavailable) return h("p.problem", null, details.unavailable);
+  const { usage } = details;
+  const spent = usage.model_calls > 0 && h("p.quiet", null, joined(count(usage.model_calls, "model call"), tokens(usage)));
+  if (details.id === undefined) {
+    const { entries } = details.transcript[0];
+    return [h("h2.step-title", null, "Planning and answering"), spent, section("Transcript", transcript(entries))];
+  }
+  const { description } = details.definition;
+  const timed = details.started !== null && details.finished !== null;
+  const facts = joined(
+    timed && `${duration(details.finished - details.started)}, from ${duration(details.started)}`,
+    details.reused && "taken over from an earlier run",
+    !details.in_plan && "no longer in the plan",
+  );
+  const problem = details.error ?? details.skip_reason;
+  return [
+    h("h2.step-title", null, details.id),
+    h(".step-facts", null, statusPill(details.status), h("span.quiet", null, facts)),
+    spent,
+    description && h("p.description", null, description),
+    disclosure("As the plan has it", () => showValue(details.definition)),
+    problem && section(details.error ? "Error" : "Why it did not finish", h("p.problem", null, problem)),
+    details.status === "done" && section("Output", h(".output", null, showValue(details.output))),
+    inputs(details, state),
+    details.transcript.map((attempt) => attemptSection(attempt, details.transcript.length > 1)),
+  ];
+}
+
+function inputs(details, state) {
+  if (!details.inputs.length && !details.bindings) return null;
+  const input = ({ step, status, output }) =>
+    h(".input", null, stepLink(step, state), status === "done" ? showValue(output, 1) : statusPill(status));
+  return section(
+    "Inputs",
+    details.bindings && showValue(details.bindings),
+    details.inputs.slice(0, MOST_INPUTS).map(input),
+    details.inputs.length > MOST_INPUTS && h("p.quiet", null, `and ${count(details.inputs.length - MOST_INPUTS, "more input")}`),
+  );
+}
+
+function attemptSection({ attempt, status, error, entries }, several) {
+  if (!several) return entries.length > 0 && section("Transcript", transcript(entries));
+  return section(`Attempt ${attempt}: ${status}`, transcript(entries), error && h("p.problem", null, error));
+}

@@ -1,0 +1,48 @@
+// Stepping through the revisions, with what failed and why the plan changed.
+
+import { assign, fill, h, redraw } from "./dom.js";
+import { SIGNS } from "./format.js";
+import { icon, iconButton } from "./icons.js";
+
+export function stepper(state) {
+  const back = iconButton("left", "Previous revision", () => state.setRevision(state.revision - 1));
+  const forward = iconButton("right", "Next revision", () => state.setRevision(state.revision + 1));
+  const label = h("span.stepper-label", { "aria-live": "polite" });
+  const element = h(".stepper", null, back, label, forward);
+  state.watch(() => {
+    const last = state.run.revisions.length;
+    element.hidden = last < 2;
+    assign(back, { "aria-disabled": state.revision === 1 });
+    assign(forward, { "aria-disabled": state.revision === last });
+    redraw(label, [state.revision, last], () => `Revision ${state.revision} of ${last}`);
+  });
+  return element;
+}
+
+export function revisionNote(state) {
+  const element = h(".revision-note");
+  state.watch((change) => {
+    if (change !== "run" && change !== "revision") return;
+    const chapter = state.run.chapters.find(({ revision }) => revision === state.revision);
+    element.hidden = state.run.revisions.length < 2;
+    if (!element.hidden) fill(element, note(chapter, state));
+  });
+  return element;
+}
+
+function note(chapter, state) {
+  const marks = [...state.steps.values()].map((step) => step.mark);
+  const counts = Object.keys(SIGNS).map((mark) => [mark, marks.filter((other) => other === mark).length]);
+  const [failure] = chapter.failures;
+  const reason = chapter.revision === 1 ? "The first plan, as it stood when it was replaced." : chapter.reason;
+  return [
+    h(
+      ".note-text",
+      null,
+      failure && h("p", { "data-status": "failed", title: failure[1] }, icon("failed"), h("b", null, failure[0]), ` failed: ${failure[1]}`),
+      chapter.information.map((text) => h("p", { title: text }, icon("partial"), text)),
+      h("p", { title: reason }, icon("replan"), reason || chapter.title),
+    ),
+    counts.map(([mark, times]) => times > 0 && h("span.mark", { "data-mark": mark }, `${SIGNS[mark]} ${times} ${mark}`)),
+  ];
+}
