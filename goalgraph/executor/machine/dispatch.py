@@ -71,3 +71,5 @@ def leave(state: State, slot: Slot) -> None:
         if not state.executing_at_level[slot.level]:
             del state.executing_at_level[slot.level]
     clocks.stop_clock(state, slot)
+    if slot.holds:
+        locks.release(state, slot, (locks.USE,))

@@ -9,48 +9,51 @@ from heapq import heappop, heappush
 
 from goalgraph.executor.machine.state import QueueEntry, Slot, State
 
-_LANE, _LOCK, _LOAN = "lane:", "lock:", "loan:"
+LANE = "lane:"  # a place within the parent's `max_parallel`
+LOCK = "lock:"
+LOAN = "loan:"  # an ancestor's lock, which its descendants borrow one at a time
+USE = "use:"  # held only while executing, so that even a lock lent to end a deadlock is never used twice
 
 
 def _lacking(state: State, slot: Slot) -> list[str]:
     wanted = []
     if slot.parent is not None and state.slots[slot.parent].rule.max_parallel:
-        wanted.append(_LANE + slot.parent)
+        wanted.append(LANE + slot.parent)
     for name in slot.rule.locks:
         lender = next((each for each in state.ancestors(slot) if name in each.rule.locks), None)
-        wanted.append(_LOCK + name if lender is None else f"{_LOAN}{lender.arrival}:{name}")
+        wanted += (LOCK + name if lender is None else f"{LOAN}{lender.arrival}:{name}", USE + name)
     return [resource for resource in wanted if resource not in slot.holds]
 
 
 def _is_free(state: State, resource: str) -> bool:
-    kind, _, name = resource.partition(":")
-    size = 1
-    if kind + ":" == _LOCK:
+    name, size = resource.partition(":")[2], 1
+    if resource.startswith((LOCK, USE)):
         size = state.settings.resources.get(name, 1)
-    elif kind + ":" == _LANE:
+    elif resource.startswith(LANE):
         size = state.slots[name].rule.max_parallel or len(state.slots)
     return state.taken.get(resource, 0) < size
 
 
-def take(state: State, slot: Slot) -> None:
-    """Take the step's resources, free or not."""
+def take(state: State, slot: Slot, kinds: tuple[str, ...] = (LANE, LOCK, LOAN)) -> None:
+    """Take the step's resources of these kinds, free or not."""
     for resource in _lacking(state, slot):
-        state.taken[resource] = state.taken.get(resource, 0) + 1
-        slot.holds += (resource,)
+        if resource.startswith(kinds):
+            state.taken[resource] = state.taken.get(resource, 0) + 1
+            slot.holds += (resource,)
 
 
 def take_or_park(state: State, slot: Slot, entry: QueueEntry) -> bool:
     busy = next((resource for resource in _lacking(state, slot) if not _is_free(state, resource)), None)
     if busy is None:
-        take(state, slot)
+        take(state, slot, (LANE, LOCK, LOAN, USE))
     else:
         slot.phase = "parked"
         heappush(state.parked.setdefault(busy, []), entry)
     return busy is None
 
 
-def release(state: State, slot: Slot, *, keep_locks: bool = False) -> None:
-    freed = [resource for resource in slot.holds if not keep_locks or resource.startswith(_LANE)]
+def release(state: State, slot: Slot, kinds: tuple[str, ...] = (LANE, LOCK, LOAN, USE)) -> None:
+    freed = [resource for resource in slot.holds if resource.startswith(kinds)]
     slot.holds = tuple(resource for resource in slot.holds if resource not in freed)
     for resource in freed:
         state.taken[resource] -= 1
@@ -72,16 +75,23 @@ def wake_next(state: State, resource: str) -> None:
 
 
 def break_deadlock(state: State) -> bool:
-    """With nothing executing, all locks are with parents whose children wait for each other's. Lend one."""
-    for waiting in state.parked.values():
-        for entry in sorted(waiting):
-            slot = state.slots[entry[-1]]
-            blockers = [resource for resource in _lacking(state, slot) if not _is_free(state, resource)]
-            if slot.phase != "parked" or any(resource.startswith(_LANE) for resource in blockers):
-                continue
-            if any(ancestor.rule.locks for ancestor in state.ancestors(slot)):
-                take(state, slot)
-                slot.phase = "ready"
-                heappush(state.ready, entry)
-                return True
-    return False
+    """Nothing executes, so every resource is with a parent whose children wait in a circle. Lend some."""
+    entries = [entry for waiting in state.parked.values() for entry in waiting]
+    parked = [entry for entry in entries if state.slots[entry[-1]].phase == "parked"]
+    if not parked:
+        return False
+
+    def urgency(entry: QueueEntry) -> tuple[bool, bool, QueueEntry]:
+        """First those whose end lets a parent give its locks back."""
+        slot = state.slots[entry[-1]]
+        lacks_lane = any(
+            each.startswith(LANE) and not _is_free(state, each) for each in _lacking(state, slot)
+        )
+        return lacks_lane, not any(ancestor.rule.locks for ancestor in state.ancestors(slot)), entry
+
+    entry = min(parked, key=urgency)
+    slot = state.slots[entry[-1]]
+    take(state, slot)
+    slot.phase = "ready"
+    heappush(state.ready, entry)
+    return True

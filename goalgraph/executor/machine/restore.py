@@ -68,8 +68,7 @@ def _restore_progress(state: State, slot: Slot, step: StepRecord, record: RunRec
     if not _is_unfinished(step):
         return
     if slot.rule.locks and step.status != "cancelled":
-        locks.take(state, slot)
-        locks.release(state, slot, keep_locks=True)
+        locks.take(state, slot, (locks.LOCK, locks.LOAN))
     if state.replan is not None:
         # Entering a step that the patch in hand may name would count as a clash.
         if attempt.spans[0][0] > record.replans[-1].started.at:

@@ -97,7 +97,7 @@ def _on_suspended(state: State, event: ev.StepSuspended) -> None:
     state.commands.append(event)
     if event.questions:
         if not slot.open_children:
-            locks.release(state, slot, keep_locks=True)
+            locks.release(state, slot, (locks.LANE,))
         people.wait_for(state, slot.id, event.questions)
     elif not slot.open_children and state.planned:  # otherwise it waits for them, or for the plan
         make_ready(state, slot)
