@@ -113,9 +113,12 @@ class ScriptedModel:
         return [r for r in self.requests if role in (None, r.role) and step in (None, r.step)]
 
     async def complete(self, request: Request) -> Reply:
-        said = self._next(request)
-        if inspect.isawaitable(said):
-            said = await said
+        try:
+            said = self._next(request)
+            if inspect.isawaitable(said):
+                said = await said
+        except AssertionError as error:  # as a mere failed step, it could be replanned and go unnoticed
+            raise RunStopped(f"the script failed: AssertionError: {error}") from error
         scripted = _as_scripted(said, request)
         await asyncio.sleep(scripted.delay)
         pieces = scripted.pieces() or [""]

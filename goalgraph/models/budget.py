@@ -65,12 +65,13 @@ class Budget:
             self._settled.set()
             self._settled = asyncio.Event()
 
-    def learn(self, allowance: Allowance, reply: Reply) -> None:
+    def learn(self, allowance: Allowance, route: Route, reply: Reply) -> None:
         self._checked = True
-        self._excess_tokens = max(
-            self._excess_tokens, reply.input_tokens + reply.output_tokens - allowance.tokens
-        )
-        self._excess_cost = max(self._excess_cost, (reply.cost or 0.0) - allowance.cost)
+        extra_input = max(reply.input_tokens - (allowance.tokens - allowance.output), 0)
+        extra_output = max(reply.output_tokens - allowance.output, 0)
+        self._excess_tokens = max(self._excess_tokens, extra_input + extra_output)
+        unused = max(allowance.output - reply.output_tokens, 0) * (route.rates.output if route.rates else 0)
+        self._excess_cost = max(self._excess_cost, (reply.cost or 0.0) + unused - allowance.cost)
 
     def _fit(self, spent: Usage, route: Route, prompt: int, outgrown: int) -> Allowance | None:
         """None if the call has to wait for others."""

@@ -157,7 +157,7 @@ class _Call:
             return self._journal(route, await self._ask(route, self._request, patient))
         async with budget.allowance(self._scope, route, request_tokens(self._request), outgrown) as allowance:
             reply = await self._ask(route, replace(self._request, max_tokens=allowance.output), patient)
-            budget.learn(allowance, reply)
+            budget.learn(allowance, route, reply)
             # A full context window ends a reply for `length` too, but well short of the cap.
             if (
                 allowance.binding

@@ -9,7 +9,7 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -17,7 +17,7 @@ import certifi
 
 from goalgraph.models.assembly import Assembly
 from goalgraph.models.faults import body_error, response_error
-from goalgraph.models.protocol import ModelError, Request
+from goalgraph.models.protocol import ModelError
 from goalgraph.models.threads import OnPiece, on_side_loop
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 
@@ -36,15 +36,9 @@ class ChatClient:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, endpoint: Endpoint, body: dict[str, Any], request: Request) -> dict[str, Any]:
+    async def send(self, endpoint: Endpoint, body: dict[str, Any], on_text: OnPiece | None) -> dict[str, Any]:
         """The whole completion, however it arrives. Raises ModelError."""
-        headers = {"Content-Type": "application/json", "X-Goalgraph-Role": request.role, **endpoint.headers}
-        if request.step is not None:
-            headers["X-Goalgraph-Step"] = quote(request.step[:200], errors="replace")
-        target = endpoint._replace(headers=headers)
-        return await on_side_loop(
-            "chat", lambda report: self._exchange(target, body, report), request.on_text
-        )
+        return await on_side_loop("chat", lambda report: self._exchange(endpoint, body, report), on_text)
 
     async def close(self) -> None:
         if session := self._session:
@@ -63,7 +57,7 @@ class ChatClient:
                 response = await self._session.post(
                     url,
                     data=json.dumps(body).encode(),
-                    headers=endpoint.headers,
+                    headers={"Content-Type": "application/json", **endpoint.headers},
                     proxy=proxy,
                     ssl=_certificates() if url.startswith("https") else True,
                     allow_redirects=False,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.models import litellm_client
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from goalgraph.models.chat_client import ChatClient
     from goalgraph.models.local.model import LocalModels
 
+_OPENAI_HOST = "api.openai.com"
 _SHORTEST_SECRET = 8  # blanking a placeholder such as "none" would garble messages
 _NO_TOOLS_ADVICE = 'If it has no tool calling, set "native_tools": false in its settings.'
 
@@ -69,7 +70,7 @@ class Connector:
         # OpenAI's own service goes through litellm, which knows the models that need its other API.
         direct = base is not None and (
             provider_named(provider).own_base is not None
-            or (provider == "openai" and not str(urlsplit(base).hostname).endswith("api.openai.com"))
+            or (provider == "openai" and not str(urlsplit(base).hostname).endswith(_OPENAI_HOST))
         )
         if needed and not key and not base and provider in PROVIDERS:
             raise InputError(f"{settings.name} needs a key: set {key_source}")
@@ -127,9 +128,13 @@ class Connector:
         chat = await self._chat_client()
         from goalgraph.models.chat_client import Endpoint
 
-        headers = {**({"Authorization": f"Bearer {key}"} if key else {}), **settings.headers}
+        headers = {
+            **({"Authorization": f"Bearer {key}"} if key else {}),
+            **_labels(request),
+            **settings.headers,
+        }
         endpoint = Endpoint(base, headers, settings.timeout, settings.stall_timeout)
-        return await chat.send(endpoint, {"model": model, **body}, request)
+        return await chat.send(endpoint, {"model": model, **body}, request.on_text)
 
 
 def _through_litellm(
@@ -139,14 +144,22 @@ def _through_litellm(
     # litellm finds a key or address in the environment itself, and knows which header each variable is for.
     own_key = None if key in _environment_keys(provider) else key
     given = {"api_base": base, "api_key": own_key, "api_version": settings.api_version}
-    fixed |= {name: value for name, value in {**given, "extra_headers": settings.headers}.items() if value}
+    fixed |= {name: value for name, value in given.items() if value}
     if provider == "anthropic":  # other providers cache a repeated prefix unasked
         fixed["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
 
     async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
-        return await litellm_client.send({**fixed, **body}, request, settings.timeout, settings.stall_timeout)
+        headers = {**(_labels(request) if base else {}), **settings.headers}
+        arguments = {**fixed, **body, **({"extra_headers": headers} if headers else {})}
+        return await litellm_client.send(arguments, request.on_text, settings.timeout, settings.stall_timeout)
 
     return send
+
+
+def _labels(request: Request) -> dict[str, str]:
+    """Headers by which a gateway's log, or a test's server, can tell who is asking."""
+    step = {} if request.step is None else {"X-Goalgraph-Step": quote(request.step[:200], errors="replace")}
+    return {"X-Goalgraph-Role": request.role, **step}
 
 
 async def _check_provider(provider: str, name: str) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+import warnings
 from contextlib import suppress
 from copy import deepcopy
 from functools import cache
 from typing import Any
 
 from goalgraph.models.faults import response_error
-from goalgraph.models.protocol import ModelError, Request, text_of
+from goalgraph.models.protocol import ModelError, text_of
 from goalgraph.models.threads import OnPiece, in_thread, on_side_loop
 
 _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception\w* ?[-:] )+")
@@ -22,6 +23,7 @@ def import_litellm() -> Any:
     """This takes seconds: call it in a thread."""
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or the import downloads a price list
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or the import loads a .env file
+    warnings.filterwarnings("ignore", "Items? .* `ReadOnly` qualifier")  # pydantic, on litellm's own types
     import litellm
 
     litellm.suppress_debug_info = True  # or every error prints to stdout
@@ -33,7 +35,7 @@ async def load_litellm() -> Any:
 
 
 async def send(
-    arguments: dict[str, Any], request: Request, timeout: float, stall_timeout: float
+    arguments: dict[str, Any], on_text: OnPiece | None, timeout: float, stall_timeout: float
 ) -> dict[str, Any]:
     """The whole completion, however it arrives. Raises ModelError."""
     litellm = await load_litellm()
@@ -53,7 +55,7 @@ async def send(
         except Exception as error:
             raise _model_error(litellm, error) from None
 
-    return await on_side_loop("litellm", exchange, request.on_text)
+    return await on_side_loop("litellm", exchange, on_text)
 
 
 async def _gather(litellm: Any, stream: Any, report: OnPiece, stall_timeout: float) -> Any:
@@ -88,6 +90,10 @@ def _model_error(litellm: Any, error: Exception) -> ModelError:
         return ModelError("context_length", message)
     if isinstance(error, litellm.APIConnectionError) or re.match("Connection error|Cannot connect", message):
         return ModelError("connection", message)
+    cause: BaseException | None = error
+    while cause := cause and cause.__context__:
+        if "insufficient_quota" in str(cause):  # litellm keeps the sentence and drops this code
+            return ModelError("quota", message)
     status = getattr(error, "status_code", None)
     headers = getattr(error, "litellm_response_headers", None) or getattr(
         getattr(error, "response", None), "headers", None

@@ -40,9 +40,7 @@ PROVIDERS = {
     "mistral": Provider(("MISTRAL_API_KEY",), ("MISTRAL_API_BASE",), "mistral-medium-latest"),
     "groq": Provider(("GROQ_API_KEY",), ("GROQ_API_BASE",), "openai/gpt-oss-120b"),
     "deepseek": Provider(("DEEPSEEK_API_KEY",), ("DEEPSEEK_API_BASE",), "deepseek-flash"),
-    "openrouter": Provider(
-        ("OPENROUTER_API_KEY", "OR_API_KEY"), ("OPENROUTER_API_BASE",), "openrouter/auto"
-    ),
+    "openrouter": Provider(("OPENROUTER_API_KEY", "OR_API_KEY"), ("OPENROUTER_API_BASE",), "openrouter/auto"),
     "ollama": Provider(("OLLAMA_API_KEY",), ("OLLAMA_API_BASE",), None, "http://localhost:11434/v1"),
     "lm_studio": Provider(("LM_STUDIO_API_KEY",), ("LM_STUDIO_API_BASE",), None, "http://localhost:1234/v1"),
     "hosted_vllm": Provider(

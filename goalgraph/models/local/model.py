@@ -79,7 +79,9 @@ class LocalModels:
                 raise ModelError("server", str(error)) from None
             # Reading a long prompt on a slow processor is silent for minutes, so only the run's limits apply.
             endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, None, None)
-            return await self._chat.send(endpoint, {"temperature": 0, "max_tokens": most, **body}, request)
+            return await self._chat.send(
+                endpoint, {"temperature": 0, "max_tokens": most, **body}, request.on_text
+            )
 
         native_tools = (
             served.native_tools and not small if settings.native_tools is None else settings.native_tools

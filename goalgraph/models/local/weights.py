@@ -68,11 +68,11 @@ def _from_folder(folder: Path, report: Progress) -> Path:
 
 
 def _from_hub(repository: str, quantisation: str | None, target: Path, report: Progress) -> Path:
-    files = _ask_hub(repository, lambda hub: hub.list_repo_files(repository))
+    files = ask_hub(repository, lambda hub: hub.list_repo_files(repository))
 
     def download(name: str) -> Path:
-        bar = _progress_bar(f"Downloading {repository}" if name not in _DESCRIPTIONS else None, report)
-        return Path(_ask_hub(repository, lambda hub: hub.hf_hub_download(repository, name, tqdm_class=bar)))
+        bar = progress_bar(f"Downloading {repository}" if name not in _DESCRIPTIONS else None, report)
+        return Path(ask_hub(repository, lambda hub: hub.hf_hub_download(repository, name, tqdm_class=bar)))
 
     if chosen := choose_gguf(files, quantisation, repository):
         return [download(name) for name in reversed(chosen)][-1]
@@ -112,7 +112,7 @@ def choose_gguf(files: Sequence[str], quantisation: str | None, place: str) -> l
     raise InputError(f"{place} has no {quantisation} file. It has: {', '.join(models)}")
 
 
-def _ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
+def ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
     import huggingface_hub
 
     try:
@@ -122,7 +122,7 @@ def _ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
         raise InputError(f"can't download {repository} from the Hugging Face hub: {reason}") from None
 
 
-def _progress_bar(text: str | None, report: Progress) -> type:
+def progress_bar(text: str | None, report: Progress) -> type:
     """A tqdm that draws nothing and tells `report` instead."""
     from tqdm import tqdm
 
