@@ -9,10 +9,10 @@ from functools import lru_cache
 from inspect import CO_COROUTINE
 from time import perf_counter
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from goalgraph.record.log import Scope
+from goalgraph.record.log import Scope
+from goalgraph.tools.context import warn_once
 
 _TOO_LONG = 0.25
 _YIELD = dis.opmap["YIELD_VALUE"]
@@ -72,13 +72,11 @@ class Watched:
                 thrown = error
 
     def _warn(self, seconds: float) -> None:
-        notes = self._scope.log.record.notes
-        if not any(note.topic == "blocking" and note.data == self.name for note in notes):
-            text = (
-                f"the async tool {self.name} blocked the event loop for {seconds:.1f} s, which holds up every "
-                "step and timeout; make it a plain `def`, or await what it waits for"
-            )
-            self._scope.note(text, "warning", "blocking", self.name)
+        text = (
+            f"the async tool {self.name} blocked the event loop for {seconds:.1f} s, which holds up every "
+            "step and timeout; make it a plain `def`, or await what it waits for"
+        )
+        warn_once(self._scope, "blocking", self.name, text)
 
 
 def _drop(steps: Generator[Any, Any, Any]) -> None:

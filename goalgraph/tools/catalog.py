@@ -51,9 +51,9 @@ class Catalog(Mapping[str, Tool]):
     def __init__(self, goal: Goal, registry: Registry, own: list[Tool], role: str | None) -> None:
         self._goal, self._registry, self._own, self._role = goal, registry, own, role
         self._prepared: dict[int, tuple[object, Tool]] = {}
-        self._clashes: list[str] = []
+        self._unfit: list[str] = []
         self._rebuild()
-        if faults := [*self._clashes, *self._faults()]:
+        if faults := [*self._unfit, *self._faults()]:
             raise _unusable(faults)
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -100,9 +100,14 @@ class Catalog(Mapping[str, Tool]):
         for tool in self._own:
             present = entries.setdefault((tool.name, tool.version), tool)
             if not is_same(present, tool):
-                self._clashes.append(f"two tools are named {tool.name!r}; rename one of them")
+                self._unfit.append(f"two tools are named {tool.name!r}; rename one of them")
         pinned = set(self._goal.tools or ())
-        tools = [self._prepare(entry) for entry in entries.values()]
+        tools = []
+        for entry in entries.values():
+            try:
+                tools.append(self._prepare(entry))
+            except InputError as error:  # a fault at the start; of a tool added later, no reason to stop
+                self._unfit.append(str(error))
         tools.sort(key=lambda tool: (f"{tool.name}@{tool.version}" in pinned, preference(tool)))
         usable = [tool for tool in tools if not self.withheld(tool)]
         best = {tool.name: tool for tool in usable}
@@ -117,6 +122,8 @@ class Catalog(Mapping[str, Tool]):
             for pattern, settings in self._goal.tool_settings.items():
                 if picks([pattern], tool):
                     options = settings.model_dump(exclude_none=True)
+                    if is_pattern(pattern) and not tool.idempotent:
+                        options.pop("cache", None)
                     asked = options.get("permission", "safe")
                     options["permission"] = max(asked, tool.permission, key=PERMISSIONS.index)
                     tool = tool.with_options(**options)

@@ -155,5 +155,11 @@ class CallContext(Context):
         return result.result()
 
 
+def warn_once(scope: Scope, topic: str, tool: str, text: str) -> None:
+    """Once in the run for each tool, however many steps call it."""
+    if not any(note.topic == topic and note.data == tool for note in scope.log.record.notes):
+        scope.note(text, "warning", topic, tool)
+
+
 def _too_late() -> GoalgraphError:
     return GoalgraphError("this call has ended, so it can no longer write to the run's state")

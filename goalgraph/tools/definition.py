@@ -56,9 +56,10 @@ class Tool(Traits, Generic[P, R]):
         self.arguments = arguments or FunctionArguments(function)
         named = function.func if isinstance(function, partial) else function
         self.name = getattr(named, "__name__", type(named).__name__)
+        # What a sync wrapper returns is awaited if need be, so only the outermost function counts.
         self.is_async = any(
             inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form)
-            for form in (function, inner)
+            for form in (function, type(named).__call__)
         )
         self._configure(options)
 

@@ -44,7 +44,7 @@ def _outline(source: str) -> tuple[dict[tuple[str, int], ast.AST], dict[str, lis
     except (SyntaxError, ValueError):
         body = []
     functions: dict[tuple[str, int], ast.AST] = {}
-    definitions = defaultdict(list)
+    definitions: dict[str, list[ast.stmt]] = defaultdict(list)
     for top in body:
         for statement in _statements(top):
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):

@@ -5,59 +5,22 @@ from __future__ import annotations
 import asyncio
 import json
 import math
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Literal
 
 from goalgraph import events as ev
-from goalgraph.errors import InputError, did_you_mean
-from goalgraph.record.log import Scope
-from goalgraph.record.shapes import ToolCall
-from goalgraph.tools import consent
-from goalgraph.tools.arguments import InvalidArguments, shown
+from goalgraph.tools.admission import UNKNOWN, Admission, NotRun
 from goalgraph.tools.context import CallContext
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
-from goalgraph.tools.hooks import ProposedCall, refusal
-from goalgraph.tools.matching import forbidden_argument, picks
 from goalgraph.tools.running import run_once
-from goalgraph.tools.selection import search_tools
 from goalgraph.tools.throttle import Slots
-from goalgraph.tools.values import BadValue
-
-if TYPE_CHECKING:
-    from goalgraph.tools.toolbox import Toolbox
 
 _LONGEST_ERROR = 4000
 _NOTICEABLE_WAIT = 0.002
-_UNKNOWN = "Its outcome is unknown: it may have taken effect, so the same call won't be made again."
 
 
-class _Stop(Exception):
-    """The call ends here, without running."""
-
-    def __init__(self, outcome: ev.ToolOutcome, error: str) -> None:
-        self.ending = Ending(outcome, error=error)
-
-
-class GuardedCall:
-    """One entry into a call. What earlier entries did is in the record."""
-
-    tool: Tool
-    _values: dict[str, Any]
+class GuardedCall(Admission):
     _announced = False  # a ToolCalled of this entry is in the record
-    _retry_approved = False
-
-    def __init__(
-        self,
-        toolbox: Toolbox,
-        scope: Scope,
-        call_id: str,
-        args: Any,
-        retries: int | None,
-        only: Collection[str] | None,
-    ) -> None:
-        self.toolbox, self.scope, self.call_id, self.args = toolbox, scope, call_id, args
-        self.retries, self.only = retries, only
 
     async def run(self, name: str, tool: Tool | None, tried: tuple[str, ...] = ()) -> ev.ToolReturned:
         """`tried` names the tools whose fallback this is."""
@@ -65,8 +28,9 @@ class GuardedCall:
         returned = None if past is None else self._recall(past)
         if returned is None:
             try:
-                ending = await self._attempt(name, tool)
-            except _Stop as stop:
+                await self._admit(name, tool)
+                ending = await (self._shared() if self.tool.cache else self._tries())
+            except NotRun as stop:
                 ending = stop.ending
             except asyncio.CancelledError as cancel:  # between tries, or before the first
                 if not self._announced:
@@ -82,114 +46,18 @@ class GuardedCall:
             return returned
         return await self._fall_back(tool, returned, tried)
 
-    def _recall(self, past: ToolCall) -> ev.ToolReturned | None:
-        """The result that stands, or None if the call is to be made again."""
-        returned = past.returned
-        if returned is not None and returned.outcome != "cancelled":
-            return returned
-        if past.called.idempotent or (returned is not None and not returned.unknown):
-            return None
-        answer = consent.ask_about_unknown(self.scope, past)
-        if answer.decision == "approve":
-            self._retry_approved = True
-            return None
-        returned = ev.ToolReturned(call=self.call_id, unknown=True)
-        if answer.decision != "skip":
-            returned.outcome, returned.error = "refused", f"{_rejection(answer)}. {_UNKNOWN}"
-        self.scope.emit(returned)
-        return returned
-
-    async def _attempt(self, name: str, tool: Tool | None) -> Ending:
-        if tool is None:
-            known = [tool.name for tool in self.toolbox.matching(self.only)]
-            others = f"; the tools are {', '.join(known)}" if 0 < len(known) <= 20 else ""
-            raise _Stop("invalid", f"there is no tool {name[:200]!r}{did_you_mean(name, known, 3) or others}")
-        self.tool = tool
-        if tool.roles is not None or self.only is not None or self.toolbox.goal.deny:
-            self._check_access()
-        self._validate()
-        checked = tool.allow_lists or self.toolbox.hooks.on_call
-        if checked:
-            await self._check_arguments()
-        if not tool.idempotent:
-            self._check_not_in_doubt()
-        if (tool.permission != "safe" or self.toolbox.confirm) and self._edited_by_approval():
-            self._validate()
-            if checked:
-                await self._check_arguments()
-        if tool.deprecated:
-            self.scope.note(f"the tool {tool.name} is deprecated: {tool.deprecated}", "warning", "deprecated")
-        return await (self._shared() if tool.cache else self._tries())
-
-    def _check_access(self) -> None:
-        if reason := self.toolbox.tools.withheld(self.tool):
-            raise _Stop("refused", reason)
-        if self.only is not None and not picks(self.only, self.tool) and self.tool is not search_tools:
-            allowed = ", ".join(list(self.only)[:30]) or "no tools"
-            raise _Stop("refused", f"{self.tool.name} may not be called here; this step may call {allowed}")
-
-    def _validate(self) -> None:
-        try:
-            if not isinstance(self.args, dict):
-                raise BadValue(f"expected an object, not {shown(self.args)}")
-            self._values = self.tool.arguments.bind(self.args)
-        except (InvalidArguments, BadValue, RecursionError) as error:
-            raise _Stop("invalid", f"invalid arguments: {error}. Call it as {self.tool.signature}") from None
-        except InputError as error:
-            raise _Stop("error", str(error)) from None
-
-    async def _check_arguments(self) -> None:
-        toolbox, scope = self.toolbox, self.scope
-        args = self.tool.arguments.spelled_out(self._values)
-        if reason := forbidden_argument(self.tool, args):
-            raise _Stop("refused", reason)
-        call = ProposedCall(
-            self.tool.name, args, scope.log.record.run_id, scope.step, toolbox.role, toolbox.deps
-        )
-        if reason := await refusal(toolbox.hooks.on_call, call):
-            raise _Stop("refused", f"the call was refused: {reason}")
-
-    def _check_not_in_doubt(self) -> None:
-        record, in_flight = self.scope.log.record, self.toolbox.in_flight(self.scope.log)
-        if len(record.unsettled) <= len(in_flight) or self._retry_approved:
-            return
-        args = self.toolbox.redact(self.args)
-        if twin := consent.doubtful_twin(record, in_flight, self._key, self.tool, args):
-            where = f" in step {twin.called.step}" if twin.called.step is not None else ""
-            raise _Stop(
-                "refused", f"{self.tool.name} was already called with these arguments{where}. {_UNKNOWN}"
-            )
-
-    @property
-    def _key(self) -> consent.CallKey:
-        return self.scope.step, self.scope.attempt, self.call_id
-
-    def _edited_by_approval(self) -> bool:
-        """Raises Suspended until the call is approved. True if a person has changed its arguments."""
-        toolbox, tool, args = self.toolbox, self.tool, self.toolbox.redact(self.args)
-        text = None
-        if toolbox.confirm and not tool.idempotent:
-            text = toolbox.confirm(self.scope.step, tool.name, args)
-        permission = "safe" if picks(toolbox.goal.allow, tool) else tool.permission
-        answer = None
-        if text or permission == "dangerous":
-            text = text or f"{tool.name} is a dangerous tool, so each call needs approval."
-            answer = consent.ask_approval(self.scope, self.call_id, tool, args, text)
-        elif permission == "sensitive":
-            answer = consent.ask_once_in_the_run(self.scope, self.call_id, tool, args)
-        if answer is not None and answer.decision != "approve":
-            raise _Stop("refused", _rejection(answer))
-        if answer is None or answer.value is None:
-            return False
-        self.args = answer.value
-        return True
-
     async def _shared(self) -> Ending:
         tool, toolbox = self.tool, self.toolbox
         args = json.dumps(tool.arguments.spelled_out(self._values), sort_keys=True)
         self._announce()
         key = (tool.arguments, toolbox.workspace, args)
-        return await toolbox.cache_for(tool).get(key, tool.cache, self._tries)
+
+        async def make() -> Ending:
+            ending = await self._tries()  # other runs may get it, and they don't know this one's secrets
+            ending.value, ending.error = toolbox.redact(ending.value), toolbox.redact_message(ending.error)
+            return ending
+
+        return await toolbox.cache_for(tool).get(key, tool.cache, make)
 
     async def _tries(self) -> Ending:
         ending = await self._one_try()
@@ -228,7 +96,7 @@ class GuardedCall:
                 if not tool.idempotent:
                     self._check_not_in_doubt()  # a twin may have been lost while this one waited
                 self._announce()
-            # An intent must outlast a power cut. Otherwise it is enough that earlier results outlast this tool.
+            # An intent must outlast a power cut; earlier results only have to outlast a tool that crashes.
             await self.scope.log.flush(not tool.idempotent)
             context = CallContext(toolbox, self.scope, self.call_id, self.only)
             ending = await run_once(tool, self._values, self.args, context, timeout)
@@ -243,14 +111,14 @@ class GuardedCall:
         since = self.scope.log.now()
         for slots in self.tool.slots:
             if not await slots.take(patience):
-                raise _Stop("error", f"{self.tool.name} is still busy with calls that could not be stopped")
+                raise NotRun("error", f"{self.tool.name} is still busy with calls that could not be stopped")
             held.append(slots)
         since = self._note_wait("concurrency", since)
         for pace in self.tool.paces:
             await pace.wait()
         self._note_wait("rate_limit", since)
 
-    def _note_wait(self, reason: Any, since: float) -> float:
+    def _note_wait(self, reason: Literal["concurrency", "rate_limit"], since: float) -> float:
         now = self.scope.log.now()
         if now - since > _NOTICEABLE_WAIT:
             self.scope.emit(ev.Waited(reason=reason, since=since, seconds=now - since, detail=self.tool.name))
@@ -280,7 +148,7 @@ class GuardedCall:
             returned = ev.ToolReturned(
                 call=self.call_id,
                 outcome=ending.outcome,
-                error=f"{error.rstrip('.')}. {_UNKNOWN}" if unknown else error,
+                error=f"{error.rstrip('.')}. {UNKNOWN}" if unknown else error,
                 unknown=unknown,
                 abandoned=ending.abandoned,
                 cached=ending.cached,
@@ -312,7 +180,3 @@ class GuardedCall:
             returned.error = f"{failed.error}; its fallback {other.name} failed too: {result.error}"
         self.scope.emit(returned)
         return returned
-
-
-def _rejection(answer: ev.Answered) -> str:
-    return f"a person rejected the call{f': {answer.reason}' if answer.reason else ''}"

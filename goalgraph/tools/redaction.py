@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
     r"|credential|cookie)s?(_?\d+|_key_base)?$"
 )
 _NOT_SECRET_NAME = re.compile(r"^pwd$|(public|pub|cache|sort|primary|foreign|partition|idempotency)_key$")
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _NOT_IN_A_WORD = "(?<![A-Za-z0-9-]sk-)"
 # Each begins with a literal, which lets the search skip most of a text.
 _WELL_KNOWN = (
@@ -36,17 +36,17 @@ _WELL_KNOWN = (
 )
 
 
-def _names_a_secret(name: object) -> bool:
+def names_a_secret(name: object) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(name)).lower()
     return bool(_SECRET_NAME.search(words)) and not _NOT_SECRET_NAME.search(words)
 
 
 def environment_secrets() -> Iterator[str]:
     for name, value in os.environ.items():
-        if _names_a_secret(name) and not (os.path.isabs(value) and os.path.exists(value)):
+        if names_a_secret(name) and not (os.path.isabs(value) and os.path.exists(value)):
             yield value
         elif "@" in value:
-            yield from _URL_PASSWORD.findall(value)
+            yield from URL_PASSWORD.findall(value)
 
 
 def secrets_in(deps: Any, secret: bool = False, depth: int = 0) -> Iterator[str]:
@@ -54,10 +54,10 @@ def secrets_in(deps: Any, secret: bool = False, depth: int = 0) -> Iterator[str]
     if isinstance(deps, SecretStr):
         yield deps.get_secret_value()
     elif isinstance(deps, str):
-        yield from (deps, deps.rpartition(" ")[2]) if secret else _URL_PASSWORD.findall(deps[:2000])
+        yield from (deps, deps.rpartition(" ")[2]) if secret else URL_PASSWORD.findall(deps[:2000])
     elif depth < 4:
         for name, value in _members(deps):
-            yield from secrets_in(value, secret or _names_a_secret(name), depth + 1)
+            yield from secrets_in(value, secret or names_a_secret(name), depth + 1)
 
 
 def _members(value: Any) -> Iterable[tuple[object, Any]]:
@@ -99,7 +99,7 @@ class Redactor:
         return text
 
     def redact(self, data: Any) -> Any:
-        """JSON data with each secret replaced. Data that holds none is returned as it is."""
+        """JSON data with each secret replaced."""
         if type(data) is str:
             return self._pattern.sub(REDACTED, data) if len(data) >= _SHORTEST else data
         if not data or not isinstance(data, dict | list):

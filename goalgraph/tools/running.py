@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -65,9 +64,11 @@ def _awaitable(work: Any) -> Awaitable[Any]:
     return work if inspect.isawaitable(work) else _collected(work)
 
 
-async def _collected(work: Any) -> Any:
-    if not isinstance(work, AsyncIterator):
-        return work  # a decorator has made the async function a sync one
+def _is_async(value: Any) -> bool:
+    return inspect.isawaitable(value) or isinstance(value, AsyncIterator)
+
+
+async def _collected(work: AsyncIterator[Any]) -> list[Any]:
     items, size = [], 0
     async for item in work:
         items.append(json_form(item))
@@ -81,6 +82,7 @@ async def _collected(work: Any) -> Any:
 async def wait_for_wake(done: asyncio.Future[None], timeout: float | None) -> asyncio.CancelledError | None:
     """Wait until `done` is woken or the time is up. Returns the caller's cancellation, if that came first."""
     loop = done.get_loop()
+    timer: asyncio.TimerHandle | None = None
 
     def expire(due: float, may_extend: bool) -> None:
         nonlocal timer
@@ -90,7 +92,8 @@ async def wait_for_wake(done: asyncio.Future[None], timeout: float | None) -> as
         else:
             wake(done)
 
-    timer = None if timeout is None else loop.call_later(timeout, expire, loop.time() + timeout, True)
+    if timeout is not None:
+        timer = loop.call_later(timeout, expire, loop.time() + timeout, True)
     try:
         await done
     except asyncio.CancelledError as cancel:
@@ -137,7 +140,7 @@ async def _run_in_thread(
     def work() -> Any:
         offspring_of_call.set(offspring)
         value = tool.arguments.invoke(tool.function, values, context)
-        return value if inspect.isawaitable(value) else json_form(value)
+        return value if _is_async(value) else json_form(value)
 
     try:
         job = Job(work)
@@ -152,11 +155,11 @@ async def _run_in_thread(
         if offspring:
             await tidy_up(ending, in_thread(offspring.end))
         return ending
-    if inspect.isawaitable(job.value):  # a sync wrapper or a lambda round an async function
+    if _is_async(job.value):  # a sync wrapper or a lambda round an async function
         if not cancel:
-            return await _run_in_task(tool, job.value, context, timeout)
-        with suppress(AttributeError):
-            job.value.close()  # type: ignore[attr-defined]
+            return await _run_in_task(tool, _awaitable(job.value), context, timeout)
+        if inspect.iscoroutine(job.value):
+            job.value.close()
         return cut_short(timeout, cancel)
     ending = Ending("ok", job.value) if job.error is None else ending_of(job.error, tool.function)
     ending.cancel = cancel

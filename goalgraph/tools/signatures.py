@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Parameter
+from operator import getitem
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
 
@@ -33,7 +34,7 @@ def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
         return innermost(function.func)
     if inspect.isroutine(function) or inspect.isclass(function):
         return function
-    return inspect.unwrap(type(function).__call__)
+    return innermost(type(function).__call__)
 
 
 class FunctionArguments(Arguments):
@@ -203,7 +204,7 @@ class FunctionArguments(Arguments):
             # A key that is not in the data is pydantic's name for a branch of a union.
             if (isinstance(value, dict) and key in value) or (isinstance(value, list) and type(key) is int):
                 place.append(key)
-                value = value[key]
+                value = getitem(value, key)
         if kind == "missing":
             place.append(location[-1])
             fault = Fault.missing(tuple(place))

@@ -205,7 +205,8 @@ def _plainer_object(value: Any) -> Any:
         return dict(value)
     if isinstance(value, Iterable):
         return value
-    if type(value).__str__ is not object.__str__ or not hasattr(value, "__dict__"):
+    has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    if has_text or not hasattr(value, "__dict__"):
         return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
     return {name: item for name, item in vars(value).items() if not name.startswith("_")}
 

@@ -307,7 +307,7 @@ async def test_every_bfcl_schema_registers_and_accepts_its_answers(shared_data):
                     for key, values in accepted.items()
                     if values != [""]
                 }
-                for key, value in ((key, value) for key in accepted for value in accepted[key]):
+                for key, value in ((k, v) for k, values in accepted.items() for v in values):
                     args = {**first, key: _choices(value)}
                     if value == "":
                         del args[key]

@@ -95,4 +95,4 @@ def test_ordinary_text_is_left_alone():
         None,
         {"token": "x"},
     ]
-    assert Redactor(["short", ""]).redact(data) is data
+    assert Redactor(["short", ""]).redact(data) == data

@@ -225,5 +225,4 @@ async def test_the_tools_that_bfcl_questions_need_are_selected(shared_data):
     covered = sum(
         all(set(a) <= names for a in case["answers"]) for case, names in zip(cases, shown, strict=True)
     )
-    print("COVER", covered, len(cases), len(tools))
     assert covered >= 0.95 * len(cases)
