@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
+EXTRAS := local,memory,otel,tables,temporal
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/has-local
+	$(BIN)/goalgraph run examples/demo/goal.json
+	@echo
+	$(BIN)/goalgraph graph last
+
+test: .venv/has-all
+	$(BIN)/pytest
+
+lint: .venv/has-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-all
+	$(BIN)/python -m benchmarks.speed
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev --group peers pyproject.toml --output-file requirements.lock
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "goalgraph needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/has-local: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable '.[local]'
+	@touch $@
+
+.venv/has-all: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable '.[$(EXTRAS)]' --group dev --group peers
+	@touch $@ .venv/has-local
