@@ -64,8 +64,8 @@ def _space(name: str, embeddings: str | None = "none", *, may_be_new: bool = Fal
 
 
 def _progress(text: str, fraction: float | None) -> None:
-    if fraction is None:
-        say(text)
+    if fraction == 1:
+        say(f"{text}: done")
 
 
 def _print(entries: list[Entry], as_json: bool) -> None:

@@ -22,7 +22,7 @@ from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels
-    from goalgraph.models.pool import Progress
+    from goalgraph.models.protocol import Progress
     from goalgraph.plan.goal import Goal
     from goalgraph.record.log import Scope
     from goalgraph.record.shapes import RunRecord

@@ -41,10 +41,11 @@ def trimmed(texts: Mapping[str, str], most: int) -> str:
     names = list(texts)
     if not fits(texts, most):
         names = names[-max(most // (_LEAST_SHARE + _FRAME), 1) :]
+    left_out = f"({len(texts) - len(names)} earlier outputs are left out.)" * (len(names) < len(texts))
+    most -= len(left_out) + 4
     shown = {}
     for left, name in zip(range(len(names), 0, -1), sorted(names, key=lambda n: len(texts[n])), strict=True):
         label = clipped(name, 60)
         shown[name] = as_data(label, excerpt(texts[name], max(most // left - _FRAME - len(label), 40)))
         most -= len(shown[name]) + 2
-    left_out = f"({len(texts) - len(names)} earlier outputs are left out.)" * (len(names) < len(texts))
     return paragraphs(left_out, *(shown[name] for name in names))

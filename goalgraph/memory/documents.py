@@ -15,7 +15,7 @@ from goalgraph.memory.advice import Advice, ask_for_list, room
 from goalgraph.memory.citations import SEARCH_TOOL
 from goalgraph.memory.embeddings import Embedder
 from goalgraph.memory.index import Index
-from goalgraph.memory.local_models import TextModel, load_model, model_folder
+from goalgraph.memory.local_models import RERANKING, TextModel, load_model
 from goalgraph.memory.search import Passage, Searcher
 from goalgraph.memory.words import storable
 from goalgraph.plan.goal import Goal
@@ -25,11 +25,9 @@ from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels
-    from goalgraph.models.pool import Progress
+    from goalgraph.models.protocol import Progress
     from goalgraph.record.log import Scope
 
-DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_RERANKER_TOKENS = 512
 _RERANKED = 20
 _MOST_REWRITES = 3
 _TITLES_SHOWN = 20
@@ -45,17 +43,14 @@ class Documents:
 
     def prepare(self, index: Index, embedder: Embedder | None, progress: Progress) -> list[str]:
         """Bring the index up to date. It blocks. Returns what could not be read."""
-        if self._settings.rerank not in (None, "model"):
-            folder = model_folder(
-                self._settings.rerank or "", DEFAULT_RERANKER, self._goal.workspace, progress
-            )
-            self._reranker = load_model(folder, _RERANKER_TOKENS)
+        if self._settings.rerank and self._settings.rerank != "model":
+            self._reranker = load_model(self._settings.rerank, RERANKING, self._goal.workspace, progress)
             self._reranker.relevance("a query", ["a passage"])  # the wrong kind of model is refused now
         with index.exclusively(progress):
             flaws = index.update(self.files, self._settings.chunk_size, progress)
             if embedder:
                 index.embed(embedder, progress)
-            self._searcher = Searcher(index, embedder)
+            self._searcher = Searcher(index, embedder, progress)
         return flaws
 
     async def _overview(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:

@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from goalgraph.errors import InputError
-from goalgraph.memory.local_models import Vectors, load_model, model_folder
+from goalgraph.memory.local_models import EMBEDDING, Vectors, load_model
 
 if TYPE_CHECKING:
-    from goalgraph.models.pool import Progress
+    from goalgraph.models.protocol import Progress
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_MOST_TOKENS = 256
 _MOST_CHARACTERS = 20_000
 _PROVIDER_SECONDS = 60
 
@@ -50,7 +48,7 @@ def open_embedder(
     if choice and choice != "local" and not choice.startswith("local/"):
         return Embedder(choice, partial(_ask_provider, choice))
     try:
-        model = load_model(model_folder(choice or "local", DEFAULT_MODEL, workspace, progress), _MOST_TOKENS)
+        model = load_model(choice or "local", EMBEDDING, workspace, progress)
     except InputError as error:
         if choice:
             raise

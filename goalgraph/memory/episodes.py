@@ -9,13 +9,14 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.agent.prompting import clipped, to_json
-from goalgraph.memory.spaces import Entry
-from goalgraph.memory.words import indexed
+from goalgraph.memory.spaces import Entry, Space
+from goalgraph.memory.words import indexed, terms
 from goalgraph.record.shapes import Attempt, Revision, RunRecord, StepRecord, ToolCall
 
 _MOST_STEPS = 12
 _MOST_FAILURES = 6
 _LINE = 240
+_ALIKE = 1 / 3
 
 
 def episode_of(record: RunRecord) -> tuple[dict[str, Any], str]:
@@ -109,14 +110,20 @@ def _step_lines(nodes: list[ev.Node]) -> list[str]:
     return lines + [f"and {len(nodes) - _MOST_STEPS} more"] * (len(nodes) > _MOST_STEPS)
 
 
-def most_useful(similar: list[Entry], most: int) -> list[Entry]:
-    """The most similar, with up to half of the places kept for those with failures.
+def most_useful(space: Space, goal: str, most: int) -> list[Entry]:
+    """The most similar episodes, with up to half of the places kept for those with failures.
 
     Otherwise the smooth runs that learnt from a failure would push it out, and it would be planned again.
     """
-    lessons = [entry for entry in similar if entry.data["failures"]][: (most + 1) // 2]
-    chosen = [*lessons, *(entry for entry in similar if entry not in lessons)][:most]
-    return [entry for entry in similar if entry in chosen]
+    similar = [entry for entry, _ in space.recall(goal, most, "episode")]
+    failed = [entry for entry, _ in space.recall(goal, (most + 1) // 2, "episode", failed=True)]
+    lessons = [entry for entry in failed if entry in similar or _shared_words(goal, entry.text) >= _ALIKE]
+    return [*lessons, *(entry for entry in similar if entry not in lessons)][:most]
+
+
+def _shared_words(one: str, other: str) -> float:
+    first, second = set(terms(one)), set(terms(other))
+    return len(first & second) / max(min(len(first), len(second)), 1)
 
 
 def describe(entry: Entry) -> str:

@@ -21,7 +21,7 @@ from goalgraph.memory.readers import read_sections
 from goalgraph.memory.words import TOKENIZER, indexed, storable
 
 if TYPE_CHECKING:
-    from goalgraph.models.pool import Progress
+    from goalgraph.models.protocol import Progress
 
 MAX_DOCUMENT_BYTES = 256 * 2**20
 # Raise it when the readers, the chunks or the words change: each file is then read again.
@@ -41,6 +41,7 @@ _MIGRATIONS = (
     );
     CREATE INDEX chunks_by_file ON chunks (file);
     CREATE TABLE vectors (digest BLOB PRIMARY KEY, vector BLOB NOT NULL);
+    CREATE TABLE common_words (word TEXT PRIMARY KEY, rows BLOB NOT NULL, scores BLOB NOT NULL);
     CREATE VIRTUAL TABLE keywords USING fts5(title, text, tokenize='{TOKENIZER}')
     """,
 )
@@ -87,7 +88,7 @@ class Index(Database):
     def update(self, files: Mapping[str, Path], chunk_size: int, progress: Progress) -> list[str]:
         """Index these files, by their names, and no others. Returns what could not be read."""
         with self.transaction(write=True) as db:
-            if _change_setting(db, "reading", f"{_READING}/{chunk_size}"):
+            if change_setting(db, "reading", f"{_READING}/{chunk_size}"):
                 db.execute("UPDATE files SET stamp = '', digest = ''")
             known = {row[0]: row[1:] for row in db.execute("SELECT name, stamp, digest FROM files")}
             for name in known.keys() - files.keys():
@@ -146,7 +147,7 @@ class Index(Database):
         width = embedder.embed(["goalgraph"]).shape[1]
         model = f"{embedder.name}/{width}"
         with self.transaction(write=True) as db:
-            if _change_setting(db, "embedder", model):
+            if change_setting(db, "embedder", model):
                 db.execute("DELETE FROM vectors")
         missing = self._without_vector()
         if missing:
@@ -181,7 +182,7 @@ class Index(Database):
             found: list[tuple[bytes, bytes]] = []
             if path != self.path:
                 with suppress(StoreError), closing(Index(path)) as other, other.transaction() as db:
-                    if _setting(db, "embedder") == model:
+                    if setting(db, "embedder") == model:
                         for digest in digests:
                             found += db.execute("SELECT * FROM vectors WHERE digest = ?", (digest,))
             self._store_vectors(found)
@@ -192,7 +193,7 @@ class Index(Database):
             counts = db.execute(
                 "SELECT (SELECT count(*) FROM chunks), (SELECT max(id) FROM chunks)"
             ).fetchone()
-            return (_setting(db, "identity"), _setting(db, "embedder"), *counts)
+            return (setting(db, "identity"), setting(db, "embedder"), *counts)
 
 
 def _stamp(path: Path) -> str:
@@ -205,12 +206,12 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
 
 
-def _setting(db: sqlite3.Connection, name: str) -> str | None:
+def setting(db: sqlite3.Connection, name: str) -> str | None:
     return next((row[0] for row in db.execute("SELECT value FROM settings WHERE name = ?", (name,))), None)
 
 
-def _change_setting(db: sqlite3.Connection, name: str, value: str) -> bool:
-    if _setting(db, name) == value:
+def change_setting(db: sqlite3.Connection, name: str, value: str) -> bool:
+    if setting(db, name) == value:
         return False
     db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, value))
     return True

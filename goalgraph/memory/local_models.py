@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from goalgraph.errors import InputError, missing_extra
+from goalgraph.models.local.weights import ask_hub, cache_folder, progress_bar
 
 if TYPE_CHECKING:
-    from goalgraph.models.pool import Progress
+    from goalgraph.models.protocol import Progress
 
 Vectors = NDArray[np.float32]
 
@@ -23,34 +25,53 @@ _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _BATCH = 16
 
 
-def model_folder(name: str, default: str, workspace: Path, progress: Progress) -> Path:
-    """The folder for `local` or `local/<hub repo or folder>`. The hub is asked only the first time."""
+class Default(NamedTuple):
+    """What plain `local` stands for."""
+
+    repo: str
+    weights: str
+    most_tokens: int
+
+
+EMBEDDING = Default("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", 256)
+RERANKING = Default("cross-encoder/ms-marco-MiniLM-L6-v2", "onnx/model.onnx", 512)
+
+
+def load_model(name: str, default: Default, workspace: Path, progress: Progress) -> TextModel:
+    """The model for `local` or `local/<hub repo or folder>`. Raises InputError."""
+    wanted = name.removeprefix("local").removeprefix("/") or default.repo
+    folder = workspace / os.path.expanduser(wanted)
+    if folder.is_dir():
+        weights = next((folder / file for file in _WEIGHTS if (folder / file).is_file()), None)
+        if weights is None:
+            raise InputError(f"{folder} holds neither {' nor '.join(_WEIGHTS)}")
+    else:
+        files = ("tokenizer.json", default.weights if wanted == default.repo else _WEIGHTS[0])
+        tokenizer, weights = _from_hub(wanted, files, progress)
+        folder = tokenizer.parent
+    return _loaded(folder, weights, default.most_tokens, weights.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _loaded(folder: Path, weights: Path, most_tokens: int, modified: int) -> TextModel:
+    return TextModel(folder, weights, most_tokens)
+
+
+def _from_hub(repo: str, files: Sequence[str], progress: Progress) -> list[Path]:
+    """The hub is asked only the first time."""
     try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        import huggingface_hub  # noqa: F401
     except ImportError:
         raise missing_extra("A local embedding or reranking model", "memory") from None
 
-    from goalgraph.models.local.weights import cache_folder
+    def fetch(hub: Any, file: str) -> Path:
+        path = hub.try_to_load_from_cache(repo, file, cache_folder())
+        if not isinstance(path, str):
+            bar = progress_bar(f"Downloading {repo}" if file.endswith(".onnx") else None, progress)
+            path = hub.hf_hub_download(repo, file, cache_dir=cache_folder(), tqdm_class=bar)
+        return Path(path)
 
-    wanted = name.removeprefix("local").removeprefix("/") or default
-    folder = workspace / Path(wanted).expanduser()
-    if folder.is_dir():
-        return folder
-    cache, files = cache_folder(), ("tokenizer.json", _WEIGHTS[0])
-    try:
-        paths = [try_to_load_from_cache(wanted, file, cache) for file in files]
-        if not all(isinstance(path, str) for path in paths):
-            progress(f"Downloading {wanted}", None)
-            try:
-                paths = [hf_hub_download(wanted, file, cache_dir=cache) for file in files]
-            finally:
-                progress(f"Downloading {wanted}", 1.0)
-    except Exception as error:  # the hub's client raises its own errors, its transport's and OSError
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(
-            f"{wanted!r} is no folder, and its tokenizer.json and {_WEIGHTS[0]} can't be downloaded: {cause}"
-        ) from error
-    return Path(str(paths[0])).parent
+    return list(ask_hub(repo, lambda hub: [fetch(hub, file) for file in files]))
 
 
 class TextModel:
@@ -84,7 +105,7 @@ class TextModel:
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         rows: dict[int, Vectors] = {}
-        for index, length, output in self._outputs(texts):
+        for index, length, output in self._outputs(map(self._tokenizer.encode, texts)):
             if output.ndim == 2:
                 output = output[0] if self._first_token else output[:length].mean(axis=0)
             rows[index] = output
@@ -93,15 +114,15 @@ class TextModel:
     def relevance(self, query: str, texts: Sequence[str]) -> list[float]:
         """For a cross-encoder: how well each text answers the query, from 0 to 1."""
         scores = [0.0] * len(texts)
-        for index, _, logits in self._outputs([(query, text) for text in texts]):
+        for index, _, logits in self._outputs(self._tokenizer.encode(query, text) for text in texts):
             if logits.ndim != 1:
                 raise InputError("the reranking model is not a cross-encoder: it gives no score for a pair")
             scores[index] = float(0.5 + np.tanh(logits[-1] / 2) / 2)
         return scores
 
-    def _outputs(self, inputs: Sequence[Any]) -> Iterator[tuple[int, int, Vectors]]:
+    def _outputs(self, inputs: Iterable[Any]) -> Iterator[tuple[int, int, Vectors]]:
         """Each input's index, length and output. Like lengths go together, to waste little on padding."""
-        encoded = sorted(enumerate(map(self._tokenizer.encode, inputs)), key=lambda item: len(item[1]))
+        encoded = sorted(enumerate(inputs), key=lambda item: len(item[1]))
         fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
         for start in range(0, len(encoded), _BATCH):
             batch = encoded[start : start + _BATCH]
@@ -112,15 +133,3 @@ class TextModel:
                     row[: len(tokens)] = getattr(tokens, fields[wanted.name])
             for (index, tokens), output in zip(batch, self._session.run(None, feed)[0], strict=True):
                 yield index, len(tokens), output
-
-
-def load_model(folder: Path, most_tokens: int) -> TextModel:
-    weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
-    if weights is None:
-        raise InputError(f"{folder} holds neither {' nor '.join(_WEIGHTS)}")
-    return _loaded(folder, weights, most_tokens, weights.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=4)
-def _loaded(folder: Path, weights: Path, most_tokens: int, modified: int) -> TextModel:
-    return TextModel(folder, weights, most_tokens)

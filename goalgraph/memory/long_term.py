@@ -14,7 +14,8 @@ from goalgraph.memory.digest import headline, outputs_of, trimmed
 from goalgraph.memory.episodes import describe, episode_of, most_useful
 from goalgraph.memory.spaces import MAX_FACT_CHARACTERS, Entry, Space
 from goalgraph.memory.words import terms
-from goalgraph.models.pool import ModelPool, Progress
+from goalgraph.models.pool import ModelPool
+from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
 from goalgraph.record.log import RunLog, Scope
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 _BRIEF_CHARACTERS = 9000
-_EPISODES_WEIGHED = 4  # for each one shown
 _LEARNING_CHARACTERS = 40_000
 _MOST_LEARNT = 10
 
@@ -113,9 +113,8 @@ class LongTerm:
         }
 
     def _relevant(self, goal: str) -> tuple[list[Entry], list[Entry]]:
-        most = self._settings.episodes
-        similar = [entry for entry, _ in self.space.recall(goal, most * _EPISODES_WEIGHED, "episode")]
-        return [fact for fact, _ in self.space.recall(goal, self._settings.facts)], most_useful(similar, most)
+        facts = [fact for fact, _ in self.space.recall(goal, self._settings.facts)]
+        return facts, most_useful(self.space, goal, self._settings.episodes)
 
     async def write_back(self, scope: Scope, models: RunModels) -> None:
         record = scope.log.record

@@ -123,14 +123,14 @@ def _read_html(text: str, title: str, complain: Complain) -> Iterator[Section]:
             pieces, line = [], node.sourceline or line
         elif isinstance(node, Tag) and node.name not in _UNSEEN:
             edge = "\n\n" if node.name in _BLOCKS else "\n" if node.name in _LINES else ""
-            pieces.append(edge)
-            stack.append((" | " if node.name in ("td", "th") else edge, False))
+            pieces.append(" | " if node.name in ("td", "th") else edge)
+            stack.append((edge, False))
             stack += [(child, verbatim or node.name == "pre") for child in reversed(node.contents)]
     yield outline.section(title, _tidied(pieces), str(line), 0)
 
 
 def _tidied(pieces: list[str]) -> str:
-    lines = (line.rstrip().removesuffix(" |") for line in "".join(pieces).split("\n"))
+    lines = (re.sub(r"^ {1,2}\| ", "", line).rstrip() for line in "".join(pieces).split("\n"))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
 

@@ -112,14 +112,19 @@ class Space:
         with self._memory.current() as db:
             return self._get(db, entry_id)
 
-    def recall(self, query: str, most: int, kind: Kind = "fact") -> list[tuple[Entry, float]]:
-        """The entries that share a word with the query or are near it in meaning, best first."""
+    def recall(
+        self, query: str, most: int, kind: Kind = "fact", *, failed: bool = False
+    ) -> list[tuple[Entry, float]]:
+        """The entries that share a word with the query or are near it in meaning, best first.
+
+        With `failed`, only episodes in which something failed.
+        """
         query = storable(query[:MAX_FACT_CHARACTERS])
         if not most or not terms(query):
             return []
         vector = self._vector(query)
         with self._memory.current() as db:
-            scores, _ = self._related(db, kind, query, vector, max(most, _CANDIDATES))
+            scores, _ = self._related(db, kind, query, vector, max(most, _CANDIDATES), failed)
             return [(self._get(db, found), round(scores[found], 4)) for found in best_first(scores)[:most]]
 
     def remember(self, text: str, run_id: str | None = None, keep: float | None = None) -> tuple[Entry, bool]:
@@ -238,17 +243,23 @@ class Space:
         return vector
 
     def _related(
-        self, db: sqlite3.Connection, kind: Kind, text: str, vector: bytes | None, most: int
+        self,
+        db: sqlite3.Connection,
+        kind: Kind,
+        text: str,
+        vector: bytes | None,
+        most: int,
+        failed: bool = False,
     ) -> tuple[dict[int, float], dict[int, float]]:
         """The fused scores of the related entries, and the cosines of those that are near in meaning."""
+        wanted = "space = ? AND kind = ?" + " AND json_array_length(data, '$.failures')" * failed
         by_words = db.execute(
             "SELECT id FROM keywords CROSS JOIN entries ON id = keywords.rowid "
-            "WHERE keywords MATCH ? AND space = ? AND kind = ? ORDER BY rank, updated DESC LIMIT ?",
+            f"WHERE keywords MATCH ? AND {wanted} ORDER BY rank, updated DESC LIMIT ?",
             (match(terms(text)), self.name, kind, most),
         ).fetchall()
         rows = db.execute(
-            "SELECT id, vector FROM entries WHERE space = ? AND kind = ? AND embedder = ? "
-            "ORDER BY updated DESC",
+            f"SELECT id, vector FROM entries WHERE {wanted} AND embedder = ? ORDER BY updated DESC",
             (self.name, kind, self._model(vector)),
         ).fetchall()
         cosines: dict[int, float] = {}
