@@ -47,7 +47,7 @@ class Budget:
     async def allowance(
         self, scope: Scope, route: Route, prompt: int, outgrown: int
     ) -> AsyncIterator[Allowance]:
-        """Room for one call. `outgrown` is a cap that has cut its reply off, or 0. Journal the reply inside."""
+        """Room for one call, until its reply is journaled. `outgrown` is a cap that cut it off, or 0."""
         since, waited = scope.log.now(), False
         while (allowance := self._fit(scope.log.record.usage, route, prompt, outgrown)) is None:
             waited = True

@@ -85,10 +85,11 @@ class Connector:
         ):  # it reports costs
             raise InputError(
                 f"max_cost can't be kept, because the price of {settings.name} is not known. Add "
-                '"price": {"input": …, "output": …} (dollars for a million tokens) to its settings, or use max_tokens'
+                '"price": {"input": …, "output": …} (dollars for a million tokens) to its settings, '
+                "or use max_tokens"
             )
         if direct and base:
-            send = partial(self._send_direct, model, settings, base, key)
+            send: Send = partial(self._send_direct, model, settings, base, key)
         else:
             send = _through_litellm(provider, model, settings, base, key)
         dialect = self._dialects.setdefault(
@@ -166,8 +167,9 @@ async def _check_provider(provider: str, name: str) -> None:
     litellm = await litellm_client.load_litellm()
     known = [getattr(entry, "value", entry) for entry in litellm.provider_list]
     if provider not in known:
+        hint = did_you_mean(provider.lower(), [*known, "local"])
         raise InputError(
-            f"unknown provider {provider!r} in the model {name!r}{did_you_mean(provider.lower(), [*known, 'local'])}. "
+            f"unknown provider {provider!r} in the model {name!r}{hint}. "
             f"For an OpenAI-compatible server, name it openai/{name} and give its `api_base`"
         )
 

@@ -25,7 +25,7 @@ _MOST_SCHEMAS = 256
 
 class Dialect:
     def __init__(self, *, open_schemas: bool) -> None:
-        """`open_schemas` is False where a schema would be closed on its way, leaving free-form objects empty."""
+        """`open_schemas` is False where a schema is closed on its way, which empties free-form objects."""
         self._open_schemas = open_schemas
         self._way = 0
         self._way_by_schema: dict[str, int] = {}
@@ -133,7 +133,7 @@ def _call(call: dict[str, Any], names: ToolNames) -> dict[str, Any]:
 
 
 def _with_schema(messages: list[Message], schema: Mapping[str, Any]) -> list[Message]:
-    """The rule goes into the system message, where it keeps the prompt's prefix the same from turn to turn."""
+    """The rule goes into the system message, so the prompt's prefix stays the same from turn to turn."""
     rule = (
         f"Your final reply must be JSON, and nothing else, that fits this JSON Schema:\n{json.dumps(schema)}"
     )

@@ -1,10 +1,10 @@
-"""Providers' errors, sorted by what to do about them. The status decides, except where providers misuse it."""
+"""Providers' errors, sorted by what to do about them. The status decides, except where it is misused."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from math import isfinite
@@ -81,7 +81,7 @@ def _message(body: str) -> str:
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    readings = (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time(),

@@ -1,8 +1,9 @@
-"""Hosted providers, through litellm. It is slow to import and heavy per chunk, so it has a thread of its own."""
+"""Hosted providers, through litellm. It is slow to import and heavy per chunk, so it has its own thread."""
 
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import re
 import warnings
@@ -27,6 +28,9 @@ def import_litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True  # or every error prints to stdout
+    # A full collection stops every thread, and litellm's lasting objects would add 0.2 s to each.
+    gc.collect()
+    gc.freeze()
     return litellm
 
 

@@ -47,7 +47,7 @@ class _Line(msgspec.Struct, omit_defaults=True):
 
 
 class Recorder:
-    """The file is replaced when the first run begins, and each line is written at once, to outlast a crash."""
+    """The file is replaced when the first run begins. Each line is written at once, to outlast a crash."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._runs = path, 0

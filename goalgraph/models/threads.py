@@ -16,6 +16,7 @@ T = TypeVar("T")
 OnPiece = Callable[[str], None]
 
 _creation = threading.Lock()
+_unsent: dict[tuple[asyncio.AbstractEventLoop, asyncio.AbstractEventLoop], list[Callable[[], object]]] = {}
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
@@ -40,6 +41,25 @@ def _side_loop(name: str, _process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+def _post(receiver: asyncio.AbstractEventLoop, errand: Callable[[], object]) -> None:
+    """Have another loop do this, along with all else that is posted in this turn of the present loop.
+
+    Waking a loop lets go of the interpreter, and a busy thread keeps it for 5 ms. Once for each of 200 calls,
+    that would be a stall of a second.
+    """
+    sender = asyncio.get_running_loop()
+    errands = _unsent.setdefault((sender, receiver), [])
+    errands.append(errand)
+    if len(errands) == 1:
+        sender.call_soon(_send, sender, receiver)
+
+
+def _send(sender: asyncio.AbstractEventLoop, receiver: asyncio.AbstractEventLoop) -> None:
+    errands = _unsent.pop((sender, receiver))
+    with suppress(RuntimeError):  # the receiver has closed
+        receiver.call_soon_threadsafe(lambda: [errand() for errand in errands])
+
+
 async def on_side_loop(
     name: str, work: Callable[[OnPiece], Coroutine[Any, Any, T]], on_text: OnPiece | None = None
 ) -> T:
@@ -47,31 +67,38 @@ async def on_side_loop(
 
     The text that it reports comes back to the caller's task, joined into fewer pieces when that is behind.
     """
+    with _creation:
+        side = _side_loop(name, os.getpid())
     home, news = asyncio.get_running_loop(), asyncio.Event()
     pieces: deque[str] = deque()
-
-    def wake(_: object = None) -> None:
-        with suppress(RuntimeError):  # the caller's loop has closed
-            home.call_soon_threadsafe(news.set)
+    task: asyncio.Task[T] | None = None
 
     def report(piece: str) -> None:
         if on_text:
             pieces.append(piece)
             if len(pieces) == 1:
-                wake()
+                _post(home, news.set)
 
-    with _creation:
-        side = _side_loop(name, os.getpid())
-    outcome = asyncio.run_coroutine_threadsafe(work(report), side)
-    outcome.add_done_callback(wake)
+    def ended(finished: asyncio.Task[T]) -> None:
+        if not finished.cancelled():
+            finished.exception()  # or asyncio would log it, if the caller has gone
+        _post(home, news.set)
+
+    def start() -> None:
+        nonlocal task
+        task = side.create_task(work(report))
+        task.add_done_callback(ended)
+
+    _post(side, start)
     try:
         while True:
             await news.wait()
             news.clear()
-            done = outcome.done()
+            finished = task if task and task.done() else None
             while pieces and on_text:
                 on_text("".join(pieces.popleft() for _ in range(len(pieces))))
-            if done:
-                return outcome.result()
+            if finished:
+                return finished.result()
     finally:
-        outcome.cancel()
+        if not (task and task.done()) and not home.is_closed():
+            _post(side, lambda: task and task.cancel())

@@ -15,7 +15,8 @@ def tidy_message(message: Message, scope: Scope, key: str) -> Message:
 
     All other fields stay, as the provider may insist on getting them back.
     """
-    tidy = {"content": None, **{name: v for name, v in message.items() if v is not None}, "role": "assistant"}
+    given = {name: value for name, value in message.items() if value is not None}
+    tidy: Message = {"content": None, **given, "role": "assistant"}
     calls = [call for call in tidy.pop("tool_calls", None) or () if isinstance(call, dict)]
     if not calls:
         return {**tidy, "content": tidy["content"] or ""}

@@ -90,21 +90,25 @@ class ModelSettings(Form):
 
     name: ModelName = Field(description="A litellm name, `local`, `local/<hub repo or path>`, or `none`.")
     api_base: str | None = Field(
-        None, description="The server's address, such as `http://localhost:8000/v1`."
+        default=None, description="The server's address, such as `http://localhost:8000/v1`."
     )
-    api_key: str | None = Field(None, repr=False, description="The key itself. It is never stored.")
-    api_key_env: str | None = Field(None, description="The environment variable that holds the key.")
-    api_version: str | None = Field(None, description="The API version, for Azure.")
+    api_key: str | None = Field(default=None, repr=False, description="The key itself. It is never stored.")
+    api_key_env: str | None = Field(default=None, description="The environment variable that holds the key.")
+    api_version: str | None = Field(default=None, description="The API version, for Azure.")
     headers: dict[str, str] = Field(
         default_factory=dict, repr=False, description="More HTTP headers. They are never stored."
     )
-    stream: bool | None = Field(None, description="Stream all replies, or none. Default: plans and answers.")
-    temperature: float | None = Field(None, ge=0, allow_inf_nan=False, description="Sampling temperature.")
-    top_p: float | None = Field(None, ge=0, le=1, description="Nucleus sampling.")
-    seed: int | None = Field(None, description="Sampling seed.")
-    max_tokens: PositiveCount | None = Field(None, description="Output tokens of one reply.")
+    stream: bool | None = Field(
+        default=None, description="Stream all replies, or none. Default: plans and answers."
+    )
+    temperature: float | None = Field(
+        default=None, ge=0, allow_inf_nan=False, description="Sampling temperature."
+    )
+    top_p: float | None = Field(default=None, ge=0, le=1, description="Nucleus sampling.")
+    seed: int | None = Field(default=None, description="Sampling seed.")
+    max_tokens: PositiveCount | None = Field(default=None, description="Output tokens of one reply.")
     reasoning_effort: str | None = Field(
-        None, description="How long a reasoning model thinks, such as `low`."
+        default=None, description="How long a reasoning model thinks, such as `low`."
     )
     params: dict[str, Any] = Field(
         default_factory=dict, description="Any other parameters, sent as they are."
@@ -115,18 +119,22 @@ class ModelSettings(Form):
     fallbacks: Annotated[list[OneModel], BeforeValidator(_one_or_more)] = Field(
         default_factory=list, description="Models to try in turn when this one fails."
     )
-    max_concurrency: PositiveCount | None = Field(None, description="Requests to this provider at once.")
-    timeout: PositiveSeconds = Field(600, description="Seconds to wait for a reply to begin.")
-    stall_timeout: PositiveSeconds = Field(90, description="Seconds of silence after which a stream is lost.")
-    price: Price | None = Field(
-        None, description="Dollars per million tokens. Default: litellm's price list."
+    max_concurrency: PositiveCount | None = Field(
+        default=None, description="Requests to this provider at once."
     )
-    context_tokens: PositiveCount | None = Field(None, description="The size of the context window.")
+    timeout: PositiveSeconds = Field(default=600, description="Seconds to wait for a reply to begin.")
+    stall_timeout: PositiveSeconds = Field(
+        default=90, description="Seconds of silence after which a stream is lost."
+    )
+    price: Price | None = Field(
+        default=None, description="Dollars per million tokens. Default: litellm's price list."
+    )
+    context_tokens: PositiveCount | None = Field(default=None, description="The size of the context window.")
     native_tools: bool | None = Field(
-        None, description="False for a model that has to call tools in JSON text."
+        default=None, description="False for a model that has to call tools in JSON text."
     )
     structured_output: Literal["schema", "json", "text"] = Field(
-        "schema", description="The strictest way of asking for JSON to try."
+        default="schema", description="The strictest way of asking for JSON to try."
     )
 
     @model_validator(mode="before")
@@ -156,11 +164,11 @@ class ModelSettings(Form):
 class RoleModels(Form):
     """A model for each kind of work."""
 
-    planner: OneModel | None = Field(None, description="Writes the plan.")
-    executor: OneModel | None = Field(None, description="Runs the steps.")
-    replanner: OneModel | None = Field(None, description="Repairs the plan after a failure.")
-    synthesizer: OneModel | None = Field(None, description="Writes the answer.")
-    default: OneModel | None = Field(None, description="For the roles that are not named.")
+    planner: OneModel | None = Field(default=None, description="Writes the plan.")
+    executor: OneModel | None = Field(default=None, description="Runs the steps.")
+    replanner: OneModel | None = Field(default=None, description="Repairs the plan after a failure.")
+    synthesizer: OneModel | None = Field(default=None, description="Writes the answer.")
+    default: OneModel | None = Field(default=None, description="For the roles that are not named.")
 
 
 ModelChoice = (

@@ -192,7 +192,7 @@ async def test_what_was_spent_before_a_resume_still_counts():
         await run.ask()
     async with model_run(model, limits={"max_tokens": 340}, earlier=run.stored()) as resumed:
         await resumed.ask()
-        with pytest.raises(RunStopped, match="max_tokens reached: 31. of 340 tokens are spent"):
+        with pytest.raises(RunStopped, match=r"max_tokens reached: 31\d of 340 tokens are spent"):
             await resumed.ask(key="second")
     async with model_run(model, limits={"max_tokens": 1000}, earlier=resumed.stored()) as raised:
         await raised.ask(key="second")

@@ -83,7 +83,7 @@ async def test_half_a_stream_is_never_taken_for_the_reply(either_client, ending)
 async def test_a_stalled_stream_times_out(either_client, body):
     with ModelServer(events(body)) as server:
         async with model_run(either_client(server, stream=True, stall_timeout=0.05)) as run:
-            with pytest.raises(WorkError, match="stalled for 0.05 s"):
+            with pytest.raises(WorkError, match=r"stalled for 0\.05 s"):
                 await run.ask(retries=0)
 
 

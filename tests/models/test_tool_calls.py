@@ -73,8 +73,12 @@ async def test_arguments_are_read_or_refused_and_go_back_as_valid_json(written, 
 
 
 STREAMS = {
-    "interleaved": [part("f", '{"a"', index=0, id="1"), part("g", '{"b"', index=1, id="2")]
-    + [part(None, ": 1}", index=0), part(None, ": 2}", index=1)],
+    "interleaved": [
+        part("f", '{"a"', index=0, id="1"),
+        part("g", '{"b"', index=1, id="2"),
+        part(None, ": 1}", index=0),
+        part(None, ": 2}", index=1),
+    ],
     "no index": [
         part("f", '{"a"', id="1"),
         part(None, ": 1}"),
@@ -85,12 +89,22 @@ STREAMS = {
     "no index and no id": [part("f", '{"a": 1}', id=""), part("g", '{"b": 2}', id="")],
     "one id for all": [part("f", '{"a": 1}', index=0, id="1"), part("g", '{"b": 2}', index=1, id="1")],
     "first index 1": [part("f", '{"a": 1}', index=1, id="1"), part("g", {"b": 2}, index=2, id="2")],
-    "name in every piece": [part("f", '{"a"', index=0, id="1"), part("f", ": 1}", index=0, id="1")]
-    + [part("f", "", index=0, id="1"), part("g", '{"b": 2}', index=1, id="2")],
-    "a new id in every piece": [part("f", '{"a"', index=0, id="1"), part("", ": 1}", index=0, id="7")]
-    + [part("g", '{"b": 2}', index=1, id="2")],
-    "a new index in every piece": [part("f", '{"a"', index=0, id="1"), part(None, ": 1}", index=1)]
-    + [part("g", '{"b": 2}', index=2, id="2")],
+    "name in every piece": [
+        part("f", '{"a"', index=0, id="1"),
+        part("f", ": 1}", index=0, id="1"),
+        part("f", "", index=0, id="1"),
+        part("g", '{"b": 2}', index=1, id="2"),
+    ],
+    "a new id in every piece": [
+        part("f", '{"a"', index=0, id="1"),
+        part("", ": 1}", index=0, id="7"),
+        part("g", '{"b": 2}', index=1, id="2"),
+    ],
+    "a new index in every piece": [
+        part("f", '{"a"', index=0, id="1"),
+        part(None, ": 1}", index=1),
+        part("g", '{"b": 2}', index=2, id="2"),
+    ],
 }
 
 

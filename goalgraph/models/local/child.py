@@ -1,4 +1,4 @@
-"""llama.cpp's server as a process of its own, so that it can be stopped at once and a crash in it is contained.
+"""llama.cpp's server as a process of its own, so that it can be stopped at once and can crash alone.
 
 It reads its settings from the first line of stdin, answers with one line, and exits when stdin closes, which
 happens however its parent ends. It imports nothing of goalgraph.

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 
 def find_weights(source: str, workspace: Path, report: Progress) -> Path:
-    """`source` is a file, a folder, or `owner/repository` with an optional `:quantisation`. Raises InputError."""
+    """`source` is a file, a folder, or `owner/repository[:quantisation]`. Raises InputError."""
     try:
         path = workspace / Path(source).expanduser()
         if path.is_file():
@@ -124,7 +124,7 @@ def ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
 
 def progress_bar(text: str | None, report: Progress) -> type:
     """A tqdm that draws nothing and tells `report` instead."""
-    from tqdm import tqdm
+    from tqdm import tqdm  # type: ignore[import-untyped]
 
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **options: Any) -> None:
