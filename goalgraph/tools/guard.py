@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import json
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from goalgraph import events as ev
 from goalgraph.tools.admission import UNKNOWN, Admission, NotRun
-from goalgraph.tools.context import CallContext
+from goalgraph.tools.context import CallContext, warn_once
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
+from goalgraph.tools.redaction import REDACTED
 from goalgraph.tools.running import run_once
 from goalgraph.tools.throttle import Slots
 
@@ -54,7 +55,8 @@ class GuardedCall(Admission):
 
         async def make() -> Ending:
             ending = await self._tries()  # other runs may get it, and they don't know this one's secrets
-            ending.value, ending.error = toolbox.redact(ending.value), toolbox.redact_message(ending.error)
+            ending.value = self._without_secrets(ending.value)
+            ending.error = toolbox.redact_message(ending.error)
             return ending
 
         return await toolbox.cache_for(tool).get(key, tool.cache, make)
@@ -139,7 +141,9 @@ class GuardedCall(Admission):
         if not self._announced:
             self._emit_called(redact(name)[:200] if tool is None else tool.name, idempotent)
         if ending.outcome == "ok":
-            returned = ev.ToolReturned(call=self.call_id, value=redact(ending.value), cached=ending.cached)
+            returned = ev.ToolReturned(
+                call=self.call_id, value=self._without_secrets(ending.value), cached=ending.cached
+            )
         else:
             # A retry that never ran leaves the first try's outcome as unknown as it was.
             unknown = not idempotent and (ending.doubtful or (self._retry_approved and not self._announced))
@@ -155,6 +159,13 @@ class GuardedCall(Admission):
             )
         self.scope.emit(returned)
         return returned
+
+    def _without_secrets(self, value: Any) -> Any:
+        redacted = self.toolbox.redact(value)
+        if redacted is not value and redacted != value:  # later steps get the changed value, so say it
+            text = f"a result of {self.tool.name} held a key or token, which now reads {REDACTED}"
+            warn_once(self.scope, "redacted", self.tool.name, text)
+        return redacted
 
     async def _fall_back(
         self, tool: Tool, failed: ev.ToolReturned, tried: tuple[str, ...]

@@ -15,6 +15,7 @@ from pydantic import SecretStr
 
 REDACTED = "[redacted]"
 _SHORTEST = 8  # anything shorter would also match ordinary text
+_PLACEHOLDERS = frozenset({"password", "postgres", "changeme", "placeholder", "not-needed", "disabled"})
 _SECRET_NAME = re.compile(
     r"(^|[^a-z])(\w*(apikey|token|secret|password|passwd|passphrase)|key|pass|pwd|pat|auth|authorization"
     r"|credential|cookie)s?(_?\d+|_key_base)?$"
@@ -79,7 +80,8 @@ class Redactor:
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        self.secrets |= {text for secret in secrets if len(text := secret.strip()) >= _SHORTEST}
+        texts = (secret.strip() for secret in secrets)
+        self.secrets |= {text for text in texts if len(text) >= _SHORTEST and text not in _PLACEHOLDERS}
         forms = {form for secret in self.secrets for form in _forms(secret)}
         self._forms = sorted(forms, key=lambda form: (-len(form), form))
         self._pattern = re.compile("|".join([*map(re.escape, self._forms), *_WELL_KNOWN]))

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Parameter
-from operator import getitem
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
 
@@ -204,7 +203,7 @@ class FunctionArguments(Arguments):
             # A key that is not in the data is pydantic's name for a branch of a union.
             if (isinstance(value, dict) and key in value) or (isinstance(value, list) and type(key) is int):
                 place.append(key)
-                value = getitem(value, key)
+                value = value[key]  # type: ignore[index]
         if kind == "missing":
             place.append(location[-1])
             fault = Fault.missing(tuple(place))

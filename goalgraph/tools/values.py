@@ -22,6 +22,7 @@ from goalgraph.errors import GoalgraphError
 from goalgraph.plan.bounds import MAX_NESTING, MAX_OUTPUT_BYTES
 
 _LONGEST_INT = 10**4000  # Python's JSON readers refuse much longer numbers
+_WORTH_REMEMBERING = 500
 _DATA_URI = re.compile(r"data:[\w.+/-]*;base64,")
 _MEDIA_TYPES = {
     b"\x89PNG\r\n": "image/png",
@@ -94,7 +95,7 @@ class _Conversion:
         kind = type(value)
         if kind is str:
             self.size += len(value) + 1
-            value = clean_text(value)
+            value = value if value.isascii() else clean_text(value)
         elif kind is int:
             self.size += value.bit_length() // 4 + 2
             value = value if -_LONGEST_INT < value < _LONGEST_INT else self._digits(value)
@@ -109,7 +110,8 @@ class _Conversion:
         else:
             before = self.size
             result = self._composite(value, depth + 1)
-            self._done[id(value)] = (value, result, self.size - before)
+            if self.size - before > _WORTH_REMEMBERING:
+                self._done[id(value)] = (value, result, self.size - before)
             value = result
         if self.size > MAX_OUTPUT_BYTES + 1:
             raise too_large()
@@ -140,8 +142,12 @@ class _Conversion:
     def _object(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
         result = {}
         for key, item in value.items():
-            name = self.convert(key, depth)
-            name = name if type(name) is str else json.dumps(name, ensure_ascii=False)
+            if type(key) is str and key.isascii():
+                name = key
+                self.size += len(key) + 3
+            else:
+                name = self.convert(key, depth)
+                name = name if type(name) is str else json.dumps(name, ensure_ascii=False)
             if name in result:
                 raise BadValue(f"two keys of an object in the output would both be written {name[:60]!r}")
             result[name] = self.convert(item, depth)

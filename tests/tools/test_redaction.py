@@ -37,6 +37,7 @@ async def test_a_secret_reaches_the_tool_but_never_the_record(monkeypatch):
         await run.call("leak", text="x", fail="." * 60 + SECRET)
         await run.call(SECRET)
     assert returned.value == {"[redacted]": {"deep": ["Bearer [redacted]!"]}, "other": "kept"}
+    assert [note.topic for note in run.record.notes] == ["redacted"]
     assert set(received) == {SECRET}
     assert b"made" not in b"".join(map(encode_event, run.record.events))
 
@@ -91,8 +92,9 @@ def test_ordinary_text_is_left_alone():
         "task-" + "a" * 30,
         "sk-learn-is-a-library-for-machine-learning",
         "short",
+        "postgres",
         5,
         None,
         {"token": "x"},
     ]
-    assert Redactor(["short", ""]).redact(data) == data
+    assert Redactor(["short", "", "postgres"]).redact(data) == data
