@@ -14,7 +14,7 @@ from goalgraph.plan.fields import Form, PositiveSeconds, listed
 from goalgraph.plan.steps import Names
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|cookie|auth(?!or(?!iz))", re.IGNORECASE)
 
 
 def _scalar_as_text(value: Any) -> Any:

@@ -6,6 +6,7 @@ import codecs
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,12 +17,14 @@ from typing import BinaryIO, TextIO
 from goalgraph.plan.text import decode_text, is_binary
 from goalgraph.tools.definition import ToolError
 
+_END = "\n\x1e"
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_ROWS = 200
 _LONGEST_TRAILER = 20
 _DELIMITER_HINT = re.compile(r'"?sep=(.)"?[,;\t|]*\s*')
 _NUMBER = re.compile(r"[-+$€£]?\d[\d.,]*")
+_UNIT = re.compile(r"[$€£¥%]|°[CF]|USD|EUR|GBP|kg|km|[(\[][^\d]{1,12}[)\]]")
 _RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*")
 
 Row = tuple[int, list[str]]  # with the number of its line
@@ -38,7 +41,7 @@ def open_text(file: BinaryIO, name: str) -> TextIO:
     """UTF-8, which large files nearly always are, is streamed. Anything else is decoded in memory."""
     head = file.read(4096)
     if head.startswith(b"PK\x03\x04") or is_binary(head):
-        raise ToolError(f"{name!r} is not a text file; a spreadsheet has to be saved as CSV first")
+        raise ToolError(f"{name!r} holds binary data; if it is a spreadsheet, save it as CSV")
     file.seek(0)
     try:
         is_utf8 = not any(
@@ -53,7 +56,9 @@ def open_text(file: BinaryIO, name: str) -> TextIO:
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    # An accent saved as a character of its own would make a second group of the same name.
+    composed = (unicodedata.normalize("NFC", line) for line in lines)
+    reader = csv.reader(composed, delimiter=delimiter, skipinitialspace=True)
     start = 1
     for cells in reader:
         yield start, [cell.strip(" \t\xa0\u200b\ufeff\x1a") for cell in cells]
@@ -145,6 +150,9 @@ def tidy(text: TextIO, name: str, target: Path) -> Layout:
     if len(names) > 1 and all(re.fullmatch(r"-?\d+[.,]\d+|\d{1,3}", cell) for cell in names):
         layout.remarks.append("there is no header, so the columns are column1, column2, …")
         names, header_line = [""] * len(names), header_line - 1
+    elif len(below) > 2 and all(map(_UNIT.fullmatch, filter(None, below[1]))):
+        header_line = next(line for line, _ in sample if line > header_line)
+        layout.remarks.append(f"the units in line {header_line} were left out")
     layout.columns = distinct_names(names)
 
     text.seek(0)
@@ -162,9 +170,6 @@ def tidy(text: TextIO, name: str, target: Path) -> Layout:
         except csv.Error as error:
             raise ToolError(f"can't read {name!r}: {error}") from None
     return layout
-
-
-_END = "\n\x1e"
 
 
 def _closed_quotes(lines: Iterable[str]) -> Iterator[str]:

@@ -37,12 +37,14 @@ _SPACE = "[ \xa0\u202f\u2009]"
 _TIME = r"[ T,]+(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?) ?([AaPp][Mm])?$"
 _ISO_MOMENT = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
 _DAY = r"\d{1,2}[-/]\d{1,2}[-/]\d\d|\d\d\.\d\d\.\d\d|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}"
-_PLAIN_DAY = (
+_CLEAR_DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?"
     r"|\d\d?\.?[- /][A-Za-z]{3,9}\.?[- /,]+\d\d(\d\d)?"
     r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
 )
-_PLAIN_FORMATS = ["%Y %m %d", "%d %b %y", "%d %b %Y", "%d %B %y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+_CLEAR_FORMATS = ["%Y %m %d", "%d %b %y", "%d %b %Y", "%d %B %y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,17})(\.\d+)?"
+_ISO_DAY = r"\d{4}-\d\d-\d\d"
 _TOTAL = r"(?i)(grand )?(totals?|sum|summe|gesamt|totaal|totale|合计|合計):?"
 
 
@@ -61,6 +63,11 @@ def _number(value: str, mark: str) -> str:
     return f"CASE WHEN regexp_full_match({value}, {quoted(shape)}) THEN {plain} END"
 
 
+def _as_number(digits: str, places: int) -> str:
+    """Amounts are decimals, so that their sums are exact."""
+    return f"({digits})::" + ("DOUBLE" if places > 6 else f"DECIMAL(30, {places})" if places else "BIGINT")
+
+
 def _moment(value: str, order: str) -> str:
     day = f"regexp_replace({value}, '{_TIME}', '')"
     words = f"regexp_replace({day}, '[-/., ]+', ' ', 'g')"
@@ -72,7 +79,7 @@ def _moment(value: str, order: str) -> str:
     date = (
         f"CASE WHEN regexp_full_match({day}, '{_DAY}') "
         f"THEN try_strptime({words}, ['{start} %y', '{start} %Y']) "
-        f"WHEN regexp_full_match({day}, '{_PLAIN_DAY}') THEN try_strptime({words}, {_PLAIN_FORMATS}) END"
+        f"WHEN regexp_full_match({day}, '{_CLEAR_DAY}') THEN try_strptime({words}, {_CLEAR_FORMATS}) END"
     )
     return (
         f"CASE WHEN regexp_full_match({value}, '{_ISO_MOMENT}') "
@@ -88,6 +95,7 @@ class _Column:
     kind: str = "text"
     readings: dict[str, str] = field(default_factory=dict)  # those that fit, as SQL by decimal mark or order
     disputed: str | None = None  # a value on which two of them differ
+    settled: str | None = None  # its SQL, if it needs no clean-up
 
     @property
     def value(self) -> str:
@@ -104,8 +112,10 @@ class TypedTable:
         columns = [_Column(name, f"c{n}") for n, name in enumerate(layout.columns)]
         total_line = self._total_line(columns)
         self._rows = f"{texts} WHERE line <> {total_line}"
-        for column in columns:
-            self._profile(column)
+        first_rows = connection.execute(f"SELECT * EXCLUDE (line) FROM {self._rows} LIMIT 20").fetchall()
+        for n, column in enumerate(columns):
+            if not self._is_plain(column, [row[n] for row in first_rows if row[n]]):
+                self._profile(column)
         proven = {next(iter(c.readings)) for c in columns if len(c.readings) == 1}
         given: set[str | None] = {settings.decimal, settings.date_order}
         typed = [f"{self._typed(c, proven, given)} AS {quoted(c.name, chr(34))}" for c in columns]
@@ -166,7 +176,29 @@ class TypedTable:
         else:
             column.kind = kind
 
+    def _is_plain(self, column: _Column, sample: list[str]) -> bool:
+        """Most columns are as programs write them, and are settled here without the slow clean-up."""
+        raw = column.raw
+        if not sample:
+            return False
+        if not any(value.lower() in _MISSING or _LOOKS_TYPED.fullmatch(value) for value in sample):
+            return True
+        if all(re.fullmatch(_ISO_DAY, value) for value in sample):
+            fits = f"regexp_full_match({raw}, '{_ISO_DAY}') AND try_cast({raw} AS DATE) IS NOT NULL"
+            if self._row(f"SELECT bool_and({fits}) FILTER ({raw} IS NOT NULL) FROM {self._rows}")[0]:
+                column.settled = f"{raw}::DATE"
+        elif all(re.fullmatch(_PLAIN_NUMBER, value) for value in sample):
+            fits, places = self._row(
+                f"SELECT bool_and(regexp_full_match({raw}, '{_PLAIN_NUMBER}')), "
+                f"max(length(split_part({raw}, '.', 2))) FROM {self._rows}"
+            )
+            if fits and places != 3:  # 1.234 may be a thousand and more
+                column.settled, column.readings = _as_number(raw, places), {".": raw} if places else {}
+        return column.settled is not None
+
     def _typed(self, column: _Column, proven: set[str], given: set[str | None]) -> str:
+        if column.settled:
+            return column.settled
         if column.kind in ("text", "empty"):
             return column.raw if column.kind == "text" else "NULL"
         ways = list(column.readings)
@@ -198,23 +230,19 @@ class TypedTable:
         return "." if delimiter == "," or (delimiter != ";" and "," not in value) else None
 
     def _sized(self, digits: str, raw: str) -> str:
-        """Amounts are decimals, so that their sums are exact."""
         places, longest, scientific, percent = self._row(
-            "SELECT max(length(split_part(d, '.', 2))), max(length(split_part(d, '.', 1))), "
+            "SELECT max(length(split_part(d, '.', 2))), max(length(ltrim(split_part(d, '.', 1), '-'))), "
             f"bool_or('e' IN lower(d)), bool_or('%' IN v) "
             f"FROM (SELECT {digits} AS d, v FROM (SELECT DISTINCT {raw}, {raw} AS v FROM {self._rows}))"
         )
-        if scientific or places > 6 or longest > 19:
-            number = f"({digits})::DOUBLE"
-        else:
-            number = f"({digits})::DECIMAL(30, {places})" if places else f"({digits})::BIGINT"
+        number = f"({digits})::DOUBLE" if scientific or longest > 18 else _as_number(digits, places)
         return f"{number} * CASE WHEN '%' IN {raw} THEN 0.01 ELSE 1 END" if percent else number
 
 
 # What a value of each kind roughly looks like, the ways to read it, and the SQL for a value and a way.
 _KINDS = {
     "date": (
-        re.compile(rf"({_DAY}|{_PLAIN_DAY})([ T,].*)?"),
+        re.compile(rf"({_DAY}|{_CLEAR_DAY})([ T,].*)?"),
         ("dmy", "mdy"),
         _moment,
     ),
@@ -231,3 +259,4 @@ _KINDS = {
         lambda value, _: f"CASE lower({value}) WHEN 'true' THEN true WHEN 'false' THEN false END",
     ),
 }
+_LOOKS_TYPED = re.compile("|".join(looks.pattern for looks, _, _ in _KINDS.values()), re.IGNORECASE)

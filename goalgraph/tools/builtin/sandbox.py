@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -76,22 +75,37 @@ def _from_etc(names: tuple[str, ...]) -> list[str]:
     return [word for name in names for word in ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")]
 
 
+def _python_folders() -> set[Path]:
+    """Not the whole of an environment's folder, which may be a project's own, with its secrets."""
+    homes = {sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix)} - {"/", "/usr", "/usr/local"}
+    parts = (Path(home, name) for home in homes for name in ("bin", "lib", "lib64", "share", "pyvenv.cfg"))
+    return {part for part in parts if part.exists() and not part.is_symlink()}
+
+
 def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
     """The command line that runs what follows it in the sandbox. It walks the workspace, so it blocks."""
     root = workspace.root
+    if root == root.parent:
+        raise ToolError("the workspace is the root of the file system, so a sandbox would contain nothing")
     arguments = ["bwrap", *_ISOLATION, *_system(settings.memory)]
     if settings.network:
         arguments += ["--share-net", *_from_etc(_NETWORK_FILES)]
 
-    python = {Path(folder) for folder in (sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix))}
+    python = _python_folders()
     granted = {Path(os.path.abspath(root / os.path.expanduser(folder))) for folder in settings.readable}
-    mounts = dict.fromkeys(python | granted, "--ro-bind-try")
-    # A folder that is a mount point can't be renamed, which would move the store out from under its mask.
-    for path in filter(os.path.exists, workspace.store):
+    mounts = {}
+    # A mount point can't be renamed. Renaming a parent would move the store out from under its mask.
+    for path in filter(os.path.exists, [*workspace.store, *python]):
         mounts |= {folder: "--bind" for folder in path.parents if root in folder.parents}
-    mounts[root] = "--bind"
+    mounts |= {**dict.fromkeys(python | granted, "--ro-bind-try"), root: "--bind"}
     for folder in sorted(mounts):  # outer ones first
         arguments += [mounts[folder], str(folder), str(folder)]
+    link = Path(sys.executable)
+    while link.is_symlink():  # the way to the interpreter may lead through any folder
+        target = Path(os.path.normpath(link.parent / link.readlink()))
+        if not any(map(link.is_relative_to, [*mounts, *_SYSTEM_FOLDERS, "/etc/alternatives"])):
+            arguments += ["--symlink", str(target), str(link)]
+        link = target
 
     masked = list(_secrets(workspace, skip=python))
     for folder in granted:
@@ -122,12 +136,5 @@ def _secrets(workspace: Workspace, skip: set[Path]) -> Iterator[Path]:
             elif entry.is_dir():
                 if Path(entry.path) not in skip:
                     pending.append((Path(entry.path), f"{start}{entry.name}/"))
-            elif not entry.is_file() and _is_channel(entry):
+            elif not entry.is_file():
                 yield Path(entry.path)
-
-
-def _is_channel(entry: os.DirEntry[str]) -> bool:
-    try:
-        return stat.S_IFMT(entry.stat().st_mode) in (stat.S_IFSOCK, stat.S_IFIFO)
-    except OSError:
-        return False

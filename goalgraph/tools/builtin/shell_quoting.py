@@ -67,12 +67,14 @@ class _Rewriter:
             self.copy(0 if inside == "#" else len(closer))
         elif inside in ("'", "#"):
             self.copy(1)
-        elif char == "\\":
-            self.copy(1 if self.text.startswith(_HOLE, self.place + 1) else 2)
-        elif inside == "$'":
+        elif self.text.startswith(_HOLE, self.place + 1) and (
+            char == "\\" or (char == "$" and inside != "$'")
+        ):
+            self.out.append("\\")  # as in "${{price}}": it must not act on the quote that follows
             self.copy(1)
-        elif self.text.startswith("$" + _HOLE, self.place):
-            self.out.append("\\")  # as in "${{price}}"
+        elif char == "\\" or self.text.startswith("$$", self.place):
+            self.copy(2)
+        elif inside == "$'":
             self.copy(1)
         elif is_code and char == "\n" and self.heredocs:
             self.copy(1)
@@ -139,7 +141,7 @@ class _Rewriter:
                 )
             if inside in (*_ARITHMETIC, "("):
                 return f"({int(text)})"
-        if _SIMPLE.fullmatch(self.text, 0, self.place):
+        if self.open[0].opener != "<<" and _SIMPLE.fullmatch(self.text, 0, self.place):
             return f"{inside}{_quoted(text)}{inside}"
         self.variables.append(f"_ref{len(self.variables) + 1}={_quoted(text)}\n")
         variable = f"${{_ref{len(self.variables)}}}"

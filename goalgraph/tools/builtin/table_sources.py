@@ -29,7 +29,7 @@ class Sources:
         self._connection, self._workspace, self._scratch = connection, workspace, scratch
         self._settings = settings
         self._selects: dict[str, str] = {}
-        self._copies = 0
+        self.copies: dict[str, str] = {}  # the workspace's path for each one in the scratch folder
         self.remarks: list[str] = []
         self.doubts: dict[str, str] = {}  # by column
         self.odd_values: dict[str, str] = {}
@@ -71,14 +71,15 @@ class Sources:
                 select = f"SELECT *, {quoted(path)} AS filename FROM ({select})"
             yield f"({select})"
 
-    def _new_path(self, suffix: str) -> Path:
-        self._copies += 1
-        return self._scratch / f"{self._copies}{suffix}"
+    def _new_path(self, path: str, suffix: str) -> Path:
+        target = self._scratch / f"{len(self.copies)}-copy{suffix}"
+        self.copies[str(target)] = path
+        return target
 
     def copy(self, path: str) -> str:
         """A copy that DuckDB may read, with text in UTF-8."""
         suffix = PurePosixPath(path).suffix.lower()
-        target = self._new_path(suffix if suffix in (*SUFFIXES, ".gz", ".zst") else "")
+        target = self._new_path(path, suffix if suffix in (*SUFFIXES, ".gz", ".zst") else "")
         with self._workspace.open(path) as file, explained(path):
             if suffix in (".parquet", ".gz", ".zst"):
                 with target.open("wb") as out:
@@ -99,10 +100,10 @@ class Sources:
         return self._load_csv(path)
 
     def _load_csv(self, path: str) -> str:
-        rows = self._new_path(".csv")
+        rows = self._new_path(path, ".csv")
         with self._workspace.open(path) as file, explained(path):
             layout = csv_layout.tidy(csv_layout.open_text(file, path), path, rows)
-        texts = f"goalgraph_texts_{self._copies}"
+        texts = f"goalgraph_texts_{len(self.copies)}"
         columns = {"line": "BIGINT", **{f"c{n}": "VARCHAR" for n in range(len(layout.columns))}}
         self._connection.execute(
             f"CREATE TABLE {texts} AS SELECT * FROM read_csv({quoted(str(rows))}, columns = {columns}, "

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _READERS = re.compile(r"read_(csv|json|ndjson)(_auto)?|read_parquet|parquet_scan")
 _GENERATORS = ("range", "generate_series", "unnest", "repeat", "json_each", "json_tree")
+_RANKING = re.compile(r"min|max|median|quantile\w*|ORDER_MODIFIER|COMPARE_(LESS|GREATER|BETWEEN)\w*")
 _STRING = rb"'(?:[^']|'')*'"
 _PART = rb'(?:"(?:[^"]|"")*"|[\w\x80-\xff]+)'
 _TABLE_NAME = re.compile(rb"%b|%b(?:\.%b)*" % (_STRING, _PART, _PART))
@@ -56,11 +57,13 @@ def _connect(scratch: Path, settings: TableSettings) -> Any:
     return connection
 
 
-def _nodes(tree: Any) -> Iterator[Node]:
+def _nodes(tree: Any, stop_at: tuple[str, ...] = ()) -> Iterator[Node]:
     pending = [tree]
     while pending:
         node = pending.pop()
         if isinstance(node, dict):
+            if node is not tree and node.get("class") in stop_at:
+                continue
             yield node
         if isinstance(node, dict | list):
             pending += node.values() if isinstance(node, dict) else node
@@ -147,6 +150,18 @@ class _Query:
         for name, doubt in self.sources.doubts.items():
             if name.lower() in self.columns:
                 raise ToolError(doubt)
+        ranked = {
+            inner["column_names"][-1].lower()
+            for node in self.nodes
+            if _RANKING.fullmatch(node.get("function_name") or str(node.get("type")))
+            for inner in _nodes(node, stop_at=("CAST", "FUNCTION", "SUBQUERY", "CASE"))
+            if inner.get("column_names")
+        }
+        for name, why in self.sources.odd_values.items():
+            if name.lower() in ranked:
+                raise ToolError(
+                    f"{why}, and as text 9 is above 10; use TRY_CAST, or CAST(… AS TEXT) if that is meant"
+                )
 
 
 def _plain(value: Any) -> Any:
@@ -157,8 +172,10 @@ def _plain(value: Any) -> Any:
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-def _explained(error: Exception, sources: Sources, scratch: str) -> ToolError:
-    message = str(error).partition("\n\nLINE ")[0].replace(scratch, "").strip()[:1000]
+def _explained(error: Exception, sources: Sources) -> ToolError:
+    message = str(error).partition("\n\nLINE ")[0].strip()[:1000]
+    for copy, path in sources.copies.items():
+        message = message.replace(copy, path)
     if "Catalog Error: Table" in message:
         files = ", ".join(map(quoted, sources.tables[:30])) or "none"
         message = f"{message.splitlines()[0]} The workspace's tables: {files}"
@@ -191,7 +208,7 @@ def _run(context: Context, sql: str, settings: TableSettings) -> list[dict[str, 
             names = distinct_names([column[0] for column in result.description])
             rows = result.fetchmany(settings.max_rows + 1)
         except duckdb.Error as error:
-            raise _explained(error, sources, scratch) from None
+            raise _explained(error, sources) from None
         finally:
             done.set()
     if len(rows) > settings.max_rows:

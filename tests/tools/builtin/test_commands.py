@@ -78,7 +78,7 @@ async def test_only_the_workspace_can_be_seen_and_written(folder):
     (folder / "link").symlink_to(folder.parent / "outside.txt")
     async with commands(folder, readable=["../data"]) as run:
         assert await printed(run, "cat ../outside.txt link ../data/.env ../data/open.txt; true") == "granted"
-        writable = "for f in / /usr /etc /dev ../data $(python -c 'import sys; print(sys.prefix)') . /tmp"
+        writable = "for f in / /usr /etc /dev ../data $(python -c 'import sys; print(sys.prefix)')/lib . /tmp"
         assert await printed(run, f"{writable}; do [ -w $f ] && echo $f; done; true") == ".\n/tmp"
         await printed(run, "echo changed > ../outside.txt; true")
     assert (folder.parent / "outside.txt").read_text() == "outside"

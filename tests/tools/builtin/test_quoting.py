@@ -2,11 +2,14 @@
 
 import shutil
 import subprocess
+from contextlib import suppress
 
 import duckdb
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from goalgraph.plan.references import BadReference, fill
+from goalgraph.plan.references import BadReference, Inserted, fill
 from goalgraph.tools.builtin.python_quoting import join_code
 from goalgraph.tools.builtin.shell_quoting import join_command
 from goalgraph.tools.builtin.sql_quoting import join_sql
@@ -70,6 +73,7 @@ def test_a_value_is_one_word_in_any_shell_context(tmp_path, shell, template):
         ("echo $(( 1-{{v}} ))", -2, "3"),
         ("[[ {{v}} -gt 1 ]] && echo yes", 2, "yes"),
         ("[[ {{v}} == 'a b' ]] && echo yes", "a b", "yes"),
+        ("cat <<EOF\nsay {{v}} '{{v}}'\nEOF", "$(echo x)", "say $(echo x) '$(echo x)'"),
         ("cat <<< {{v}}", {"a": [1, "b"]}, '{"a": [1, "b"]}'),
         ("cat <<'EOF'\n$HOME `x` \\ {{v}}\nEOF", "v", "$HOME `x` \\ v"),
         ("{{v}}", "echo whole", "whole"),
@@ -97,6 +101,23 @@ def test_bash_forms(template, value, printed):
 def test_where_bash_evaluates_a_word_only_a_number_is_put(template):
     with pytest.raises(BadReference, match="not a whole number"):
         filled(template, "a[$(touch made)]", join_command)
+
+
+SYNTAX = [*"'\"`\\$#(){}\n ;", "$(", "${x:-", "$'", "$((", "))", "<<E\n", "<<'E'\n", "\nE\n", "case a in a)"]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(st.lists(st.sampled_from([*SYNTAX, *[Inserted] * 6]), min_size=2, max_size=9))
+def test_in_no_arrangement_of_syntax_does_a_value_run(tmp_path_factory, pieces):
+    need(shutil.which("bash"), "bash is not installed")
+    value = "".join(
+        f"{end};echo $((6*7)) $(echo $((6*7)) >made)\n" for end in ("", "'", '"', "`", ")", "\nE\n")
+    )
+    folder = tmp_path_factory.mktemp("shell")
+    with suppress(BadReference):
+        command = join_command([": ", *(Inserted(value) if piece is Inserted else piece for piece in pieces)])
+        subprocess.run(["bash", "-c", command], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+    assert not (folder / "made").exists()
 
 
 def test_a_simple_command_reads_as_it_was_written():

@@ -48,6 +48,8 @@ SAVED = {
     "comments": "# made up, by hand\n" + CLEAN + "# the end\n",
     "totals": CLEAN + "Total,,1234.4\n",
     "padding": ", name , day, amount,\n\n, Zoë , 2024-01-02, 1234.5,\n,,,,\n,Al,2024-03-25,-0.1\n",
+    "units": CLEAN.replace("amount\n", "amount\n,,(EUR)\n"),
+    "accents as characters of their own": CLEAN.replace("ë", "e\u0308"),
     "a repeated header": CLEAN.replace("Al,", "name,day,amount\nAl,"),
 }
 
@@ -89,6 +91,17 @@ async def test_what_can_be_read_two_ways_is_not_guessed(run):
     assert await run.query("SELECT sum(a) s FROM t", "a;b\n1.234;0,5\n") == [{"s": 1234}]
 
 
+async def test_numbers_with_one_bad_cell_are_not_ranked_as_text(run):
+    for sql in ("SELECT max(v) FROM t", "FROM t ORDER BY v", "FROM t WHERE v > '5'"):
+        assert "line 4 has '#DIV/0!'" in await run.query(sql, "id,v\na,9\nb,10\nc,#DIV/0!\n")
+    assert await run.query("SELECT max(TRY_CAST(v AS INT)) AS m FROM t") == [{"m": 10}]
+    assert await run.query("SELECT id FROM t WHERE v = '9' ORDER BY id") == [{"id": "a"}]
+
+
+async def test_faulty_json_is_named(run):
+    assert 'Malformed JSON in file "j.json"' in await run.query("FROM j", {"j.json": '[{"a": 1}, oops]'})
+
+
 async def test_what_was_left_out_is_in_the_record(run):
     await run.query(files=SAVED["totals"])
     assert [event.text for event in run.events(ev.ToolProgressed)] == [
@@ -104,7 +117,7 @@ async def test_what_was_left_out_is_in_the_record(run):
         ('a,b\n1,2\n"x,3\n4,5\n', "quotation mark in line 3 is never closed"),
         ("a,b\nx,2\ny,3\nz,about 4\n", "line 4 has 'about 4'"),
         ("", "holds no table"),
-        (b"PK\x03\x04", "saved as CSV"),
+        (b"PK\x03\x04", "save it as CSV"),
     ],
 )
 async def test_a_faulty_file_is_named_with_its_line(run, text, reason):
