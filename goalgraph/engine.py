@@ -232,7 +232,7 @@ class Engine:
         """What `rerun` would run and why, what it would reuse, and which side effects it might repeat."""
         order, rerun = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=False)
         async with order.open_kit(self._equipment, only_check=True) as kit:
-            return rerun.reuse(kit)[1].preview()
+            return rerun.preview(kit)
 
     async def plan(
         self,

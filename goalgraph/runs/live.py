@@ -15,7 +15,7 @@ from goalgraph.journal.leases import Lease
 from goalgraph.journal.sink import Cover, MemorySink, Sink
 from goalgraph.journal.store import stopping_events
 from goalgraph.journal.writer import Writer
-from goalgraph.record import RunRecord, Scope, fold, fold_event
+from goalgraph.record import RunLog, RunRecord, Scope, fold
 from goalgraph.runs.handle import Canceller, RunHandle
 from goalgraph.runs.people import OnQuestion, Prompter, is_open
 from goalgraph.runs.result import Result
@@ -24,6 +24,27 @@ from goalgraph.wiring import WiredKit
 Listener = Callable[[RunRecord, ev.Event], None]
 Decider = Callable[[ev.Asked], ev.Answered | None]
 StopStatus = Literal["interrupted", "timed_out"]
+
+
+class _SideLog(RunLog):
+    """Records without scheduling: while a run is queued, and after its driver has finished."""
+
+    def __init__(self, driver: Driver, sink: Sink | None) -> None:
+        super().__init__(driver.record)
+        self._driver, self._sink = driver, sink
+
+    def now(self) -> float:
+        return self._driver.now()
+
+    def emit(self, event: ev.Event) -> None:
+        super().emit(event)
+        if self._sink and type(event) is not ev.TextStreamed:
+            self._sink.append(event)
+        for listener in self._driver.listeners:
+            listener(event)
+
+    async def flush(self, sync: bool = True) -> None:
+        await self._driver.flush(sync)
 
 
 class LiveRun(RunHandle):
@@ -57,6 +78,7 @@ class LiveRun(RunHandle):
             elapsed=elapsed,
             on_question=self._ask if decided or on_question else None,
         )
+        self._aside = _SideLog(self._driver, sink)
         self._listeners = list(listeners)
         if listeners:
             self._driver.listeners.append(self._tell_listeners)
@@ -74,7 +96,7 @@ class LiveRun(RunHandle):
             elif turns:
                 has_turn = await turns.acquire()
             await self._driver.run(opening)
-            await self.kit.after_run(Scope(self._driver))
+            await self.kit.after_run(Scope(self._aside))
         finally:
             if turns and has_turn:
                 turns.release()
@@ -83,7 +105,7 @@ class LiveRun(RunHandle):
     async def _queue(self, opening: Sequence[ev.Event], turns: asyncio.Semaphore) -> bool:
         """Store the opening and wait for a turn. False if the run was told to stop first."""
         for event in opening:
-            self._record_while_queued(event)
+            self._aside.emit(event)
         self._queued = asyncio.ensure_future(turns.acquire())
         try:
             await asyncio.wait([self._queued])
@@ -91,14 +113,6 @@ class LiveRun(RunHandle):
         finally:
             self._queued.cancel()
             self._queued = None
-
-    def _record_while_queued(self, event: ev.Event) -> None:
-        event.at = self._driver.now()
-        fold_event(self.record, event)
-        if isinstance(self._sink, Sink):
-            self._sink.append(event)
-        for listener in self._driver.listeners:
-            listener(event)
 
     def end(self, error: BaseException | None) -> None:
         """Let go of all who wait for the run."""
@@ -121,7 +135,7 @@ class LiveRun(RunHandle):
         if isinstance(event, ev.Answered) and not is_open(self.record, event.question):
             return True
         if self._queued and not isinstance(event, ev.StopRequested):
-            self._record_while_queued(event)
+            self._aside.emit(event)
             return True
         self._driver.emit(event)
         if self._queued:

@@ -165,7 +165,11 @@ class Rerun:
     def __init__(self, recalled: Recalled, from_steps: Sequence[str], repeat: bool) -> None:
         self._recalled, self._from_steps, self._repeat = recalled, from_steps, repeat
 
-    def reuse(self, kit: WiredKit) -> tuple[ev.PlanPatched | None, Reuse]:
+    def preview(self, kit: WiredKit) -> dict[str, Any]:
+        plan, reuse = self._reuse(kit)
+        return reuse.preview(plan)
+
+    def _reuse(self, kit: WiredKit) -> tuple[ev.PlanPatched | None, Reuse]:
         # The plan was reviewed in the earlier run, or is the person's own edit.
         was_accepted = self._recalled.record.revisions
         plan = first_plan(
@@ -176,7 +180,7 @@ class Rerun:
         return plan, Reuse(earlier, before, kit.goal, nodes, tool_digests(kit), self._from_steps)
 
     def opening(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
-        plan, reuse = self.reuse(kit)
+        plan, reuse = self._reuse(kit)
         earlier = self._recalled.started
         started = run_started(kit, veil, keep_plan=plan is None, after=earlier.after, rerun_of=earlier.run_id)
         return [started, *kit.opening_notes(), *reuse.events(plan, repeat=self._repeat)]

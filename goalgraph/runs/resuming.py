@@ -8,13 +8,14 @@ from typing import Any
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.goal import Goal
-from goalgraph.record import RunRecord, StepRecord
+from goalgraph.record import RunRecord, StepRecord, ToolCall
 from goalgraph.runs.heritage import family
 from goalgraph.runs.openings import launches, stored_goal, tool_digests
 from goalgraph.runs.secrets import Veil
 from goalgraph.wiring import WiredKit, any_step_needs_model
 
 Names = str | Iterable[str]
+_ENDED = ("done", "failed")
 
 
 def listed(names: Names) -> list[str]:
@@ -35,20 +36,16 @@ class UnknownOutcomes:
         self._record = record
         self._decisions: dict[tuple[str | None, int, str | None], ev.Decision] = {}
         used = set()
-        for step_id, attempt, call in record.unsettled:
-            # A parent's name covers its children.
-            if name := next((name for name in family(record, step_id) if name in decisions), None):
-                self._decisions[step_id, attempt, call] = decisions[name]
+        questions = {(a.step, a.attempt, a.call): a.question for a in record.open_questions()}
+        cut_off = {key: call for key, call in record.unsettled.items() if _is_cut_off(record, call)}
+        for key in cut_off:
+            # A question's id names one call of several, and a parent's id covers its children.
+            names = [questions.get(key, ""), *family(record, key[0])]
+            if name := next((name for name in names if name in decisions), None):
+                self._decisions[key] = decisions[name]
                 used.add(name)
-        for name in decisions.keys() - used:
-            unsettled = {
-                step: f"step {step!r}: {c.called.tool}" for (step, *_), c in record.unsettled.items()
-            }
-            hint = did_you_mean(name, filter(None, unsettled))
-            others = ". These have one" if unsettled else ", and no other step has"
-            raise InputError(
-                f"step {name!r}{hint} has no call whose outcome is unknown{others}", list(unsettled.values())
-            )
+        if unused := [name for name in decisions if name not in used]:
+            raise _nothing_to_settle(record, unused[0], cut_off.values())
 
     def __bool__(self) -> bool:
         return bool(self._decisions)
@@ -63,8 +60,34 @@ class UnknownOutcomes:
         return [answered for asked in self._record.open_questions() if (answered := self.decide(asked))]
 
 
+def _is_cut_off(record: RunRecord, call: ToolCall) -> bool:
+    """Whether a resume comes back to the call. After a timeout, its step has moved on or failed."""
+    step = record.steps.get(call.called.step or "")
+    is_open = (
+        step is not None
+        and step.in_plan
+        and step.attempt == call.called.attempt
+        and step.status not in _ENDED
+    )
+    return is_open and (call.returned is None or call.returned.outcome == "cancelled")
+
+
+def _nothing_to_settle(record: RunRecord, name: str, cut_off: Iterable[ToolCall]) -> InputError:
+    if any(name in family(record, step_id) for step_id, _, _ in record.unsettled):
+        return InputError(
+            f"step {name!r} has moved on from its call of unknown outcome. "
+            f"To make that call again, rerun from {name!r}"
+        )
+    calls = {call.called.step or "": call.called.tool for call in cut_off}
+    others = ". These have one" if calls else ", and no other step has"
+    return InputError(
+        f"step {name!r}{did_you_mean(name, calls)} has no call whose outcome is unknown{others}",
+        [f"step {step_id!r}: {tool}" for step_id, tool in calls.items()],
+    )
+
+
 def _unfinished(record: RunRecord) -> list[StepRecord]:
-    return [step for step in record.plan_steps() if step.status not in ("done", "failed")]
+    return [step for step in record.plan_steps() if step.status not in _ENDED]
 
 
 def needs_model(goal: Goal, record: RunRecord) -> bool | None:

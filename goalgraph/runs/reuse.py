@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -11,6 +11,7 @@ import msgspec
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, WorkError, did_you_mean
+from goalgraph.plan.analysis import dependents_of, downstream, edges_of
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.references import follow, references
 from goalgraph.record import RunRecord
@@ -48,6 +49,7 @@ class Reuse:
         self._chosen_within: dict[str, str] = {}
         for step_id in from_steps:
             self._choose(step_id)
+        self._asked_for = set(downstream(nodes, [*(self._chosen & self._nodes.keys()), *self._chosen_within]))
         self._children_of: dict[str | None, list[ev.Node]] = defaultdict(list)
         for step in earlier.plan_steps():
             self._children_of[step.node.parent].append(step.node)
@@ -60,11 +62,12 @@ class Reuse:
             if why := why or self._why_output_is_void(node):
                 self._again[node.id] = why
 
-    def preview(self) -> dict[str, Any]:
+    def preview(self, plan: ev.PlanPatched | None) -> dict[str, Any]:
+        running = self._again.keys() - self._losers(plan.answer_needs if plan else ())
         kept = {node.id for node in self._kept_children}
         return {
             "rerun_of": self._earlier.run_id,
-            "run": [{"id": step, "why": self._again[step]} for step in self._nodes if step in self._again],
+            "run": [{"id": step, "why": self._again[step]} for step in self._nodes if step in running],
             "reuse": [*self._outputs(self._nodes.values()), *self._outputs(self._kept_children)],
             "side_effects": msgspec.to_builtins(
                 [e for e in self._heritage.effects if self._may_recur(e, kept)]
@@ -108,10 +111,27 @@ class Reuse:
             return "it is new"
         if _essence(step.node) != _essence(node):
             return "the step was edited"
-        inputs = [step.winner] if step.winner and step.status == "done" else node.needs
+        won = step.status == "done" and node.spec.get("join") == "any"
+        inputs = (need for need in node.needs if not (won and self._was_left_behind(need)))
         if need := next((need for need in inputs if need in self._again), None):
             return f"it needs {need!r}"
         return "the context has changed" if self._context_changed and self._reads_a_change(node) else None
+
+    def _was_left_behind(self, step_id: str) -> bool:
+        """A race that was won without this step stands, unless the rerun is asked to go through it."""
+        step = self._earlier.steps.get(step_id)
+        return step is not None and step.status != "done" and step_id not in self._asked_for
+
+    def _losers(self, answer_needs: Collection[str]) -> set[str]:
+        """Steps that only reused races wanted. The scheduler drops them again."""
+        dependents = dependents_of(edges_of(self._nodes.values()))
+        losers: set[str] = set()
+        for step_id in reversed(self._again):
+            users = dependents[step_id]
+            is_wanted = step_id in answer_needs or not users or not self._was_left_behind(step_id)
+            if not is_wanted and all(user in losers or user not in self._again for user in users):
+                losers.add(step_id)
+        return losers
 
     def _why_output_is_void(self, node: ev.Node) -> str | None:
         step = self._earlier.steps[node.id]

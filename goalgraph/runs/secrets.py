@@ -15,17 +15,14 @@ from typing import Any, TypeVar
 
 from goalgraph import events as ev
 from goalgraph.record import decode_event, encode_event
+from goalgraph.tools.redaction import URL_PASSWORD, names_a_secret
 
 _OPENING = "[secret:"
 _MARK = re.compile(r"\[secret:(?::|([^\]]*)\])")
 _GIVEN = "given"  # the name of a secret that came with `deps`
 _SHORTEST = 8  # anything shorter turns up in ordinary text by chance
 _SHOWN_KEYS = ("goal", "context", "plan", "output_schema")  # models read these, so they are not searched
-_SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|credentials?|auth|authorization|cookie)(_id)?$", re.IGNORECASE
-)
 _NAMED_VALUE = re.compile(r"(?:^|[?&;\s])-{0,2}([\w.-]{1,80})(?:=|: )((?:Bearer |Basic )?[^&;\s]+)")
-_URL_PASSWORD = re.compile(r"://[^/\s:@]{0,200}:([^/\s@]+)@")
 _Data = TypeVar("_Data")
 
 
@@ -60,10 +57,10 @@ def _within(place: str, key: str | int) -> str:
 
 
 def _secret_parts(name: str, text: str) -> list[str]:
-    parts = [value for key, value in _NAMED_VALUE.findall(text) if _SECRET_NAME.search(key)]
-    if text.strip() and _SECRET_NAME.search(name):
+    parts = [value for key, value in _NAMED_VALUE.findall(text) if names_a_secret(key)]
+    if text.strip() and names_a_secret(name):
         parts.append(text)
-    return [part.split()[-1] for part in parts] + _URL_PASSWORD.findall(text)  # without a "Bearer"
+    return [part.split()[-1] for part in parts] + URL_PASSWORD.findall(text)  # without a "Bearer"
 
 
 class Veil:
