@@ -1,0 +1,1 @@
+"""goalgraph beside its peers, on the same work in one run. See docs/speed.md."""

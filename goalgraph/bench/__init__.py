@@ -1,0 +1,1 @@
+"""`goalgraph bench`: what running in parallel gains, measured through the real executor."""
