@@ -17,7 +17,6 @@ from goalgraph.tools.endings import Ending
 from goalgraph.tools.hooks import ProposedCall, refusal
 from goalgraph.tools.matching import forbidden_argument, picks
 from goalgraph.tools.selection import search_tools
-from goalgraph.tools.values import BadValue
 
 if TYPE_CHECKING:
     from goalgraph.tools.toolbox import Toolbox
@@ -103,16 +102,22 @@ class Admission:
     def _validate(self) -> None:
         try:
             if not isinstance(self.args, dict):
-                raise BadValue(f"expected an object, not {shown(self.args)}")
+                raise self._invalid(f"expected an object, not {shown(self.args)}")
             self._values = self.tool.arguments.bind(self.args)
-        except (InvalidArguments, BadValue, RecursionError) as error:
-            raise NotRun("invalid", f"invalid arguments: {error}. Call it as {self.tool.signature}") from None
+        except (InvalidArguments, RecursionError) as error:
+            raise self._invalid(error) from None
         except InputError as error:
             raise NotRun("error", str(error)) from None
 
+    def _invalid(self, faults: object) -> NotRun:
+        return NotRun("invalid", f"invalid arguments: {faults}. Call it as {self.tool.signature}")
+
     async def _check_arguments(self) -> None:
         toolbox, scope = self.toolbox, self.scope
-        args = self.tool.arguments.spelled_out(self._values)
+        try:
+            args = self.tool.arguments.spelled_out(self.args)
+        except InvalidArguments as error:
+            raise self._invalid(error) from None
         if reason := forbidden_argument(self.tool, args):
             raise NotRun("refused", reason)
         call = ProposedCall(

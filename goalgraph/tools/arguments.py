@@ -72,9 +72,12 @@ class Arguments(ABC):
         properties = self.schema["properties"].items()
         return {name: p["default"] for name, p in properties if isinstance(p, dict) and "default" in p}
 
-    def spelled_out(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Bound values as JSON data, with the defaults: the same for all ways to write the same call."""
-        data: dict[str, Any] = json_form({**self.defaults, **values})
+    def spelled_out(self, args: dict[str, Any]) -> dict[str, Any]:
+        """What the function would get, as JSON data and with its defaults. Raises InvalidArguments."""
+        try:
+            data: dict[str, Any] = json_form({**self.defaults, **self.bind(args)})
+        except Exception as error:  # too large, or an iterator that is validated only as it is read
+            raise InvalidArguments([Fault((), str(error))]) from None
         return data
 
     @property

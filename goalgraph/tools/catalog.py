@@ -132,6 +132,7 @@ class Catalog(Mapping[str, Tool]):
 
     def _faults(self) -> Iterator[str]:
         goal, tools = self._goal, list(dict.fromkeys(self._all.values()))
+        off = tuple(f"{name}." for name, server in goal.mcp_servers.items() if server.disabled)
         known = [*dict.fromkeys(tool.name for tool in tools), *BUILTINS]
         for key, entries in (
             ("allow", goal.allow),
@@ -139,7 +140,9 @@ class Catalog(Mapping[str, Tool]):
             ("tool_settings", goal.tool_settings),
         ):
             for entry in entries:
-                if not (entry in self._all or entry in BUILTINS or is_pattern(entry)):
+                if not (
+                    entry in self._all or entry in BUILTINS or is_pattern(entry) or entry.startswith(off)
+                ):
                     yield f"{key}: there is no tool {entry!r}{did_you_mean(entry, known)}"
         for tool in tools:
             try:

@@ -70,7 +70,7 @@ def doubtful_twin(
 def _meaning(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
     """So that "3" for 3, or spelling out a default, does not make it another call."""
     try:
-        return tool.arguments.spelled_out(tool.arguments.bind(args))
+        return tool.arguments.spelled_out(args)
     except InvalidArguments:
         return args
 

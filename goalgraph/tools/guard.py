@@ -14,6 +14,7 @@ from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
 from goalgraph.tools.redaction import REDACTED
 from goalgraph.tools.running import run_once
+from goalgraph.tools.schemas import coerced
 from goalgraph.tools.throttle import Slots
 
 _LONGEST_ERROR = 4000
@@ -49,7 +50,9 @@ class GuardedCall(Admission):
 
     async def _shared(self) -> Ending:
         tool, toolbox = self.tool, self.toolbox
-        args = json.dumps(tool.arguments.spelled_out(self._values), sort_keys=True)
+        # From the arguments as they were sent: validated ones, such as a SecretStr, may all look alike.
+        sent = coerced(self.args, tool.parameters, tool.parameters)
+        args = json.dumps(tool.arguments.defaults | sent, sort_keys=True)
         self._announce()
         key = (tool.arguments, toolbox.workspace, args)
 

@@ -49,7 +49,7 @@ async def refusal(hook: Callable[[Any], Verdict] | None, subject: Any) -> str | 
         return None
     try:
         verdict = await call_hook(hook, subject)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return f"the hook raised {type(error).__name__}: {error}"
     if verdict is None or isinstance(verdict, str):
         return verdict or None

@@ -2,11 +2,14 @@
 
 import asyncio
 import itertools
+import socket
 import threading
 import urllib.error
+from collections.abc import Iterable
 
 import httpx
 import pytest
+from pydantic import SecretStr
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, Suspended
@@ -75,6 +78,35 @@ async def test_what_is_retried(failure, tries_if_idempotent, tries_if_not):
             returned = await run.call("work")
         assert (len(work.calls), returned.outcome == "ok") == (tries, tries == 2)
         assert len(run.events(ev.ToolReturned)) == 1
+
+
+@pytest.mark.parametrize("client", ["httpx", "requests", "aiohttp", "urllib.request"])
+async def test_real_clients_tell_a_lost_connection_from_one_never_made(client):
+    library = pytest.importorskip(client)
+
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.close()
+
+    async def post(url: str):
+        if client == "aiohttp":
+            async with library.ClientSession() as session:
+                await session.post(url)
+        elif client == "urllib.request":
+            await asyncio.to_thread(library.build_opener(library.ProxyHandler({})).open, url, b"")
+        else:
+            with library.Client(trust_env=False) if client == "httpx" else library.Session() as session:
+                if client == "requests":
+                    session.trust_env = False
+                await asyncio.to_thread(session.post, url)
+
+    server = await asyncio.start_server(hang_up, "127.0.0.1", 0)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # it never listens
+        async with server, tool_run([post]) as run:
+            urls = [f"http://127.0.0.1:{end.getsockname()[1]}" for end in (server.sockets[0], deaf)]
+            lost, refused = [await run.call("post", url=url) for url in urls]
+    assert (lost.outcome, lost.unknown, refused.outcome, refused.unknown) == ("error", True, "error", False)
 
 
 async def test_retries_end_at_the_limit_and_honour_a_hint():
@@ -149,6 +181,16 @@ async def test_a_wider_cache_expires_and_keeps_no_failure():
         async with tool_run(registry, tool_settings={"work": settings}) as run:
             values.append((await run.call("work")).value)
     assert values == [None, 1, 1, 2]
+
+
+async def test_checks_and_the_cache_neither_use_up_nor_confuse_arguments():
+    @tool(idempotent=True, cache=True)
+    def total(numbers: Iterable[int], word: SecretStr):
+        return sum(numbers) + len(word.get_secret_value())
+
+    async with tool_run([total], hooks=Hooks(on_call=lambda call: None)) as run:
+        assert [(await run.call("total", numbers=[1, 2], word=w)).value for w in ("a", "ab")] == [4, 5]
+        assert (await run.call("total", numbers=["x"], word="a")).outcome == "invalid"
 
 
 async def test_a_waiter_takes_over_from_a_cancelled_call():
