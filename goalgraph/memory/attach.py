@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.prompting import paragraphs, prompt
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from goalgraph.record.shapes import RunRecord
 
 _MOST_FLAWS = 50
+_QUIET_SECONDS = 1.0  # work that is over sooner shows no progress
 
 
 class Attached:
@@ -40,7 +42,7 @@ class Attached:
 
     def use_models(self, models: RunModels) -> None:
         if self._documents:
-            self._documents.models = models
+            self._documents.use_models(models)
 
     @property
     def answer_rules(self) -> str:
@@ -55,11 +57,11 @@ class Attached:
     def answer_faults(self, record: RunRecord, answer: Any) -> list[str]:
         return citations.faults(record, answer, self._documents.files) if self._documents else []
 
-    async def after_run(self, scope: Scope, models: RunModels) -> None:
+    async def after_run(self, scope: Scope, models: RunModels, redact: Callable[[str], str] = str) -> None:
         """Write the run back to memory. It has ended, so a failure here is only a warning."""
         if self._long_term and scope.log.record.status not in ("waiting", "interrupted", "cancelled"):
             try:
-                await self._long_term.write_back(scope, models)
+                await self._long_term.write_back(scope, models, redact)
             except GoalgraphError as error:
                 scope.note(f"Not all of this run was remembered: {error}", "warning", "memory")
 
@@ -117,10 +119,13 @@ class _Report:
     def __init__(self, progress: Progress | None) -> None:
         self.abandoned = False
         self._progress = progress
+        self._quiet_until = monotonic() + _QUIET_SECONDS
+        self._shown: set[str] = set()
         self._loop = asyncio.get_running_loop()
 
     def __call__(self, text: str, fraction: float | None) -> None:
         if self.abandoned:
             raise GoalgraphError("the run was stopped")
-        if self._progress:
+        if self._progress and (text in self._shown or (fraction != 1 and monotonic() >= self._quiet_until)):
+            self._shown.add(text)
             self._loop.call_soon_threadsafe(self._progress, text, fraction)

@@ -27,7 +27,9 @@ def faults(record: RunRecord, answer: Any, files: Collection[str]) -> list[str]:
     # A template or a schema may leave no room for citations, so only the synthesizer's prose must have them.
     written = record.answer_template is None and "synthesizer" in record.usage_by_role
     must_cite = written and isinstance(answer, str) and not record.goal.get("output_schema")
-    return _unfounded(record, answer, files, passages) or (_uncited(answer, passages) if must_cite else [])
+    if must_cite and not any(_citations(answer, files)):
+        return _uncited(answer, passages)
+    return _unfounded(record, answer, files, passages)
 
 
 def _retrieved(record: RunRecord) -> dict[str, str]:

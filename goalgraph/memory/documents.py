@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,7 @@ from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, sect
 from goalgraph.errors import InputError, StoreError, WorkError
 from goalgraph.memory.advice import Advice, ask_for_list, room
 from goalgraph.memory.citations import SEARCH_TOOL
-from goalgraph.memory.embeddings import Embedder
+from goalgraph.memory.embeddings import Embedder, EmbeddingError
 from goalgraph.memory.index import Index
 from goalgraph.memory.local_models import RERANKING, TextModel, load_model
 from goalgraph.memory.search import Passage, Searcher
@@ -36,10 +37,13 @@ _TITLES_SHOWN = 20
 class Documents:
     def __init__(self, goal: Goal, files: Mapping[str, Path]) -> None:
         self.files = files
-        self.models: RunModels | None = None
+        self._models: RunModels | None = None
         self.advice = Advice("documents", self._overview)
         self._goal, self._settings = goal, goal.search
         self._reranker: TextModel | None = None
+
+    def use_models(self, models: RunModels) -> None:
+        self._models = models if models.has("executor") else None
 
     def prepare(self, index: Index, embedder: Embedder | None, progress: Progress) -> list[str]:
         """Bring the index up to date. It blocks. Returns what could not be read."""
@@ -89,7 +93,11 @@ class Documents:
             rewritten = await self._ask(scope, "rewrite", section("Query", query), "queries", str)
             queries = list(dict.fromkeys([query, *rewritten[:_MOST_REWRITES]]))
         wanted = max(k, _RERANKED) if self._settings.rerank else k
-        passages = await in_thread(self._searcher.search, queries, wanted)
+        try:
+            passages = await in_thread(self._searcher.search, queries, wanted)
+        except EmbeddingError as error:
+            scope.note(f"Searched by keywords alone: {error}", "warning", "documents")
+            passages = await in_thread(partial(self._searcher.search, keywords_alone=True), queries, wanted)
         if self._reranker and passages:
             texts = [f"{passage['title']}\n{passage['text']}" for passage in passages]
             passages = _rescored(passages, await in_thread(self._reranker.relevance, query, texts))
@@ -98,8 +106,7 @@ class Documents:
         return passages[:k]
 
     async def _ordered_by_model(self, scope: Scope, query: str, passages: list[Passage]) -> list[Passage]:
-        has_model = self.models is not None and self.models.has("executor")
-        each = room(self.models, "executor") // len(passages) if self.models and has_model else 0
+        each = room(self._models, "executor") // len(passages) if self._models else 0
         listed = [
             as_data(f"passage {number}", clipped(f"{passage['title']}\n{passage['text']}", max(each, 100)))
             for number, passage in enumerate(passages)
@@ -114,10 +121,10 @@ class Documents:
     async def _ask(self, scope: Scope, task: str, text: str, field: str, item_type: type) -> list[Any]:
         """The search is still good without the model's help, so its failure is only a warning."""
         try:
-            if self.models is None or not self.models.has("executor"):
+            if self._models is None:
                 raise WorkError("the run has no model")
             key = f"search:{task}:{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-            return await ask_for_list(scope, self.models, "executor", key, task, text, field, item_type)
+            return await ask_for_list(scope, self._models, "executor", key, task, text, field, item_type)
         except WorkError as error:
             scope.note(f"Searched without `{task}`: {error}", "warning", "documents")
             return []
@@ -125,4 +132,4 @@ class Documents:
 
 def _rescored(passages: list[Passage], scores: list[float]) -> list[Passage]:
     ranked = sorted(zip(scores, passages, strict=True), key=lambda pair: -pair[0])
-    return [{**passage, "score": round(score, 4)} for score, passage in ranked]
+    return [{**passage, "score": float(f"{score:.4g}")} for score, passage in ranked]

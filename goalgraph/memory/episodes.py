@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from goalgraph import events as ev
@@ -19,7 +19,7 @@ _LINE = 240
 _ALIKE = 1 / 3
 
 
-def episode_of(record: RunRecord) -> tuple[dict[str, Any], str]:
+def episode_of(record: RunRecord, redact: Callable[[str], str]) -> tuple[dict[str, Any], str]:
     """The episode, and a fingerprint that is the same for runs that teach the same."""
     distinct = {(failure["action"], failure["error"]): failure for failure in _failures(record)}
     failures = list(distinct.values())[:_MOST_FAILURES]
@@ -32,7 +32,15 @@ def episode_of(record: RunRecord) -> tuple[dict[str, Any], str]:
     }
     lesson = [(failure["action"], failure["cure"] is None) for failure in failures]
     same = json.dumps([indexed(record.goal.get("goal", "")), record.status, lesson])
-    return episode, hashlib.sha256(same.encode()).hexdigest()
+    return _redacted(episode, redact), hashlib.sha256(same.encode()).hexdigest()
+
+
+def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item, redact) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item, redact) for item in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 def _failures(record: RunRecord) -> Iterator[dict[str, Any]]:
@@ -81,7 +89,7 @@ def _detours(step: StepRecord, attempt: Attempt) -> Iterator[dict[str, Any]]:
     for position, (call, returned) in enumerate(calls):
         if returned.outcome in ("error", "timeout"):
             later = next((other for other, result in calls[position:] if result.outcome == "ok"), None)
-            cure = later and {"reason": "", "steps": [_call(later)]}
+            cure = {"reason": "", "steps": [_call(later)]} if later else None
             yield _failure(step.id, _call(call), returned.error or returned.outcome, cure)
 
 

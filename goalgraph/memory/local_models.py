@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from goalgraph.errors import InputError, missing_extra
+from goalgraph.errors import GoalgraphError, InputError, missing_extra
 from goalgraph.models.local.weights import ask_hub, cache_folder, progress_bar
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ Vectors = NDArray[np.float32]
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _BATCH = 16
+_FATAL_ONLY = 4
 
 
 class Default(NamedTuple):
@@ -74,6 +78,44 @@ def _from_hub(repo: str, files: Sequence[str], progress: Progress) -> list[Path]
     return list(ask_hub(repo, lambda hub: [fetch(hub, file) for file in files]))
 
 
+class _NativeCalls:
+    """If Python exits while a daemon thread is inside onnxruntime, the process aborts. So exit ends them."""
+
+    def __init__(self) -> None:
+        self._options: list[Any] = []
+        self._exiting = False
+        self._changed = threading.Condition()
+        atexit.register(self._end_all)
+
+    @contextmanager
+    def call(self) -> Iterator[Any]:
+        """Gives the run options through which the call can be ended."""
+        import onnxruntime
+
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = _FATAL_ONLY
+        with self._changed:
+            if self._exiting:
+                raise GoalgraphError("the process is exiting")
+            self._options.append(options)
+        try:
+            yield options
+        finally:
+            with self._changed:
+                self._options.remove(options)
+                self._changed.notify_all()
+
+    def _end_all(self) -> None:
+        with self._changed:
+            self._exiting = True
+            for options in self._options:
+                options.terminate = True
+            self._changed.wait_for(lambda: not self._options, timeout=5)
+
+
+_native = _NativeCalls()
+
+
 class TextModel:
     """A BERT-like model with its tokenizer. Threads may share it."""
 
@@ -86,11 +128,12 @@ class TextModel:
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
+        options.log_severity_level = _FATAL_ONLY
         # Idle threads that spin would take the cores from the scan that follows each query.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+            with _native.call():
+                self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             pooling = folder / "1_Pooling" / "config.json"
             self._first_token = (
@@ -131,5 +174,7 @@ class TextModel:
                 feed[wanted.name] = padded = np.zeros((len(batch), len(batch[-1][1])), np.int64)
                 for row, (_, tokens) in zip(padded, batch, strict=True):
                     row[: len(tokens)] = getattr(tokens, fields[wanted.name])
-            for (index, tokens), output in zip(batch, self._session.run(None, feed)[0], strict=True):
+            with _native.call() as options:
+                outputs = self._session.run(None, feed, options)[0]
+            for (index, tokens), output in zip(batch, outputs, strict=True):
                 yield index, len(tokens), output

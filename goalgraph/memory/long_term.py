@@ -21,6 +21,7 @@ from goalgraph.plan.memory_settings import MemorySettings
 from goalgraph.record.log import RunLog, Scope
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool, ToolError, tool
+from goalgraph.tools.redaction import Redactor
 from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
@@ -51,7 +52,9 @@ class LongTerm:
             Args:
                 text: One sentence that is clear on its own.
             """
-            fact, merged = await _for_tool(self.space.remember, text, context.run_id, keep)
+            fact, merged = await _for_tool(
+                self.space.remember, context.toolbox.redact(text), context.run_id, keep
+            )
             return {"id": fact.id, "text": fact.text, "merged": merged}
 
         async def recall(query: str, k: Annotated[int, Field(ge=1, le=100)] = 5) -> list[dict[str, Any]]:
@@ -73,7 +76,7 @@ class LongTerm:
                 id: The fact's id, from `recall`.
                 text: The fact as it is now.
             """
-            fact = await _for_tool(self.space.update, id, text, context.run_id, keep)
+            fact = await _for_tool(self.space.update, id, context.toolbox.redact(text), context.run_id, keep)
             return {"id": fact.id, "text": fact.text}
 
         async def forget(id: int) -> dict[str, Any]:
@@ -116,21 +119,23 @@ class LongTerm:
         facts = [fact for fact, _ in self.space.recall(goal, self._settings.facts)]
         return facts, most_useful(self.space, goal, self._settings.episodes)
 
-    async def write_back(self, scope: Scope, models: RunModels) -> None:
+    async def write_back(self, scope: Scope, models: RunModels, redact: Callable[[str], str]) -> None:
         record = scope.log.record
         if self._settings.episodes:
-            episode, fingerprint = episode_of(record)
-            goal, keep = record.goal.get("goal", ""), self._settings.expire
+            episode, fingerprint = episode_of(record, redact)
+            goal, keep = redact(record.goal.get("goal", "")), self._settings.expire
             await in_thread(self.space.add_episode, goal, episode, fingerprint, record.run_id, keep)
         if self._settings.learn and record.status in ("succeeded", "partial"):
-            facts = await learn(scope, models, self.space, self._settings.expire)
+            facts = await learn(scope, models, self.space, self._settings.expire, redact)
             data = [{"id": fact.id, "text": fact.text} for fact in facts]
             scope.note(
                 f"Remembered {counted(len(facts), 'fact')} in {self.space.name!r}", topic="learnt", data=data
             )
 
 
-async def learn(scope: Scope, models: RunModels, space: Space, keep: float | None) -> list[Entry]:
+async def learn(
+    scope: Scope, models: RunModels, space: Space, keep: float | None, redact: Callable[[str], str]
+) -> list[Entry]:
     """Have a model draw facts from the scope's finished run, and store them. Raises WorkError."""
     if not models.has("synthesizer"):
         raise WorkError("drawing facts from a run needs a model")
@@ -139,7 +144,7 @@ async def learn(scope: Scope, models: RunModels, space: Space, keep: float | Non
     key = f"memory:learn:{len(record.events)}"
     drawn = await ask_for_list(scope, models, "synthesizer", key, "learn", text, "facts", str)
     facts: dict[int, Entry] = {}
-    for sentence in drawn[:_MOST_LEARNT]:
+    for sentence in map(redact, drawn[:_MOST_LEARNT]):
         if terms(sentence) and len(sentence) <= MAX_FACT_CHARACTERS:
             fact, _ = await in_thread(space.remember, sentence, record.run_id, keep)
             facts[fact.id] = fact
@@ -157,7 +162,9 @@ async def learn_afterwards(
         models = await pool.for_run(goal)
         if not models.has("synthesizer"):
             raise InputError("drawing facts from a run needs a model: name one with --model")
-        return await learn(Scope(RunLog(record)), models, space, keep)
+        return await learn(
+            Scope(RunLog(record)), models, space, keep, Redactor(models.secrets).redact_message
+        )
 
 
 def counted(number: int, noun: str) -> str:

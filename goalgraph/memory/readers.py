@@ -18,6 +18,7 @@ Complain = Callable[[str], None]
 # From a file's text, the title to fall back on, and a place to report the parts that were left out.
 TextReader = Callable[[str, str, Complain], Iterator[Section]]
 
+_CONTROLS = re.compile("[\0-\x07]")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*\n", re.DOTALL)
 _FRONT_TITLE = re.compile(r"^title:(.+)$", re.MULTILINE | re.IGNORECASE)
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -48,7 +49,8 @@ def read_sections(name: str, data: bytes, complain: Complain) -> list[Section]:
     if kind == ".pdf" or data.startswith(b"%PDF-"):
         return _read_pdf(data, title, complain)
     text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
+    # One stray NUL is a flaw of an export, not the sign of a picture or an archive.
+    if len(_CONTROLS.findall(text, 0, 10_000)) > 1 + min(len(text), 10_000) // 200:
         raise GoalgraphError("it is not text")
     return list(_READERS.get(kind, _read_plain)(text, title, complain))
 
@@ -101,7 +103,8 @@ def _read_markdown(text: str, title: str, complain: Complain) -> Iterator[Sectio
 
 
 def _read_html(text: str, title: str, complain: Complain) -> Iterator[Section]:
-    from bs4 import BeautifulSoup, NavigableString, Tag
+    from bs4 import BeautifulSoup
+    from bs4.element import NavigableString, Tag
 
     with warnings.catch_warnings(action="ignore"):
         page = BeautifulSoup(text, "html.parser")

@@ -18,6 +18,7 @@ _TITLE_KEYS = ("title", "name")
 _TEXT_KEYS = ("text", "content", "body")
 _STATED_DELIMITER = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _SAMPLE_ROWS = 50
+_LONGEST_MENDED = 4000
 _JSON = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,\ufeff]*")
 
@@ -72,7 +73,10 @@ def _record_at(text: str, start: int) -> tuple[Any, int]:
                 break
         else:
             return record, start + length
-    raise ValueError
+    import json5  # it is slow, so it gets only single short lines, for slips such as a trailing comma
+
+    line = text[start : start + _LONGEST_MENDED].partition("\n")[0]
+    return json5.loads(line.rstrip(", ")), start + len(line)
 
 
 def _is_json(text: str) -> bool:

@@ -79,14 +79,14 @@ class Searcher:
     def titles(self) -> list[str]:
         return list(self._held.rows_by_title)
 
-    def search(self, queries: Sequence[str], k: int) -> list[Passage]:
+    def search(self, queries: Sequence[str], k: int, *, keywords_alone: bool = False) -> list[Passage]:
         """The best passages for one query, given in one or more wordings."""
         queries = [storable(query[:_LONGEST_QUERY]) for query in queries]
         queries = [query for query in queries if terms(query)]
         if not queries:
             return []
         depth = max(k, CANDIDATES)
-        similarities = self.similarities(queries)
+        similarities = [] if keywords_alone else self.similarities(queries)
         rankings = [self.by_keywords(query, depth) for query in queries]
         scores = fused(rankings + [self.by_meaning(row, depth) for row in similarities])
         similarity = similarities[0] if similarities else None

@@ -52,7 +52,8 @@ class Sources:
 
     def _name(self, path: Path) -> str:
         with suppress(ValueError):  # on another drive
-            path = Path(os.path.relpath(path, self._home.root))
+            relative = Path(os.path.relpath(path, self._home.root))
+            path = path if relative.parts.count("..") > 2 else relative
         return storable(path.as_posix())
 
     def _files(self, entry: str) -> Iterator[Path]:

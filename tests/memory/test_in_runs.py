@@ -101,7 +101,8 @@ def test_without_the_extra_it_says_keywords_alone_unless_a_model_was_asked_for(m
 
 
 @pytest.mark.anyio
-async def test_progress_arrives_on_the_loop_and_checking_a_goal_writes_nothing(tmp_path):
+async def test_progress_arrives_on_the_loop_and_checking_a_goal_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("goalgraph.memory.attach._QUIET_SECONDS", 0)
     goal, reports = Goal.read(searching(memory="m")), []
     async with open_memory(goal, tmp_path / "home", prepare=False) as attached:
         names = [offered.name for offered in attached.tools]
@@ -265,6 +266,42 @@ def test_the_second_runs_planner_is_told_of_the_first_runs_failure_and_its_cure(
     assert "503" not in pricing("mirror", goal="Translate a poem")[1]
 
 
+@pytest.mark.anyio
+async def test_a_resumed_run_is_told_what_it_was_told_before():
+    def remembering(text):
+        return {
+            "goal": "Chore",
+            "memory": "shop",
+            "plan": [{"id": "s", "tool": "remember", "args": {"text": text}}],
+        }
+
+    model = ScriptedModel(planner=[{"steps": [price_step("mirror")]}], synthesizer="7")
+    async with Engine(tools=[mirror], model=model) as engine:
+        await (await engine.start(remembering("Tea is sold loose."), model="none")).result()
+        waiting = await (
+            await engine.start({"goal": "Price of tea", "memory": "shop", "review": True})
+        ).result()
+        assert waiting.status == "waiting"
+        await (await engine.start(remembering("Tea comes in bags now."), model="none")).result()
+        assert (await (await engine.approve(waiting.run_id)).result()).ok
+    told = model.asked("synthesizer")[0].text
+    assert "sold loose" in told
+    assert "in bags" not in told
+
+
+def test_a_secret_reaches_neither_a_fact_nor_an_episode():
+    secret = "sk-not-a-real-key-0123456789"
+    steps = [{"id": "s", "tool": "remember", "args": {"text": f"The key is {secret}."}}]
+    model = ScriptedModel(
+        planner={"steps": steps, "answer": "Done."}, synthesizer={"facts": [f"Use {secret}."]}
+    )
+    goal = {"goal": f"Keep {secret}", "memory": {"space": "shop", "learn": True}}
+    assert run(goal, model=model, deps={"api_key": secret}).ok
+    kept = (Path(os.environ["GOALGRAPH_HOME"]) / "memory.db").read_bytes()
+    assert b"The key is" in kept
+    assert b"0123456789" not in kept
+
+
 def test_a_patch_that_failed_too_is_no_cure():
     pricing("main_feed", "old_feed", "mirror")
     told = pricing("mirror")[1]
@@ -361,7 +398,7 @@ def test_a_provider_embeds_through_litellm(monkeypatch):
     from tests.support.model_server import ModelServer, Raw, error
 
     def embeddings(request):
-        if request.body["model"] == "wrong":
+        if request.body["model"] == "wrong" or request.body["input"] == ["train"]:
             return error(404, "no such model")
         vectors = word_vectors(request.body["input"], 32, {"boat": "ferry"}).tolist()
         data = [{"object": "embedding", "index": n, "embedding": vector} for n, vector in enumerate(vectors)]
@@ -372,6 +409,9 @@ def test_a_provider_embeds_through_litellm(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "loopback-key")
         assert sources(searching("boat", k=1, embeddings="openai/e", model="none")) == ["docs/ferry.md:3"]
+        midway = run(searching("train", embeddings="openai/e", model="none"))
+        assert midway.answer[0]["title"] == "train"
+        assert midway.warnings[0].startswith("Searched by keywords alone")
         with pytest.raises(InputError, match=r"openai/wrong failed.*no such model"):
             run(searching(embeddings="openai/wrong"))
     assert server.requests[0].path == "/v1/embeddings"

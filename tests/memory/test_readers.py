@@ -122,6 +122,11 @@ def test_a_table_without_title_and_text_keeps_its_caption_and_names_its_columns(
     ]
 
 
+def test_small_slips_lose_no_text():
+    assert read("a.txt", "One\0 stray NUL.") == [("a", "One stray NUL.", "1")]
+    assert read("r.jsonl", '{"title": "A", "text": "One.",}\n') == [("A", "One.", "1")]
+
+
 def test_a_bad_json_line_costs_only_itself():
     complaints = []
     lines = ['{"Title": "A", "text": "One.", "tags": ["x"]}', "", '{"title": "B", "text": "Cut', "junk"]

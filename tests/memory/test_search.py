@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 from hypothesis import example, given, settings
@@ -135,3 +137,25 @@ def test_the_full_search_recalls_the_supporting_titles(tmp_path, shared_data):
     ]
     found = [t in titles(searcher, q["question"]) for q in questions for t in q["supporting_titles"]]
     assert sum(found) / len(found) >= 0.92
+
+
+def test_exit_in_the_middle_of_embedding_is_clean(tmp_path):
+    real_embedder(tmp_path)
+    script = """
+import pathlib, threading, time
+from goalgraph.memory.embeddings import open_embedder
+embedder, started = open_embedder("local", pathlib.Path(), print, print), threading.Event()
+def embed():
+    while True:
+        embedder.embed(["word " * 20])
+        started.set()
+class Slow:  # keeps the interpreter in its last phase until that call has come back
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+slow = Slow()
+threading.excepthook = lambda details: None
+threading.Thread(target=embed, daemon=True).start()
+started.wait()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
