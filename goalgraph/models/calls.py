@@ -178,7 +178,10 @@ class _Call:
         async def send() -> Reply:
             self._relay.begin()
             try:
-                return await route.model.complete(request)
+                reply = await route.model.complete(request)
+                if not isinstance(reply, Reply):
+                    raise TypeError(f"`complete` must return a Reply, not {type(reply).__name__}")
+                return reply
             except ModelError as error:
                 raise ModelError(
                     error.kind, self._run._redact(str(error)), retry_after=error.retry_after

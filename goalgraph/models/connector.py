@@ -96,11 +96,12 @@ class Connector:
             (provider, base, model), Dialect(open_schemas=direct or provider in ("openai", "azure"))
         )
         native_tools = settings.native_tools
+        window = provider_named(provider).context_tokens or facts.get("max_input_tokens")
         return Route(
             ServedModel(settings.name, settings, send, dialect, rates, _advice(base, key_source)),
             Traits(
                 facts.get("supports_function_calling") is not False if native_tools is None else native_tools,
-                settings.context_tokens or facts.get("max_input_tokens") or Traits().context_tokens,
+                settings.context_tokens or window or Traits().context_tokens,
             ),
             self._limiters.setdefault(
                 (provider, base, key, settings.max_concurrency), Limiter(settings.max_concurrency)

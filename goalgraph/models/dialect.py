@@ -75,6 +75,10 @@ class Dialect:
             sent["name"] = names.wire(sent["name"])
         return sent
 
+    def distrust_format_lessons(self) -> None:
+        """The plainest request was refused too, so the format was not the cause."""
+        self._way = 0
+
     def learn(self, complaint: str, body: Mapping[str, Any], request: Request) -> None:
         """Note what the server objects to in this body, if it is something that we can do without."""
         complaint = complaint.lower()

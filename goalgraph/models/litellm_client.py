@@ -25,12 +25,18 @@ def import_litellm() -> Any:
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or the import downloads a price list
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or the import loads a .env file
     warnings.filterwarnings("ignore", "Items? .* `ReadOnly` qualifier")  # pydantic, on litellm's own types
-    import litellm
+    # A full collection stops every thread. litellm's lasting objects would add 0.2 s to each, so they are
+    # kept from the collector, both while they are made and after.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        import litellm
 
+        gc.freeze()
+    finally:
+        if collecting:
+            gc.enable()
     litellm.suppress_debug_info = True  # or every error prints to stdout
-    # A full collection stops every thread, and litellm's lasting objects would add 0.2 s to each.
-    gc.collect()
-    gc.freeze()
     return litellm
 
 
@@ -94,10 +100,8 @@ def _model_error(litellm: Any, error: Exception) -> ModelError:
         return ModelError("context_length", message)
     if isinstance(error, litellm.APIConnectionError) or re.match("Connection error|Cannot connect", message):
         return ModelError("connection", message)
-    cause: BaseException | None = error
-    while cause := cause and cause.__context__:
-        if "insufficient_quota" in str(cause):  # litellm keeps the sentence and drops this code
-            return ModelError("quota", message)
+    if "insufficient_quota" in str(getattr(error, "body", "")):  # the message alone reads like a rate limit
+        return ModelError("quota", message)
     status = getattr(error, "status_code", None)
     headers = getattr(error, "litellm_response_headers", None) or getattr(
         getattr(error, "response", None), "headers", None

@@ -15,6 +15,7 @@ class Provider(NamedTuple):
     base_variables: tuple[str, ...] = ()
     default_model: str | None = None  # used when no model is named and its key is in the environment
     own_base: str | None = None  # where it listens by default, if it is a server that users run themselves
+    context_tokens: int | None = None  # if it is the server's setting, and not the model's limit, that counts
 
     def key_in_environment(self) -> str | None:
         """The name of the variable that holds its key."""
@@ -41,7 +42,8 @@ PROVIDERS = {
     "groq": Provider(("GROQ_API_KEY",), ("GROQ_API_BASE",), "openai/gpt-oss-120b"),
     "deepseek": Provider(("DEEPSEEK_API_KEY",), ("DEEPSEEK_API_BASE",), "deepseek-flash"),
     "openrouter": Provider(("OPENROUTER_API_KEY", "OR_API_KEY"), ("OPENROUTER_API_BASE",), "openrouter/auto"),
-    "ollama": Provider(("OLLAMA_API_KEY",), ("OLLAMA_API_BASE",), None, "http://localhost:11434/v1"),
+    # Ollama cuts a longer prompt without saying so.
+    "ollama": Provider(("OLLAMA_API_KEY",), ("OLLAMA_API_BASE",), None, "http://localhost:11434/v1", 4096),
     "lm_studio": Provider(("LM_STUDIO_API_KEY",), ("LM_STUDIO_API_BASE",), None, "http://localhost:1234/v1"),
     "hosted_vllm": Provider(
         ("HOSTED_VLLM_API_KEY",), ("HOSTED_VLLM_API_BASE",), None, "http://localhost:8000/v1"

@@ -43,7 +43,7 @@ class ServedModel:
 
     async def complete(self, request: Request) -> Reply:
         names = ToolNames(tool.name for tool in request.tools)
-        body = self.dialect.body(request, self.settings, names)
+        first = body = self.dialect.body(request, self.settings, names)
         while True:
             try:
                 return self._reply(await self.send(body, request), request, names)
@@ -53,6 +53,10 @@ class ServedModel:
                     self.dialect.learn(str(error), body, request)
                     body = self.dialect.body(request, self.settings, names)
                 if body == sent:
+                    if error.kind == "bad_request" and first.get("response_format") != body.get(
+                        "response_format"
+                    ):
+                        self.dialect.distrust_format_lessons()
                     raise self._explained(error) from None
 
     def _explained(self, error: ModelError) -> ModelError:

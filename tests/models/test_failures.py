@@ -267,3 +267,15 @@ async def test_an_exception_in_a_users_model_fails_the_work():
     async with model_run(ScriptedModel([ConnectionResetError(), KeyError("oops")])) as run:
         with pytest.raises(WorkError, match="scripted failed: KeyError: 'oops'"):
             await run.ask()
+
+
+async def test_a_users_model_that_returns_text_is_told_so():
+    class Plain:
+        name = "plain"
+
+        async def complete(self, request):
+            return "hello"
+
+    async with model_run(Plain()) as run:
+        with pytest.raises(WorkError, match="must return a Reply, not str"):
+            await run.ask()

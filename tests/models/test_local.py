@@ -5,9 +5,12 @@ import contextlib
 import json
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 
 import psutil
@@ -206,3 +209,47 @@ def test_the_quantisation_is_chosen_among_a_repositorys_files():
     assert choose_gguf(files, "F16", "repo") == shards
     with pytest.raises(InputError, match=r"repo has no Q2 file.*m-Q8_0\.gguf"):
         choose_gguf(files, "Q2", "repo")
+
+
+class Hub(BaseHTTPRequestHandler):
+    """As much of the Hugging Face hub as a download needs."""
+
+    files = ("README.md", "m-Q8_0.gguf", "m-Q4_K_M.gguf")
+
+    def do_HEAD(self):
+        listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in self.files]
+        body = (json.dumps(listing) if self.path.startswith("/api/") else self.path).encode()
+        self.send_response(200)
+        for name, value in {"Content-Length": len(body), "X-Repo-Commit": "a" * 40, "ETag": "b" * 64}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_gguf_is_downloaded_with_progress_and_then_found_without_the_hub(
+    weights, cache, tmp_path, monkeypatch, capfd
+):
+    from huggingface_hub import HfApi
+
+    from goalgraph.models.local.weights import find_weights
+
+    reports = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        address = f"http://127.0.0.1:{hub.server_port}"
+        api = HfApi(endpoint=address, token=False)
+        download = partial(api.hf_hub_download, cache_dir=tmp_path / "hub")
+        monkeypatch.setattr("huggingface_hub.list_repo_files", api.list_repo_files)
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        path = find_weights("owner/model-GGUF", tmp_path, lambda *report: reports.append(report))
+        hub.shutdown()
+    assert path.read_text() == "/owner/model-GGUF/resolve/main/m-Q4_K_M.gguf"
+    assert reports[-1] == ("Downloading owner/model-GGUF (0 MB)", 1.0)
+    assert find_weights("owner/model-GGUF", tmp_path, None) == path
+    assert capfd.readouterr() == ("", "")

@@ -68,6 +68,7 @@ async def test_ollama_is_found_by_its_usual_variable(monkeypatch):
         monkeypatch.setenv("OLLAMA_API_BASE", server.origin)
         async with model_run("ollama/qwen3:4b") as run:
             await run.ask(step="größe\r\n1")
+    assert run.models.traits("executor").context_tokens == 4096
     [request] = server.requests
     assert (request.path, request.body["model"], request.step) == (
         "/v1/chat/completions",
@@ -233,3 +234,12 @@ async def test_an_open_schema_is_not_handed_to_a_provider_that_would_close_it():
     assert '"additionalProperties": false' in closed
     assert said.cut_off and said.input_tokens == 1110
     assert said.cost == pytest.approx(10 * 3e-6 + 1000 * 3e-7 + 100 * 3.75e-6 + 15e-6)
+
+
+async def test_a_refusal_that_only_sounds_like_one_of_the_format_is_not_remembered():
+    with ModelServer([*[error(400, "Could not parse the JSON body")] * 3, "{}"]) as server:
+        async with model_run(server.model) as run:
+            with pytest.raises(WorkError):
+                await run.ask(schema=OPEN)
+            await run.ask(schema=OPEN, key="second")
+    assert formats(server) == ["json_schema", "json_object", "text", "json_schema"]

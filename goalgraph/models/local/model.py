@@ -35,7 +35,6 @@ _FREE = Rates(0.0, 0.0)
 class _Loaded(NamedTuple):
     source: str
     process: LlamaProcess
-    limiter: Limiter
     dialect: Dialect
     apology: str  # why this is not the default model
 
@@ -47,6 +46,7 @@ class LocalModels:
         self._chat, self._progress = chat, progress
         self._loaded: dict[tuple[str, Path | None, int], _Loaded] = {}
         self._processes: dict[tuple[Path, int], LlamaProcess] = {}
+        self._limiters: dict[tuple[LlamaProcess, int], Limiter] = {}
         self._lock = asyncio.Lock()
 
     async def close(self) -> None:
@@ -71,14 +71,17 @@ class LocalModels:
                 f"{loaded.apology} For real work, choose another with --model."
             )
         most = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
+        # A slow processor is silent for minutes while it reads a long prompt, so the defaults don't apply.
+        given = settings.model_dump(include={"timeout", "stall_timeout"}, exclude_unset=True)
+        timeouts = given.get("timeout"), given.get("stall_timeout")
+        at_once = min(settings.max_concurrency or SLOTS, SLOTS)
 
         async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
             try:
                 base = (await loaded.process.served()).base
             except InputError as error:
                 raise ModelError("server", str(error)) from None
-            # Reading a long prompt on a slow processor is silent for minutes, so only the run's limits apply.
-            endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, None, None)
+            endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, *timeouts)
             return await self._chat.send(
                 endpoint, {"temperature": 0, "max_tokens": most, **body}, request.on_text
             )
@@ -89,7 +92,7 @@ class LocalModels:
         return Route(
             ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
             Traits(native_tools, served.context_tokens, small),
-            loaded.limiter,
+            self._limiters.setdefault((loaded.process, at_once), Limiter(at_once)),
             _FREE,
             settings.max_tokens,
             most,
@@ -126,7 +129,7 @@ class LocalModels:
         finally:
             if self._progress:
                 self._progress(f"Loading {source}", 1.0)
-        return _Loaded(source, process, Limiter(SLOTS), Dialect(open_schemas=True), "")
+        return _Loaded(source, process, Dialect(open_schemas=True), "")
 
 
 def _free_memory() -> float:

@@ -127,13 +127,15 @@ def progress_bar(text: str | None, report: Progress) -> type:
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     class Bar(tqdm):  # type: ignore[misc]
+        furthest = 0.0  # the hub may keep two bars for one file: bytes received, and bytes written
+
         def __init__(self, *args: Any, **options: Any) -> None:
             options.pop("name", None)
             super().__init__(*args, **{**options, "disable": False, "file": io.StringIO()})
 
         def display(self, *_: Any, **__: Any) -> None:
-            if text:
-                size = f" ({self.total / 1e6:,.0f} MB)" if self.total else ""
-                report(text + size, min(self.n / self.total, 1.0) if self.total else None)
+            if text and self.total and Bar.furthest < 1:
+                Bar.furthest = min(max(Bar.furthest, self.n / self.total), 1.0)
+                report(f"{text} ({self.total / 1e6:,.0f} MB)", Bar.furthest)
 
     return Bar
