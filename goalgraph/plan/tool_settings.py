@@ -15,6 +15,11 @@ from goalgraph.plan.steps import Names
 _RATE = re.compile(r"\s*(\d+\.?\d*(?:e-?\d+)?)\s*(?:(?:/|per)\s*([\d.]*)\s*([a-z]+)\s*)?")
 
 
+def is_pattern(entry: str) -> bool:
+    """Whether an entry in a list of tools may pick several of them, or none."""
+    return "*" in entry or entry.startswith("tag:")
+
+
 def read_rate(value: Any) -> tuple[int, float]:
     """Calls and the seconds in which they may start, from 5 (a second), "60/min" or "3/10s"."""
     match = _RATE.fullmatch(str(value).lower())

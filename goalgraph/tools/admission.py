@@ -10,12 +10,12 @@ from goalgraph.errors import InputError, did_you_mean
 from goalgraph.record.log import Scope
 from goalgraph.record.shapes import ToolCall
 from goalgraph.tools import consent
+from goalgraph.tools.allow_lists import forbidden_argument
 from goalgraph.tools.arguments import InvalidArguments, shown
 from goalgraph.tools.context import warn_once
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
 from goalgraph.tools.hooks import ProposedCall, refusal
-from goalgraph.tools.matching import forbidden_argument, picks
 from goalgraph.tools.selection import search_tools
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Admission:
     def _check_access(self) -> None:
         if reason := self.toolbox.tools.withheld(self.tool):
             raise NotRun("refused", reason)
-        if self.only is not None and not picks(self.only, self.tool) and self.tool is not search_tools:
+        if self.only is not None and not self.tool.is_among(self.only) and self.tool is not search_tools:
             allowed = ", ".join(list(self.only)[:30]) or "no tools"
             raise NotRun("refused", f"{self.tool.name} may not be called here; this step may call {allowed}")
 
@@ -147,7 +147,7 @@ class Admission:
         text = None
         if toolbox.confirm and not tool.idempotent:
             text = toolbox.confirm(self.scope.step, tool.name, args)
-        permission = "safe" if picks(toolbox.goal.allow, tool) else tool.permission
+        permission = "safe" if tool.is_among(toolbox.goal.allow) else tool.permission
         answer = None
         if text or permission == "dangerous":
             text = text or f"{tool.name} is a dangerous tool, so each call needs approval."

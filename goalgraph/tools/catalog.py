@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.plan.tool_settings import is_pattern
+from goalgraph.tools.allow_lists import allow_list_faults
 from goalgraph.tools.builtin import BUILTINS, DEFAULT_BUILTINS, load_builtin
 from goalgraph.tools.definition import Tool, as_tool
 from goalgraph.tools.loading import load_source
-from goalgraph.tools.matching import allow_list_faults, is_pattern, picks
 from goalgraph.tools.options import PERMISSIONS
 from goalgraph.tools.registry import Builtin, Entries, Registry, is_same, preference
 from goalgraph.tools.threads import in_thread
@@ -83,7 +84,7 @@ class Catalog(Mapping[str, Tool]):
         if tool.roles is not None and self._role not in tool.roles:
             caller = "a caller without a role" if self._role is None else f"the role {self._role!r}"
             return f"{tool.name} is not open to {caller}"
-        return f"{tool.name} is denied in this run" if picks(self._goal.deny, tool) else None
+        return f"{tool.name} is denied in this run" if tool.is_among(self._goal.deny) else None
 
     def find(self, wanted: Any) -> Tool | None:
         """The tool of this name or function, even if it is withheld."""
@@ -120,7 +121,7 @@ class Catalog(Mapping[str, Tool]):
         if id(entry) not in self._prepared:
             tool = entry.make(self._goal) if isinstance(entry, Builtin) else as_tool(entry)
             for pattern, settings in self._goal.tool_settings.items():
-                if picks([pattern], tool):
+                if tool.is_among([pattern]):
                     options = settings.model_dump(exclude_none=True)
                     if is_pattern(pattern) and not tool.idempotent:
                         options.pop("cache", None)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, overload
@@ -125,6 +126,15 @@ class Tool(Traits, Generic[P, R]):
         """Fingerprints by which a resume or a rerun sees that the tool has changed."""
         shape = json.dumps(self.arguments.shape, sort_keys=True)
         return {"schema": digest(shape), "code": code_digest(innermost(self.function))}
+
+    def is_among(self, entries: Iterable[str]) -> bool:
+        """Whether an entry is its name, its `name@version`, a `*` pattern that fits, or `tag:` and a tag."""
+        return any(
+            entry in (self.name, f"{self.name}@{self.version}")
+            or (entry.startswith("tag:") and entry[4:] in self.tags)
+            or ("*" in entry and fnmatchcase(self.name, entry))
+            for entry in entries
+        )
 
     def argument_faults(self, args: dict[str, Any]) -> list[str]:
         """Why these arguments of a plan can't fit, whatever their references come to."""

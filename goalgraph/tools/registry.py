@@ -10,11 +10,11 @@ from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.tools.allow_lists import allow_list_faults
 from goalgraph.tools.builtin import BUILTINS, load_builtin
 from goalgraph.tools.caching import Cache
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.loading import load_source, names_a_file, tools_in
-from goalgraph.tools.matching import allow_list_faults
 from goalgraph.tools.options import Options
 
 if TYPE_CHECKING:

@@ -17,7 +17,6 @@ from goalgraph.tools.consent import CallKey
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.guard import GuardedCall
 from goalgraph.tools.hooks import Hooks
-from goalgraph.tools.matching import picks
 from goalgraph.tools.redaction import Redactor, environment_secrets, secrets_in
 from goalgraph.tools.registry import Registry
 from goalgraph.tools.selection import names_found, ranked, search_tools
@@ -76,7 +75,7 @@ class Toolbox:
 
     def matching(self, only: Collection[str] | None) -> list[Tool]:
         """The tools that these names, `*` patterns and `tag:` entries pick; all of them for None."""
-        return [tool for tool in self.tools.values() if only is None or picks(only, tool)]
+        return [tool for tool in self.tools.values() if only is None or tool.is_among(only)]
 
     def select(
         self, task: str, only: Collection[str] | None = None, scope: Scope | None = None

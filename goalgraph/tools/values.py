@@ -197,10 +197,13 @@ def _plainer_object(value: Any) -> Any:
         if value.size > MAX_OUTPUT_BYTES // 2:
             raise too_large()
         return (value.astype(str) if value.dtype.kind in "MmcG" else value).tolist()
+    if library == "pandas" and type(value).__name__ == "NAType":
+        return None
     if library == "pandas" and hasattr(value, "to_dict"):
-        if not hasattr(value, "columns"):
-            return value.to_dict()
-        return (value.reset_index() if any(value.index.names) else value).to_dict("records")
+        labelled = any(value.index.names) or value.index.dtype.kind != "i"
+        if value.ndim == 1:
+            return value.to_dict() if labelled else value.tolist()
+        return (value.reset_index() if labelled else value).to_dict("records")
     if library == "polars" and hasattr(value, "to_dicts"):
         return value.to_dicts()
     if isinstance(value, IOBase):
@@ -212,9 +215,8 @@ def _plainer_object(value: Any) -> Any:
     if isinstance(value, Iterable):
         return value
     has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
-    if has_text or not hasattr(value, "__dict__"):
-        return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
-    return {name: item for name, item in vars(value).items() if not name.startswith("_")}
+    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+    return public if public and not has_text else re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
 def _text_of_bytes(data: bytes) -> str:

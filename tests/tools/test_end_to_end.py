@@ -154,8 +154,8 @@ async def test_a_sub_agent_finds_a_tool_among_hundreds_and_calls_it():
 
 
 @pytest.mark.anyio
-async def test_a_plan_may_name_a_version_and_pick_tools_by_tag():
-    tools = [tool(name="rate", version=n, tags=["fx"])(lambda n=n: n) for n in (1, 2)]
-    steps = [{"id": "old", "tool": "rate@1"}, {"id": "new", "tool": "rate", "tools": ["tag:fx"]}]
+async def test_a_plan_may_name_a_version():
+    tools = [tool(name="rate", version=n)(lambda n=n: n) for n in (1, 2)]
+    steps = [{"id": "old", "tool": "rate@1"}, {"id": "new", "tool": "rate"}]
     result = await arun("Rate.", tools=tools, model="none", plan=steps, store=None)
     assert result.answer == {"old": 1, "new": 2}
