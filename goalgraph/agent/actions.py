@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.conversation import Conversation, json_in, tool_message
-from goalgraph.agent.prompting import assistant, prompt, section, to_json, tool_list, user
+from goalgraph.agent.prompting import (
+    assistant,
+    paragraphs,
+    prompt,
+    section,
+    system,
+    to_json,
+    tool_list,
+    user,
+    worked_examples,
+)
 from goalgraph.agent.schemas import arguments_schema, closed_object, embedded
 from goalgraph.errors import InputError
 from goalgraph.models.protocol import Message, ToolSpec
@@ -16,7 +26,7 @@ from goalgraph.plan.references import as_text
 if TYPE_CHECKING:
     from goalgraph.models.protocol import Reply
 
-_MOST_CALLS = 8  # in one turn of constrained JSON, where a weak model would repeat a call without end
+_SMALL_CALLS, _SMALL_TEXT = 6, 200
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,8 @@ class NativeActions:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
 
-    def instructions(self, tools: Sequence[ToolSpec]) -> str:
-        return prompt("agent", "native_actions")
+    def opening(self, rules: str, tools: Sequence[ToolSpec], task: str) -> list[Message]:
+        return [system(rules, prompt("agent", "native_actions")), user(task)]
 
     async def next(self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> Action:
         """`output_schema` is None while the model may not finish, which only a grammar can enforce."""
@@ -53,7 +63,9 @@ class NativeActions:
         calls = [Call(call.id, call.name, call.args, call.error) for call in reply.tool_calls]
         return Action(reply, calls, reply.text.strip())
 
-    def turn(self, action: Action, results: list[str], remark: str) -> list[Message]:
+    def turn(
+        self, action: Action, results: list[str], remark: str, tools: Sequence[ToolSpec]
+    ) -> list[Message]:
         answers = [tool_message(call.id, text) for call, text in zip(action.calls, results, strict=True)]
         if remark:  # not a message of its own: some providers allow no user message after a tool's
             answers[-1]["content"] += f"\n\n{remark}"
@@ -63,15 +75,18 @@ class NativeActions:
 class JsonActions:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
+        self._small = conversation.traits.small
         self._described: set[str] = set()
 
-    def instructions(self, tools: Sequence[ToolSpec]) -> str:
-        self._described.update(tool.name for tool in tools)
-        listed = tool_list(tools, brief=self._conversation.traits.small)
-        return f"{prompt('agent', 'json_actions')}\n\n{section('Tools', listed)}".strip()
+    def opening(self, rules: str, tools: Sequence[ToolSpec], task: str) -> list[Message]:
+        instructions = paragraphs(rules, prompt("agent", "json_actions"))
+        if self._small:
+            request = "\n".join(filter(None, [self._describe("Tools", tools), task]))
+            return [system(instructions), *worked_examples("agent"), user(request)]
+        return [system(instructions, self._describe("Tools", tools)), user(task)]
 
     async def next(self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> Action:
-        reply = await self._conversation.reply(schema=_action_schema(tools, output_schema))
+        reply = await self._conversation.reply(schema=_action_schema(tools, output_schema, self._small))
         try:
             data = json_in(reply, _is_action, 'JSON object with "calls" or "answer"')
         except InputError as error:
@@ -83,18 +98,23 @@ class JsonActions:
             return Action(reply, output="" if data.get("answer") is None else as_text(data["answer"]))
         if not isinstance(written, list) or not all(isinstance(call, dict) for call in written):
             return Action(reply, fault='"calls" must be a list of objects with "tool" and "args"')
-        distinct = {to_json(call): call for call in written}.values()
+        distinct = {to_json(call): call for call in written}.values() if self._small else written
         key = self._conversation.last_key
         return Action(reply, [_call(f"{key}.{index}", call) for index, call in enumerate(distinct, 1)])
 
-    def turn(self, action: Action, results: list[str], remark: str) -> list[Message]:
-        return [assistant(action.reply.text), user(*results, remark)]
+    def turn(
+        self, action: Action, results: list[str], remark: str, tools: Sequence[ToolSpec]
+    ) -> list[Message]:
+        return [
+            assistant(action.reply.text),
+            user("\n".join(results), self._describe("More tools", tools), remark),
+        ]
 
-    def news(self, tools: Sequence[ToolSpec]) -> str:
-        """A description of the tools that have come on offer since the instructions were written."""
+    def _describe(self, title: str, tools: Sequence[ToolSpec]) -> str:
+        """Those of the tools that the model has not been told of."""
         new = [tool for tool in tools if tool.name not in self._described]
         self._described.update(tool.name for tool in new)
-        return section("Further tools", tool_list(new, brief=self._conversation.traits.small))
+        return section(title, tool_list(new, brief=self._small))
 
 
 def _is_action(value: Any) -> bool:
@@ -108,7 +128,9 @@ def _call(call_id: str, written: dict[str, Any]) -> Call:
     return Call(call_id, str(written.get("tool")), {}, '"args" must be an object')
 
 
-def _action_schema(tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> dict[str, Any]:
+def _action_schema(
+    tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None, small: bool
+) -> dict[str, Any]:
     definitions: dict[str, Any] = {}
     calls = [
         closed_object(
@@ -119,7 +141,14 @@ def _action_schema(tools: Sequence[ToolSpec], output_schema: dict[str, Any] | No
         )
         for index, tool in enumerate(tools)
     ]
-    listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1, "maxItems": _MOST_CALLS}
+    listed: dict[str, Any] = {"type": "array", "items": {"anyOf": calls}, "minItems": 1}
+    if small:  # once it has begun to repeat itself, only the grammar stops it
+        listed["maxItems"] = _SMALL_CALLS
+        for call in calls:
+            arguments = call["properties"]["args"]["properties"]
+            for name, schema in arguments.items():
+                if isinstance(schema, dict) and schema.get("type") == "string":
+                    arguments[name] = {"maxLength": _SMALL_TEXT, **schema}
     forms = [closed_object({"calls": listed})] if calls else []
     if output_schema is not None:
         forms.append(closed_object({"answer": embedded(output_schema, "answer", definitions)}))

@@ -73,7 +73,7 @@ class Shelf:
         """A value marked as data, and shortened if need be."""
         return as_data(source, self.shortened(name or source, as_text(value), most))
 
-    def show_all(self, outputs: dict[str, Any], room: int) -> list[str]:
+    def show_all(self, outputs: dict[str, Any], room: int, labels: dict[str, str] | None = None) -> list[str]:
         """Several values in about `room` characters. What the short ones leave goes to the long ones."""
         texts = {source: as_text(value) for source, value in outputs.items()}
         share = self.most
@@ -82,7 +82,10 @@ class Shelf:
             if length > share:
                 break
             room -= length
-        return [self.show(source, text, most=max(share, 120)) for source, text in texts.items()]
+        return [
+            self.show((labels or {}).get(name, name), text, name=name, most=max(share, 120))
+            for name, text in texts.items()
+        ]
 
     def read(self, args: dict[str, Any]) -> str:
         """The result of a `read_output` call. Raises ValueError with a message for the model."""

@@ -19,7 +19,7 @@ from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions
 from goalgraph.agent.briefing import result_text, task_text
 from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
 from goalgraph.agent.excerpts import READ_OUTPUT, OwnTool
-from goalgraph.agent.prompting import clipped, paragraphs, prompt, system, user
+from goalgraph.agent.prompting import clipped, paragraphs, prompt
 from goalgraph.agent.schemas import closed_object, fitting_value
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.models.protocol import ToolSpec
@@ -102,23 +102,23 @@ class _Agent:
 
     def _open(self, *, last: bool) -> None:
         conversation = self._conversation
-        request = task_text(conversation, self._kit, self._task)
-        instructions = system(
+        rules = paragraphs(
             prompt("agent", "agent_small" if conversation.traits.small else "agent"),
             self._specialist.instructions if self._specialist else "",
-            self._actions.instructions(self._offers(last)),
+            *(adviser.answer_rules for adviser in self._kit.advisers),
         )
-        conversation.open(instructions, user(request))
+        task = task_text(conversation, self._kit, self._task)
+        conversation.open(*self._actions.opening(rules, self._offers(last), task))
 
     def _offers(self, last: bool) -> list[ToolSpec]:
         if last:
             return [GIVE_UP]
-        step = self._task.step
+        step, conversation = self._task.step, self._conversation
         topic = f"{step.tool or step.tool_hint} {clipped(self._task.description, 2000)}"
         tools: list[ToolSpec] = [*self._kit.toolbox.select(topic, self._only, self._scope)]
-        return tools + [
-            tool for tool in (GIVE_UP, *self._conversation.shelf.tools) if self._is_own(tool.name)
-        ]
+        # A small model takes `give_up` for one more tool to try, so it gets it only once a call has failed.
+        own = [] if conversation.traits.small and not self._tool_error else [GIVE_UP]
+        return tools + [tool for tool in (*own, *conversation.shelf.tools) if self._is_own(tool.name)]
 
     def _is_own(self, name: str) -> bool:
         return name in (GIVE_UP.name, READ_OUTPUT.name) and name not in self._kit.toolbox.tools
@@ -173,13 +173,13 @@ class _Agent:
         failed = all(result.error for result in results)
         self._end_turn(f"{action.calls[-1].tool}: {results[-1].error}" if failed else None)
 
-        if isinstance(self._actions, JsonActions):
-            remark = paragraphs(self._actions.news(self._offers(last=False)), remark)
         gist = "; ".join(
             f"{clipped(str(call), 120)} -> {clipped(_gist(result), 120)}"
             for call, result in zip(action.calls, results, strict=True)
         )
-        messages = self._actions.turn(action, [result.text for result in results], remark)
+        messages = self._actions.turn(
+            action, [result.text for result in results], remark, self._offers(last=False)
+        )
         self._conversation.history.add(messages, gist, failed=failed)
         return None
 

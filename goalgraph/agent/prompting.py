@@ -10,7 +10,9 @@ from importlib.resources import files
 from typing import Any
 
 from goalgraph.models.protocol import Message, ToolSpec
+from goalgraph.tools.definition import Tool
 
+_MOST_FIELDS = 12
 _DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
 
 
@@ -18,6 +20,12 @@ _DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
 def prompt(package: str, name: str) -> str:
     """The text file `prompts/<name>.txt` of one of our packages."""
     return (files(f"goalgraph.{package}") / "prompts" / f"{name}.txt").read_text("utf-8").strip()
+
+
+def worked_examples(package: str) -> list[Message]:
+    """Chat turns from `examples_small.txt`, in which each paragraph's last line is the reply."""
+    examples = (example.rpartition("\n") for example in prompt(package, "examples_small").split("\n\n"))
+    return [message for asked, _, reply in examples for message in (user(asked), assistant(reply))]
 
 
 def system(*parts: str) -> Message:
@@ -46,8 +54,8 @@ def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def to_json(value: Any, *, compact: bool = False) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":") if compact else None)
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def clipped(text: str, most: int) -> str:
@@ -66,10 +74,22 @@ def tool_list(tools: Iterable[ToolSpec], *, brief: bool = False) -> str:
         return bullets(_signature(tool) for tool in tools)
     return bullets(
         f"{tool.name}: {' '.join(tool.description.split())}\n  args: {to_json(dict(tool.parameters))}"
+        + (f"\n  returns: {returns}" if (returns := getattr(tool, "returns", "")) else "")
         for tool in tools
     )
 
 
+def output_fields(tool: ToolSpec) -> list[str]:
+    """The plainly named fields of the object that a tool says it returns."""
+    returns = tool.arguments.returns if isinstance(tool, Tool) else {}
+    names = [name for name in returns.get("properties", ()) if name.isascii() and name.isidentifier()]
+    return names[:_MOST_FIELDS]
+
+
 def _signature(tool: ToolSpec) -> str:
     summary = " ".join(tool.description.strip().split("\n\n")[0].split())
-    return f"{tool.name}({', '.join(tool.parameters.get('properties', {}))}): {clipped(summary, 160)}"
+    fields = ", ".join(output_fields(tool))
+    returns = f" -> {{{fields}}}" if fields else ""
+    return (
+        f"{tool.name}({', '.join(tool.parameters.get('properties', {}))}){returns}: {clipped(summary, 160)}"
+    )

@@ -40,7 +40,8 @@ async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     can_write = kit.models.has("synthesizer") and any(step.status == "done" for step in record.plan_steps())
     if has_template or not can_write:
         try:
-            answer = _fitted(_from_template(record, kit) if has_template else _last_outputs(record), kit)
+            answer = _from_template(record, kit) if has_template else _last_outputs(record)
+            _check(answer, record, kit)
         except WorkError as error:
             if not can_write:
                 return ev.AnswerWritten(error=str(error))
@@ -93,12 +94,13 @@ def _last_outputs(record: RunRecord) -> Any:
     return next(iter(last.values())) if len(last) == 1 else last
 
 
-def _fitted(answer: Any, kit: Kit) -> Any:
-    schema = kit.goal.output_schema
-    if schema is None:
-        return answer
-    from goalgraph.agent.schemas import schema_faults
+def _check(answer: Any, record: RunRecord, kit: Kit) -> None:
+    if kit.goal.output_schema is not None:
+        from goalgraph.agent.schemas import schema_faults
 
-    if faults := schema_faults(answer, schema):
-        raise WorkError(f"the answer does not fit output_schema: {'; '.join(faults)}")
-    return answer
+        if faults := schema_faults(answer, kit.goal.output_schema):
+            raise WorkError(f"the answer does not fit output_schema: {'; '.join(faults)}")
+    # A template passes on what a sub-agent wrote, an invented citation included.
+    advisers = kit.advisers if kit.models.has("synthesizer") else ()
+    if faults := [fault for adviser in advisers for fault in adviser.answer_faults(record, answer)]:
+        raise WorkError(f"the answer falls short: {'; '.join(faults)}")

@@ -71,9 +71,10 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
 async def _open(conversation: Conversation, kit: Kit) -> None:
     record, shelf = conversation.scope.log.record, conversation.shelf
     steps = _steps_to_show(record)
-    outputs = {_label(step): step.output for step in steps if step.status == "done"}
+    outputs = {step.id: step.output for step in steps if step.status == "done"}
+    labels = {step.id: _label(step) for step in steps}
     missing = [
-        f"{_label(step)} is {step.status}: {clipped(step.error or step.skip_reason or 'it did not run', 500)}"
+        f"{labels[step.id]} is {step.status}: {clipped(step.error or step.skip_reason or 'never run', 500)}"
         for step in steps
         if step.status != "done"
     ]
@@ -84,7 +85,7 @@ async def _open(conversation: Conversation, kit: Kit) -> None:
     request = user(
         context_section(kit, shelf),
         await advice(conversation.scope, kit),
-        section("Results of the steps", shelf.show_all(outputs, conversation.room_for_outputs)),
+        section("Results of the steps", shelf.show_all(outputs, conversation.room_for_outputs, labels)),
         section("Steps that are not done", missing and shelf.show("steps not done", bullets(missing))),
         unknown_outcomes_section(record),
         section("Goal", kit.goal.goal),

@@ -34,7 +34,7 @@ async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
         written_answer = any(adviser.answer_rules for adviser in kit.advisers)
         aim = Aim(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
         planner = _Planner(scope, kit, key, aim)
-        unchecked = not (goal.review or goal.reflect.plan or goal.reflect.steps)
+        unchecked = not (goal.review or goal.reflect.plan)
         draft = await planner.plan(EarlyStarter(scope, kit) if unchecked else None)
     if goal.review:
         revise = planner.revise if planner else None

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.briefing import context_section
 from goalgraph.agent.prompting import (
-    assistant,
     bullets,
     clipped,
     paragraphs,
@@ -18,9 +17,11 @@ from goalgraph.agent.prompting import (
     to_json,
     tool_list,
     user,
+    worked_examples,
 )
 from goalgraph.models.protocol import Message, ToolSpec
-from goalgraph.planner.forms import plan_schema, small_plan_schema
+from goalgraph.planner.forms import plan_schema
+from goalgraph.planner.small_forms import SmallForms
 
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
@@ -54,7 +55,7 @@ def plan_request(conversation: Conversation, kit: Kit, aim: Aim) -> tuple[list[M
         template = not (aim.written_answer or aim.output_schema)
         return (
             [system(prompt("planner", "planner_small")), *worked_examples("planner"), user(request)],
-            small_plan_schema(tools, agents, most_steps, template=template),
+            SmallForms(tools, agents).plan(most_steps, template=template),
         )
     instructions = system(prompt("planner", "planner"), prompt("planner", "steps"), means(kit, tools))
     return [instructions, user(known, _answer_note(aim), f"Goal: {aim.text}")], plan_schema(agents)
@@ -77,12 +78,6 @@ def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
         f"Write at most {goal.limits.max_steps} steps." if goal.limits.max_steps else "",
     )
-
-
-def worked_examples(package: str) -> list[Message]:
-    """Chat turns from `examples_small.txt`, in which each paragraph's last line is the reply."""
-    examples = (example.rpartition("\n") for example in prompt(package, "examples_small").split("\n\n"))
-    return [message for asked, _, reply in examples for message in (user(asked), assistant(reply))]
 
 
 def _answer_note(aim: Aim) -> str:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.briefing import context_section, information_section, unknown_outcomes_section
-from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user
+from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user, worked_examples
 from goalgraph.agent.schemas import closed_object
 from goalgraph.models.protocol import Message
-from goalgraph.planner.forms import small_step_schema, steps_schema
-from goalgraph.planner.request import means, worked_examples
+from goalgraph.planner.forms import steps_schema
+from goalgraph.planner.request import means
+from goalgraph.planner.small_forms import SmallForms
 
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
@@ -60,18 +61,10 @@ def small_patch_request(kit: Kit, record: RunRecord, replan: Replan) -> Request 
     tools = [tool for tool in kit.toolbox.select(kit.goal.goal) if tool.name not in tried]
     if not tools:
         return None
-    definitions: dict[str, Any] = {}
-    steps = [
-        small_step_schema(node.id, [*node.needs, *(node.bindings or ())], tools, (), definitions)
-        for node in failed
-    ]
-    fields = {
-        "steps": {"type": "array", "prefixItems": steps},
-        "reason": {"type": "string", "maxLength": 160},
-    }
     lines = [means(kit, tools, small=True)]
     for node in failed:
-        call = {"id": node.id, "tool": node.spec["tool"], "args": node.spec.get("args", {})}
-        lines += [f"Failed: {to_json(call, compact=True)}", f"Error: {clipped(replan.errors[node.id], 300)}"]
+        call = {"tool": node.spec["tool"], "args": node.spec.get("args", {}), "id": node.id}
+        lines += [f"Failed: {to_json(call)}", f"Error: {clipped(replan.errors[node.id], 300)}"]
     opening = [system(prompt("replanner", "replanner_small")), *worked_examples("replanner")]
-    return [*opening, user("\n".join(lines))], {**closed_object(fields), "$defs": definitions}
+    inputs = {node.id: [*node.needs, *(node.bindings or ())] for node in failed}
+    return [*opening, user("\n".join(lines))], SmallForms(tools).replacements(inputs)

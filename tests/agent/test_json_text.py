@@ -23,7 +23,7 @@ def read(text):
     [
         TEXT,
         f"```json\n{TEXT}\n```",
-        f"Here's the plan [v2], which uses {{{{a}}}} and a 5\" disk :-[ so:\n{TEXT}\nSay {{so}} if it's wrong.",
+        f"Here's the plan [v2], which uses {{{{a}}}} and a 5\" disk :-[ so:\n{TEXT}\nSay {{so}} if it's bad.",
         f'A draft: {{"steps": [{{"id": "x"}}]}}. Better:\n{TEXT}',
         f'<thinking>maybe {{"steps": [{{"id": "x"</thinking>\n{TEXT}',
         f'so {{"steps": [ or not\n</think>\n\n```json\n{TEXT}```',

@@ -124,7 +124,7 @@ async def test_a_cut_off_call_is_not_run(tools):
 
 async def test_unreadable_arguments_go_back_to_the_model(tools):
     function = {"name": "write", "arguments": '{"text": '}
-    garbled = Reply({"role": "assistant", "tool_calls": [{"id": "1", "function": function}]})
+    garbled = Reply({"role": "assistant", "content": "", "tool_calls": [{"id": "1", "function": function}]})
     step, requests = await run_step([garbled, TOKYO, "37"], tools)
     assert "was not run" in last_text(requests[1]) and step.output == "37"
 

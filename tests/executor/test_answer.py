@@ -1,9 +1,9 @@
 import pytest
 
 from goalgraph import events as ev
-from goalgraph.agent.kit import Kit
 from goalgraph.testing import ModelError, ScriptedModel, call
 from goalgraph.tools.hooks import Hooks
+from goalgraph.wiring import WiredKit
 from tests.support.agents import Tools, direct, engine_for, events_of, last_text, run_goal
 
 pytestmark = pytest.mark.anyio
@@ -118,13 +118,13 @@ class Librarian:
 
 @pytest.mark.parametrize(("script", "ok"), [(["37", "37 [1]"], True), (["37", "37", "37 or so"], False)])
 async def test_advisers_brief_the_models_and_check_the_answer(monkeypatch, script, ok):
-    plain_init = Kit.__init__
+    plain_init = WiredKit.__init__
 
     def with_librarian(kit, *args, **keys):
         plain_init(kit, *args, **keys)
         object.__setattr__(kit, "advisers", [Librarian()])
 
-    monkeypatch.setattr(Kit, "__init__", with_librarian)
+    monkeypatch.setattr(WiredKit, "__init__", with_librarian)
     model = ScriptedModel(planner={"steps": [TOKYO]}, synthesizer=script)
     result = await run_goal(model, Tools())
     assert result.answer == script[-1] and result.ok == ok

@@ -122,8 +122,11 @@ async def test_a_small_model_gets_examples_and_a_schema_that_rules_out_its_usual
     from jsonschema import Draft202012Validator
 
     def plan(second, answer="{{b}}"):
-        first = {"id": "a", "tool": "population", "args": {"city": "Tokyo"}}
-        return {"steps": [first, {"id": "b", "tool": "add", "args": second}], "answer": answer}
+        first = {"id": "a", "description": "", "tool": "population", "args": {"city": "Tokyo"}}
+        return {
+            "steps": [first, {"id": "b", "description": "", "tool": "add", "args": second}],
+            "answer": answer,
+        }
 
     model = ScriptedModel(planner=plan({"a": "{{a}}", "b": 1}), small=True)
     assert (await run_goal(model, tools)).answer == 38

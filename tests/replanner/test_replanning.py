@@ -171,7 +171,10 @@ async def test_a_small_model_may_only_pick_another_tool_for_the_failed_call(tool
     from jsonschema import Draft202012Validator
 
     def patch(tool_name, step_id="count"):
-        return {"steps": [{"id": step_id, "tool": tool_name, "args": {"city": "Tokyo"}}], "reason": "down"}
+        return {
+            "steps": [{"id": step_id, "description": "", "tool": tool_name, "args": {"city": "Tokyo"}}],
+            "reason": "down",
+        }
 
     result, requests = await replanned(patch("population"), tools, model={"small": True})
     fits = Draft202012Validator(requests[0].schema).is_valid

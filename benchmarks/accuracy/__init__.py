@@ -1,0 +1,1 @@
+"""How often goalgraph gets questions right, beside one plain ReAct agent with the same model and tools."""

@@ -1,0 +1,90 @@
+"""Schemas for a small model, in which its usual faults can't be written.
+
+Ids are given, each tool has its own arguments, a step can refer only to steps before it, the answer must use
+the last step, and no text can go on for ever. A local model's grammar follows the order of the properties.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from goalgraph.agent.prompting import output_fields
+from goalgraph.agent.schemas import arguments_schema, closed_object
+from goalgraph.models.protocol import ToolSpec
+
+_IDS = "abcdefgh"
+_PLAIN_CHARACTER = r'[^"\\{}\x00-\x1f]'
+_REMARK_LENGTH, _ARGUMENT_LENGTH = 120, 200
+
+
+class SmallForms:
+    """Makes the parts of one schema, and collects the definitions that they share."""
+
+    def __init__(self, tools: Sequence[ToolSpec], agents: Sequence[str] = ()) -> None:
+        self._tools, self._agents = tools, agents
+        self._fields = sorted({field for tool in tools for field in output_fields(tool)})
+        self._definitions: dict[str, Any] = {}
+
+    def plan(self, most_steps: int | None, *, template: bool) -> dict[str, Any]:
+        """One alternative for each length of plan, because only a tuple can fix each step's id."""
+        ids = _IDS[:most_steps]
+        steps = [self._step(step_id, ids[:index], agent=True) for index, step_id in enumerate(ids)]
+        lengths = []
+        for count, last in enumerate(ids, 1):
+            around = self._text(ids[:count], _REMARK_LENGTH)
+            answer = {"answer": _matching(around + self._reference([last]) + around)} if template else {}
+            lengths.append(closed_object({"steps": _tuple(steps[:count]), **answer}))
+        return {"anyOf": lengths, "$defs": self._definitions}
+
+    def replacements(self, inputs: dict[str, list[str]]) -> dict[str, Any]:
+        """A patch with one call for each of these steps, which may refer to its inputs."""
+        steps = [self._step(step_id, names, agent=False) for step_id, names in inputs.items()]
+        fields = {"steps": _tuple(steps), "reason": _matching(self._text((), _REMARK_LENGTH))}
+        return {**closed_object(fields), "$defs": self._definitions}
+
+    def _step(self, step_id: str, earlier: Sequence[str], *, agent: bool) -> dict[str, Any]:
+        earlier = [name for name in earlier if re.fullmatch(r"\w+", name, re.ASCII)]
+        text = self._defined(_matching(self._text(earlier, _ARGUMENT_LENGTH)))
+        forms: list[dict[str, Any]] = []
+        for index, tool in enumerate(self._tools):
+            args = arguments_schema(tool.parameters, f"tool{index}", self._definitions)
+            args["properties"] = {
+                name: self._argument(schema, text, earlier) for name, schema in args["properties"].items()
+            }
+            forms.append({"tool": {"const": tool.name}, "args": args})
+        if agent:
+            forms.append({"agent": {"enum": list(self._agents)}} if self._agents else {})
+        # Saying what a step is for improves the choice of its tool. The id comes last: otherwise the
+        # model decides amid the closing braces of `args` whether the plan goes on, and often stops short.
+        first = {"description": self._defined(_matching(self._text(earlier, _REMARK_LENGTH)))}
+        last = {"id": {"const": step_id}}
+        return self._defined({"anyOf": [closed_object(first | form | last) for form in forms]})
+
+    def _argument(self, schema: Any, text: dict[str, Any], earlier: Sequence[str]) -> Any:
+        """The argument's own schema, or a reference to an earlier step."""
+        if isinstance(schema, dict) and schema.get("type") == "string" and "enum" not in schema:
+            return text
+        return {"anyOf": [schema, _matching(self._reference(earlier))]} if earlier else schema
+
+    def _defined(self, schema: dict[str, Any]) -> dict[str, Any]:
+        name = f"part{len(self._definitions)}"
+        self._definitions[name] = schema
+        return {"$ref": f"#/$defs/{name}"}
+
+    def _reference(self, ids: Sequence[str]) -> str:
+        field = rf"(\.({'|'.join(self._fields)}))?" if self._fields else ""
+        return rf"\{{\{{({'|'.join(ids)}){field}\}}\}}"
+
+    def _text(self, ids: Sequence[str], most: int) -> str:
+        piece = f"({_PLAIN_CHARACTER}|{self._reference(ids)})" if ids else _PLAIN_CHARACTER
+        return f"{piece}{{0,{most}}}"
+
+
+def _matching(pattern: str) -> dict[str, Any]:
+    return {"type": "string", "pattern": f"^{pattern}$"}
+
+
+def _tuple(items: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"type": "array", "prefixItems": items, "minItems": len(items), "maxItems": len(items)}
