@@ -39,7 +39,7 @@ def rebuild(state: State) -> None:
 
     awaited = {*state.failures, *(state.replan.failures if state.replan else ())}
     for slot in plan:
-        if slot.winner is not None and slot.begun:
+        if slot.winner is not None and (slot.begun or slot.status == "done"):
             drop_losers(state, slot)
         if slot.parent is not None and state.slots[slot.parent].phase in ("ended", "failing"):
             abort(state, slot, f"its parent {slot.parent!r} is {state.slots[slot.parent].status}")
