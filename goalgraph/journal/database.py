@@ -6,6 +6,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._idle: list[sqlite3.Connection] = []
+        weakref.finalize(self, _close_all, self._idle).atexit = False
         # A database in memory lives in its only connection. In a file, threads queue here for the write lock
         # rather than poll for it.
         self._writing = threading.RLock()
@@ -61,8 +63,9 @@ class Database:
             )
 
     def close(self) -> None:
-        while self.path and self._idle:
-            self._idle.pop().close()
+        """It opens again at the next use. One in memory stays, to be read for as long as it is held."""
+        if self.path:
+            _close_all(self._idle)
 
     @contextmanager
     def _transaction(self, *opening: str) -> Iterator[sqlite3.Connection]:
@@ -85,6 +88,12 @@ class Database:
             yield
         except (sqlite3.Error, OSError, _Unusable) as error:
             raise StoreError(f"the store {self.path or 'in memory'} {_trouble(error)}") from error
+
+
+def _close_all(connections: list[sqlite3.Connection]) -> None:
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
 
 
 class _Unusable(Exception):

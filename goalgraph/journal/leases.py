@@ -66,10 +66,12 @@ def create(
     lease = None
     try:
         with store.database.writing(sync=False) as connection:
-            if key:
-                if run_id := _started(store, connection, key):
-                    raise AlreadyStarted(run_id)
-                connection.execute("DELETE FROM runs WHERE key = ?", (storable(key.name),))
+            unborn = connection.execute("SELECT number FROM runs WHERE status = 'running' AND events = 0")
+            for (number,) in unborn.fetchall():
+                if not store.owners.is_owned(number):  # its process died before its first commit
+                    connection.execute("DELETE FROM runs WHERE number = ?", (number,))
+            if key and (run_id := _started(store, connection, key)):
+                raise AlreadyStarted(run_id)
             cursor = connection.execute(
                 "INSERT INTO runs"
                 " (id, key, request, origin, goal, source, rerun_of, follows, created, updated)"

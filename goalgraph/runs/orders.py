@@ -86,7 +86,7 @@ class Orders:
         if lease.record.status in ("succeeded", "cancelled"):
             ended = "has succeeded" if lease.record.status == "succeeded" else "was cancelled"
             raise RunConflict(f"run {lease.run_id} {ended} and can't go on. A rerun reuses what it finished")
-        recalled = self._recall(lease.record, again)
+        recalled = await self._recall(lease.record, again)
         if recalled.record.revisions and again.keys.get("plan") is not None:
             raise InputError("a resume keeps the run's plan. To run an edited one, rerun")
         record = lease.record = recalled.record
@@ -105,16 +105,14 @@ class Orders:
         return await self.admit(order) if again.keys else order
 
     async def rerun(self, run: str, from_steps: Names, again: Again, *, repeat: bool) -> tuple[Order, Rerun]:
-        # An edited goal stands in for the stored one, whose secrets are then not needed.
-        recalled = self._recall(
-            await self._stopped(run, "rerun"), replace(again, force=again.force or again.goal is not None)
-        )
+        if isinstance(again.goal, str):  # new words for the same tools and settings
+            again = replace(again, goal=None, keys={**again.keys, "goal": again.goal})
+        earlier = await self._stopped(run, "rerun")
+        recalled = await self._recall(earlier, again, replaced=again.goal is not None)
         goal = recalled.goal
-        if again.goal is not None:
-            goal = with_keys(read_goal(again.goal)[0], again.keys)[0]
-            if goal.source is None and not isinstance(again.goal, Goal):
-                goal = goal.located(recalled.before.workspace)
-        if goal.plan is None:
+        if goal.source is None and not isinstance(again.goal, Goal):
+            goal = goal.located(recalled.before.workspace)
+        if goal.plan is None or goal.plan is recalled.before.plan:
             goal = with_keys(goal, {"plan": last_plan(recalled.record) or recalled.before.plan})[0]
         rerun = Rerun(recalled, listed(from_steps), repeat)
         order = Order(
@@ -132,9 +130,10 @@ class Orders:
         is_default = self._named_model is not None and goal.model is self._named_model.model
         return goal.model_copy(update={"model": None}) if is_default else goal
 
-    def _recall(self, record: RunRecord, again: Again) -> Recalled:
+    async def _recall(self, record: RunRecord, again: Again, *, replaced: bool = False) -> Recalled:
         default = self._named_model.to_dict().get("model") if self._named_model else None
-        return recall(record, again, self._unstored.get(record.run_id, Unstored()), default)
+        unstored = self._unstored.get(record.run_id, Unstored())
+        return await in_thread(lambda: recall(record, again, unstored, default, replaced=replaced))
 
     def _completed(self, goal: Goal, tools: Sequence[Any], record: RunRecord | None = None) -> Goal:
         """The goal with those of the engine's settings that a resume in another process will need."""

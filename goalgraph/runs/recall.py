@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from goalgraph.record import RunRecord, fold
 from goalgraph.runs.goals import GoalLike, read_goal, settings_of, with_keys
 from goalgraph.runs.launching import Unstored
 from goalgraph.runs.openings import launches
-from goalgraph.runs.secrets import Unveiling, written_secrets
+from goalgraph.runs.secrets import Unveiling, tag, written_secrets
+from goalgraph.tools.redaction import environment_secrets, secrets_in
 
 
 @dataclass
@@ -38,34 +40,50 @@ class Recalled:
     tools: list[Any]
 
 
-def recall(record: RunRecord, again: Again, unstored: Unstored, default_model: Any) -> Recalled:
-    """Raises InputError if a secret that the run needs is nowhere to be found."""
+def recall(
+    record: RunRecord, again: Again, unstored: Unstored, default_model: Any, *, replaced: bool = False
+) -> Recalled:
+    """Raises InputError if a secret that the run needs is nowhere to be found.
+
+    If the stored goal is `replaced` by the one that is given, its own secrets are not needed.
+    """
     started = record.started
     assert started is not None
     given, tools = read_goal(again.goal) if again.goal is not None else (None, [])
     source = Path(started.source) if started.source else None
 
-    def written() -> dict[str, str]:
-        found = {**written_secrets({"model": default_model}), **unstored.secrets, **_secrets_in(source)}
-        return {**found, **written_secrets(settings_of(given))} if given else found
+    @cache
+    def known() -> dict[str, str]:
+        loose = (secret.strip() for secret in [*environment_secrets(), *secrets_in(again.deps)])
+        return {
+            **{tag(secret): secret for secret in loose},
+            **written_secrets({"model": default_model}),
+            **unstored.secrets,
+            **_written_in(source),
+            **written_secrets(settings_of(given) if given else {}),
+        }
 
-    stored = Goal.read(Unveiling(written).data(record.goal), what=f"the goal of run {record.run_id}")
+    stored = Goal.read(Unveiling(known).data(record.goal), what=f"the goal of run {record.run_id}")
     before = stored.located(Path(started.workspace), source)
-    goal, more_tools = with_keys(before, again.keys)
+    goal, more_tools = with_keys(given if given and replaced else before, again.keys)
 
-    unveiling = Unveiling(written)
-    in_force = settings_of(goal)
-    for key, value in record.goal.items():  # what the caller has replaced needs no secret
-        if key == "plan" or in_force.get(key) == Unveiling(written).data(value):
-            unveiling.data(value)
-    if (events := unveiling.events(record.events)) is not record.events:
+    needed = Unveiling(known)
+    if not replaced:
+        kept = _unchanged_keys(before, goal)
+        needed.data({key: value for key, value in record.goal.items() if key in kept})
+    if (events := needed.events(record.events)) is not record.events:
         record = fold(events)
-    if unveiling.missing and not again.force:
-        raise _missing_secrets(record.run_id, list(unveiling.missing), source)
+    if needed.missing and not again.force:
+        raise _missing_secrets(record.run_id, list(needed.missing), source)
     return Recalled(started, record, before, goal, [*tools, *more_tools] or list(unstored.tools))
 
 
-def _secrets_in(source: Path | None) -> dict[str, str]:
+def _unchanged_keys(before: Goal, goal: Goal) -> set[str]:
+    fields = Goal.model_fields.items()
+    return {field.alias or name for name, field in fields if getattr(goal, name) is getattr(before, name)}
+
+
+def _written_in(source: Path | None) -> dict[str, str]:
     if source is not None:
         from goalgraph.plan.loading import load_goal
 
@@ -75,16 +93,17 @@ def _secrets_in(source: Path | None) -> dict[str, str]:
 
 
 def _missing_secrets(run_id: str, names: list[str], source: Path | None) -> InputError:
-    where = f"is no longer in {source}" if source else "was part of the goal"
-    return InputError(
-        f"run {run_id} needs secrets that are never stored. Set them, or give the goal again",
-        [
-            f"the environment variable {name[1:]} is not set"
-            if name.startswith("$")
-            else f"{name.partition('#')[0]} {where}"
-            for name in names
-        ],
-    )
+    def fault(name: str) -> str:
+        if name.startswith("$"):
+            return f"the environment variable {name[1:]} is not set"
+        if name.startswith("~"):
+            return (
+                "a secret that came with `deps` or the environment, and is also written in the goal or plan"
+            )
+        return name.partition("#")[0] + (f" is no longer in {source}" if source else " was part of the goal")
+
+    message = f"run {run_id} needs secrets that are never stored. Set them, or give the goal again"
+    return InputError(message, list(dict.fromkeys(map(fault, names))))
 
 
 def with_earlier_models(goal: Goal, record: RunRecord) -> Goal:

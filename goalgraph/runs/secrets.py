@@ -1,12 +1,13 @@
 """Keys stay out of the store, and a resume finds them again.
 
-A secret is stored as `[secret:NAME]`, where NAME says where it can be found: a place in the goal file, or an
-environment variable. Text that only looks like such a mark gets a second colon, so that nothing which a model
-or a tool writes can fetch a secret at a resume.
+A secret is stored as `[secret:NAME]`, where NAME says where it can be found: a place in the goal file,
+an environment variable, or a tag by which it is known among the `deps`. Text that only looks like such a mark
+gets a second colon, so that nothing which a model or a tool writes can fetch a secret at a resume.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -19,7 +20,6 @@ from goalgraph.tools.redaction import URL_PASSWORD, names_a_secret
 
 _OPENING = "[secret:"
 _MARK = re.compile(r"\[secret:(?::|([^\]]*)\])")
-_GIVEN = "given"  # the name of a secret that came with `deps`
 _SHORTEST = 8  # anything shorter turns up in ordinary text by chance
 _SHOWN_KEYS = ("goal", "context", "plan", "output_schema")  # models read these, so they are not searched
 _NAMED_VALUE = re.compile(r"(?:^|[?&;\s])-{0,2}([\w.-]{1,80})(?:=|: )((?:Bearer |Basic )?[^&;\s]+)")
@@ -36,6 +36,11 @@ def written_secrets(goal: Mapping[str, Any]) -> dict[str, str]:
                 found[place] = text
                 found.update({f"{place}#{number}": part for number, part in enumerate(parts, 1)})
     return found
+
+
+def tag(secret: str) -> str:
+    """The name of a secret that has no place. It is too short to give the secret away."""
+    return f"~{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:5]}"
 
 
 def _strings(value: Any, place: str, name: str) -> Iterator[tuple[str, str, str]]:
@@ -68,7 +73,7 @@ class Veil:
 
     def __init__(self, goal: Mapping[str, Any], others: Iterable[str], *, has_file: bool) -> None:
         self.written = written_secrets(goal)
-        names = dict.fromkeys(others, _GIVEN)
+        names = {secret: tag(secret) for secret in others}
         places = {secret: place for place, secret in self.written.items() if "#" in place}
         variables = {text: f"${name}" for name, text in os.environ.items() if text in names or text in places}
         names |= {**variables, **places} if has_file else {**places, **variables}
@@ -117,12 +122,11 @@ class Veil:
 
 
 class Unveiling:
-    """Puts secrets back. `written` is called only if one is needed, and gives them by place."""
+    """Puts secrets back. `known` gives them by name, and is called only if one is needed."""
 
-    def __init__(self, written: Callable[[], Mapping[str, str]]) -> None:
+    def __init__(self, known: Callable[[], Mapping[str, str]]) -> None:
         self.missing: dict[str, None] = {}
-        self._find_written = written
-        self._written: Mapping[str, str] | None = None
+        self._known = known
 
     def data(self, value: _Data) -> _Data:
         uncovered: _Data = _mapped(value, self._uncover)
@@ -142,10 +146,8 @@ class Unveiling:
         name = mark[1]
         if name is None:
             return _OPENING
-        if self._written is None:
-            self._written = self._find_written()
-        secret = os.environ.get(name[1:]) if name.startswith("$") else self._written.get(name)
-        if not secret and name != _GIVEN:
+        secret = os.environ.get(name[1:]) if name.startswith("$") else self._known().get(name)
+        if not secret:
             self.missing[name] = None
         return secret or mark[0]
 

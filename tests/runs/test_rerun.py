@@ -119,6 +119,18 @@ async def test_a_rerun_uses_the_replanned_plan_and_does_not_plan_again(desk):
     )
 
 
+async def test_a_rerun_uses_the_plan_as_it_was_edited_in_review(desk):
+    async with Engine() as engine:
+        await ended(engine.start(goal_of(step("a", "echo", value=1), tools=[desk], review=True)))
+        await ended(engine.approve("last", edit={"steps": [step("a", "echo", value=2)]}))
+        result = await ended(engine.rerun("last", "a", goal="In other words", tools=[desk]))
+    assert (result.answer, result.record.goal["goal"], result.record.goal["review"]) == (
+        2,
+        "In other words",
+        True,
+    )
+
+
 async def test_skips_races_and_failures(desk, engine):
     steps = [
         step("flag", "echo", value=False),

@@ -88,6 +88,17 @@ async def test_a_secret_in_a_plan_reaches_its_tool_after_a_resume_but_never_the_
     assert KEY.encode() not in stored_bytes()
 
 
+async def test_a_secret_from_deps_that_is_also_in_the_plan_needs_the_deps_again():
+    desk, deps = Desk(), {"token": KEY}
+    await arun(goal_of(ASK, step("a", "send", to="{{go}} " + KEY)), tools=[desk], deps=deps)
+    async with Engine(tools=[desk]) as engine:
+        with pytest.raises(InputError, match="came with `deps`"):
+            await engine.answer("last", "yes")
+        await ended(engine.answer("last", "yes", deps=deps))
+    assert desk.called("send") == [f"yes {KEY}"]
+    assert KEY.encode() not in stored_bytes()
+
+
 async def test_text_that_looks_like_a_mark_fetches_no_secret(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", KEY)
     desk, forged = Desk(), "[secret:$SHOP_TOKEN] [secret::"
