@@ -5,11 +5,12 @@ Nothing is remembered here. Every decision is read from the record, so it holds 
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import Suspended
-from goalgraph.record.log import Scope
+from goalgraph.record.log import RunLog, Scope
 from goalgraph.record.shapes import Question, RunRecord, ToolCall
 from goalgraph.tools.arguments import InvalidArguments
 from goalgraph.tools.definition import Tool
@@ -46,23 +47,23 @@ def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:
 
 
 def doubtful_twin(
-    record: RunRecord, in_flight: set[CallKey], own: CallKey, tool: Tool, args: dict[str, Any]
+    log: RunLog, in_flight: set[CallKey], own: CallKey, tool: Tool, args: dict[str, Any]
 ) -> ToolCall | None:
     """An earlier call of the same tool and arguments whose outcome nobody knows.
 
-    Raises Suspended if a person is being asked about it.
+    Raises Suspended while that call waits for a person's decision, which holds for this one too.
     """
     meaning = None
-    for key, call in record.unsettled.items():
+    for key, call in list(log.record.unsettled.items()):
         if key in in_flight or key == own or call.called.tool != tool.name:
             continue
         meaning = _meaning(tool, args) if meaning is None else meaning
         if _meaning(tool, call.called.args) != meaning:
             continue
-        question = _latest_question(record, key, call)
-        if question and question.answered is None:
-            raise Suspended([question.asked.question])
-        if not (question and question.answered and question.answered.decision == "approve"):
+        if not _will_be_entered_again(log.record, call):
+            return call
+        # It is the question that the other step asks, whichever of the two comes first.
+        if ask_about_unknown(Scope(log, call.called.step, call.called.attempt), call).decision != "approve":
             return call
     return None
 
@@ -75,15 +76,16 @@ def _meaning(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
         return args
 
 
-def _latest_question(record: RunRecord, key: CallKey, call: ToolCall) -> Question | None:
-    about = [
-        question
-        for question in record.questions.values()
-        if question.asked.kind == "unknown_outcome"
-        and _is_about(question, key)
-        and question.asked.at >= call.called.at
-    ]
-    return about[-1] if about else None
+def _will_be_entered_again(record: RunRecord, call: ToolCall) -> bool:
+    """Whether a crash or an interrupt cut the call off, and its step has yet to go on."""
+    called = call.called
+    if called.step is None or (call.returned and call.returned.outcome != "cancelled"):
+        return False
+    step = record.steps[called.step]
+    if not step.in_plan or step.attempt != called.attempt or step.status in ("done", "failed", "skipped"):
+        return False
+    since = takewhile(lambda event: event is not called, reversed(record.events))
+    return any(type(event) is ev.RunResumed for event in since)
 
 
 def _is_about(question: Question, key: CallKey) -> bool:

@@ -81,6 +81,8 @@ class GuardedCall(Admission):
 
         async def again() -> Ending:
             self._validate()  # the last try may have changed the values that it was given
+            if not self.tool.idempotent:
+                self._check_not_in_doubt()
             self._announce()
             return await self._one_try()
 
@@ -186,6 +188,7 @@ class GuardedCall(Admission):
         returned = ev.ToolReturned(
             call=self.call_id,
             value=result.value,
+            unknown=result.unknown,
             abandoned=failed.abandoned,
             fallback=result.fallback or other.name,
         )

@@ -22,8 +22,9 @@ class ToolRun:
         self.log = RunLog(fold(events))
         self.record = self.log.record
         self._numbers = count(1)
-        if not events:
-            self.log.emit(ev.RunStarted(run_id="run-1", created=0.0, goal={}))
+        self.log.emit(
+            ev.RunResumed(goal={}) if events else ev.RunStarted(run_id="run-1", created=0.0, goal={})
+        )
 
     def scope(self, step="s"):
         if step not in self.record.steps:

@@ -187,8 +187,8 @@ async def test_a_call_that_was_cut_off_waits_for_a_person(bank, how, decision, r
     async with tool_run([bank]) as run:
         events = await cut_off(run, bank, how)
     async with tool_run([bank], events=events) as resumed:
-        question = await waits(resumed.enter("a", "pay", {"amount": 5}))
-        assert await waits(resumed.enter("b", "pay", {"amount": 5})) == question
+        question = await waits(resumed.enter("b", "pay", {"amount": 5}))
+        assert await waits(resumed.enter("a", "pay", {"amount": 5})) == question
         asked = resumed.answer(decision)
         assert (asked.kind, asked.tool, asked.args) == ("unknown_outcome", "pay", {"amount": 5})
         for _ in range(2):

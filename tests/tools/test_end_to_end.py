@@ -159,3 +159,45 @@ async def test_a_plan_may_name_a_version():
     steps = [{"id": "old", "tool": "rate@1"}, {"id": "new", "tool": "rate"}]
     result = await arun("Rate.", tools=tools, model="none", plan=steps, store=None)
     assert result.answer == {"old": 1, "new": 2}
+
+
+@pytest.mark.anyio
+async def test_after_an_interrupt_identical_calls_wait_for_the_decision_and_then_run(tmp_path):
+    ticks, begun = [], asyncio.Event()
+
+    async def tick():
+        ticks.append(1)
+        if not begun.is_set():
+            begun.set()
+            await asyncio.Event().wait()
+
+    plan = [{"id": name, "tool": "tick"} for name in "abc"]
+    options = {"store": tmp_path, "tools": [tick], "model": "none"}
+    async with Engine(**options) as engine:
+        await engine.start("Tick.", plan=plan, limits={"max_parallel": 1})
+        await begun.wait()
+    async with Engine(**options) as engine:
+        waiting = await (await engine.resume("last")).result()
+        assert ([question["step"] for question in waiting.waiting], len(ticks)) == (["a"], 1)
+        result = await (await engine.resume("last", retry="a")).result()
+    assert (result.status, len(ticks)) == ("succeeded", 4)
+
+
+@pytest.mark.anyio
+async def test_a_shared_question_outlives_the_step_that_asked_it():
+    @tool(permission="sensitive")
+    async def note(n: int):
+        return n
+
+    plan = [
+        {"id": "loser", "tool": "note", "args": {"n": 1}, "estimate": 100},
+        {"id": "other", "tool": "note", "args": {"n": 2}},
+        {"id": "winner", "tool": "calculator", "args": {"expression": "1"}},
+        {"id": "race", "tool": "calculator", "args": {"expression": "2"}},
+    ]
+    plan[3] |= {"depends_on": ["loser", "winner"], "join": "any"}
+    async with Engine(store=None, tools=[note, "calculator"], model="none") as engine:
+        waiting = await (await engine.start("Race.", plan=plan, limits={"max_parallel": 1})).result()
+        assert len(waiting.waiting) == 1
+        result = await (await engine.approve(waiting.run_id)).result()
+    assert (result.status, result.steps["other"].output) == ("succeeded", 2)
