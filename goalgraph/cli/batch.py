@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 from goalgraph.cli.common import BAD_INPUT, FAILED, INTERRUPTED, SUCCEEDED, WAITING, echo_json
@@ -25,9 +25,10 @@ def run_batch(path: str, keys: Mapping[str, Any], flags: Mapping[str, Any]) -> N
 
 class _Batch(Session):
     def __init__(self, path: str, keys: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
-        super().__init__(flags, shows_steps=False, single_run=False)
+        file = Path(path).expanduser()
+        super().__init__(flags, folder=file.absolute().parent, shows_steps=False, single_run=False)
         self._path, self._keys = path, dict(keys)
-        self._goals = load_batch(os.path.expanduser(path))
+        self._goals = load_batch(file)
         self._unprinted: dict[int, dict[str, Any] | None] = {}  # by line; None while it runs
         self._line_of: dict[str, int] = {}
         self._statuses: set[int] = set()

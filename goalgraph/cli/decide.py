@@ -39,10 +39,10 @@ def approve(run: str, step: str | None, every: bool, edit: str | None, **flags: 
 
     With several waiting, name the STEP (or the question's id) or say --all.
     """
-    from goalgraph.cli.session import drive, going_on_keys
+    from goalgraph.cli.session import drive, going_on_keys, workspace_of
 
     keys = going_on_keys(flags) | {"edit": None if edit is None else _edited(edit)}
-    drive(flags, lambda engine: engine.approve(run, step, all=every, **keys))
+    drive(flags, lambda engine: engine.approve(run, step, all=every, **keys), workspace_of(run))
 
 
 def _edited(argument: str) -> Any:
@@ -65,10 +65,10 @@ def reject(run: str, step: str | None, every: bool, reason: str, **flags: Any) -
 
     With several waiting, name the STEP (or the question's id) or say --all.
     """
-    from goalgraph.cli.session import drive, going_on_keys
+    from goalgraph.cli.session import drive, going_on_keys, workspace_of
 
     keys = going_on_keys(flags)
-    drive(flags, lambda engine: engine.reject(run, step, all=every, reason=reason, **keys))
+    drive(flags, lambda engine: engine.reject(run, step, all=every, reason=reason, **keys), workspace_of(run))
 
 
 @click.command(
@@ -83,12 +83,12 @@ def reject(run: str, step: str | None, every: bool, reason: str, **flags: Any) -
 @_going_on
 def answer(run: str, text: str, step: str | None, every: bool, **flags: Any) -> None:
     """Answer a run's question, and go on with the run."""
-    from goalgraph.cli.session import drive, going_on_keys
+    from goalgraph.cli.session import drive, going_on_keys, workspace_of
 
     if text.startswith("--"):
         raise click.NoSuchOption(text)
     keys = going_on_keys(flags)
-    drive(flags, lambda engine: engine.answer(run, text, step, all=every, **keys))
+    drive(flags, lambda engine: engine.answer(run, text, step, all=every, **keys), workspace_of(run))
 
 
 @click.command("inform", epilog=examples('goalgraph inform last "The prices have moved to prices-2026.csv"'))
@@ -100,10 +100,10 @@ def inform(run: str, text: str, **flags: Any) -> None:
 
     A run that is live in another process goes on there, and this command returns at once.
     """
-    from goalgraph.cli.session import drive, going_on_keys
+    from goalgraph.cli.session import drive, going_on_keys, workspace_of
 
     keys = going_on_keys(flags)
-    drive(flags, lambda engine: engine.inform(run, text, **keys), wait_for_others=False)
+    drive(flags, lambda engine: engine.inform(run, text, **keys), workspace_of(run), wait_for_others=False)
 
 
 @click.command("cancel", epilog=examples("goalgraph cancel last"))

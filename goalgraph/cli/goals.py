@@ -65,7 +65,7 @@ def plan(goal: str, output: str | None, **flags: Any) -> None:
         engine.listeners.append(lambda record, _: records.update({0: record}))
         return await engine.plan(given, role=flags["role"], **keys)
 
-    planned = with_engine(flags, work)
+    planned = with_engine(flags, work, given.workspace)
     planned = {"goal": planned["goal"], **planned}
     if not flags["quiet"]:
         _describe_plan(records[0])
@@ -116,11 +116,12 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
 
     keys = options.goal_keys(flags) | {"role": flags["role"]}
     if is_batch(file):
-        goals = with_engine({"quiet": True}, lambda engine: _validate_batch(engine, file, keys))
+        path = Path(file).expanduser().absolute()
+        goals = with_engine({"quiet": True}, lambda engine: _validate_batch(engine, path, keys), path.parent)
         verdict, holds = {"goals": goals, "lint": [], "warnings": []}, count(goals, "goal")
     else:
         goal = goal_in_file(file)
-        record = with_engine({"quiet": True}, lambda engine: engine.validate(goal, **keys))
+        record = with_engine({"quiet": True}, lambda engine: engine.validate(goal, **keys), goal.workspace)
         verdict = {"steps": len(record.steps) if record.revisions else None, **_notes(record)}
         holds = (
             f"a plan of {count(len(record.steps), 'step')}" if record.revisions else "a goal for the planner"
@@ -134,11 +135,11 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
             say(f"{label}: {text}")
 
 
-async def _validate_batch(engine: Engine, file: str, keys: dict[str, Any]) -> int:
+async def _validate_batch(engine: Engine, path: Path, keys: dict[str, Any]) -> int:
     from goalgraph.plan.loading import load_batch
 
     faults: list[str] = []
-    lines = list(load_batch(os.path.expanduser(file)))
+    lines = list(load_batch(path))
     for line, goal in lines:
         try:
             if isinstance(goal, InputError):
@@ -148,7 +149,7 @@ async def _validate_batch(engine: Engine, file: str, keys: dict[str, Any]) -> in
             place = f"line {line}"
             faults += [f if f.startswith(place) else f"{place}: {f}" for f in error.faults or [error.message]]
     if faults:
-        raise InputError(f"{file} is not valid", faults)
+        raise InputError(f"{path.name} is not valid", faults)
     return len(lines)
 
 
@@ -166,7 +167,11 @@ def tools(file: str | None, as_json: bool, **flags: Any) -> None:
     if file and file.lower().endswith(".py"):
         file, flags["tools"] = None, [os.path.abspath(file), *(flags["tools"] or ())]
     goal, keys = goal_in_file(file) if file else None, options.goal_keys(flags)
-    found = with_engine({"quiet": True}, lambda engine: engine.list_tools(goal, role=flags["role"], **keys))
+    found = with_engine(
+        {"quiet": True},
+        lambda engine: engine.list_tools(goal, role=flags["role"], **keys),
+        goal.workspace if goal else None,
+    )
     if as_json:
         echo_json([_tool_json(tool) for tool in found])
         return

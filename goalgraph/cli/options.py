@@ -83,13 +83,13 @@ recording_options = together(
     click.option(
         "--record",
         metavar="FILE",
-        type=click.Path(dir_okay=False),
+        type=click.Path(dir_okay=False, resolve_path=True),
         help="Save the model's replies to a file.",
     ),
     click.option(
         "--replay",
         metavar="FILE",
-        type=click.Path(exists=True, dir_okay=False),
+        type=click.Path(exists=True, dir_okay=False, resolve_path=True),
         help="Take the model's replies from such a file.",
     ),
 )

@@ -31,10 +31,10 @@ def resume(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any
 
     Nothing that has finished is done or paid for again. The run's clock starts anew.
     """
-    from goalgraph.cli.session import drive, going_on_keys
+    from goalgraph.cli.session import drive, going_on_keys, workspace_of
 
     keys = going_on_keys(flags)
-    drive(flags, lambda engine: engine.resume(run, retry=retry, skip=skip, **keys))
+    drive(flags, lambda engine: engine.resume(run, retry=retry, skip=skip, **keys), workspace_of(run))
 
 
 @click.command(
@@ -66,16 +66,17 @@ def rerun(
     Every other output is reused if its step, its inputs and its tool's code are unchanged. FILE is an edited
     goal file or plan.
     """
-    from goalgraph.cli.session import drive, with_engine
+    from goalgraph.cli.session import drive, with_engine, workspace_of
     from goalgraph.cli.sources import edit_in_file
 
     if edited and flags["goal"]:
         raise click.UsageError("give the edited file once, as FILE or with --goal")
     edited = edited or flags["goal"]
     keys = options.goal_keys(flags) | (edit_in_file(edited) if edited else {})
+    folder = keys["goal"].workspace if "goal" in keys else workspace_of(run)
     if not dry_run:
-        drive(flags, lambda engine: engine.rerun(run, steps, repeat=repeat, **keys))
-    preview = with_engine(flags, lambda engine: engine.preview_rerun(run, steps, **keys))
+        drive(flags, lambda engine: engine.rerun(run, steps, repeat=repeat, **keys), folder)
+    preview = with_engine(flags, lambda engine: engine.preview_rerun(run, steps, **keys), folder)
     if flags["as_json"]:
         echo_json(preview)
     else:

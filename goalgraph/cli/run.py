@@ -54,4 +54,4 @@ def command(goal: str, **flags: Any) -> None:
 
         run_batch(goal, keys, flags)
     given = goal_from(goal)
-    drive(flags, lambda engine: engine.start(given, **keys))
+    drive(flags, lambda engine: engine.start(given, **keys), given.workspace)

@@ -7,7 +7,8 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, chdir, nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
@@ -24,6 +25,7 @@ from goalgraph.cli.watchdog import Watchdog
 from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
 from goalgraph.journal.store import Store
+from goalgraph.record import decode_event
 from goalgraph.runs.live import LiveRun
 from goalgraph.tools.processes import end_descendants
 
@@ -39,10 +41,14 @@ _CLOSING_SECONDS = 0.3  # that servers and models get to close once a run has be
 
 
 def drive(
-    flags: Flags, launch: Callable[[Engine], Awaitable[RunHandle]], *, wait_for_others: bool = True
+    flags: Flags,
+    launch: Callable[[Engine], Awaitable[RunHandle]],
+    folder: Path | None,
+    *,
+    wait_for_others: bool = True,
 ) -> NoReturn:
     """See a run through, print how it ended, and leave with its exit status."""
-    session = Session(flags)
+    session = Session(flags, folder=folder)
 
     async def work() -> int:
         handle = await launch(session.engine)
@@ -61,16 +67,22 @@ def drive(
     finish(session.run(work))
 
 
-def with_engine(flags: Flags, work: Callable[[Engine], Awaitable[T]]) -> T:
+def with_engine(flags: Flags, work: Callable[[Engine], Awaitable[T]], folder: Path | None = None) -> T:
     """For work that drives no run."""
-    session = Session(flags, shows_steps=False)
+    session = Session(flags, shows_steps=False, folder=folder)
     return session.run(lambda: work(session.engine))
 
 
 def validated_record(path: str | os.PathLike[str]) -> RunRecord:
     """The plan in a file, with every step pending."""
     goal = goal_in_file(os.fspath(path))
-    return with_engine({"quiet": True}, lambda engine: engine.validate(goal))
+    return with_engine({"quiet": True}, lambda engine: engine.validate(goal), goal.workspace)
+
+
+def workspace_of(run: str) -> Path | None:
+    with Store() as store:
+        started = decode_event(next(store.export(run)))
+    return Path(started.workspace) if isinstance(started, ev.RunStarted) else None
 
 
 def going_on_keys(flags: Flags) -> dict[str, Any]:
@@ -84,16 +96,26 @@ def finish(status: int) -> NoReturn:
 
 
 class Session:
+    """`folder` is the current one meanwhile, so that a tool's own relative paths start at the workspace."""
+
     engine: Engine
 
     def __init__(
-        self, flags: Flags, *, shows_steps: bool = True, single_run: bool = True, stores: bool = True
+        self,
+        flags: Flags,
+        *,
+        folder: Path | None = None,
+        shows_steps: bool = True,
+        single_run: bool = True,
+        stores: bool = True,
     ) -> None:
         self.flags = flags
         self.display = Silent()
         self.talks = not logs_json(flags)
         self.gives_hints = self.talks and not flags.get("quiet")
-        self._shows_steps, self._single_run, self._stores = shows_steps, single_run, stores
+        self._shows_steps, self._single_run = shows_steps, single_run
+        self._folder = folder if folder and folder.is_dir() else None
+        self._store = Store(in_memory=not stores)
         self._watchdog = Watchdog(self._interrupt, self._give_up)
         self._observers = ExitStack()
         self._cut_short = asyncio.Event()
@@ -109,7 +131,10 @@ class Session:
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         try:
-            with streams.stdout_reserved(relay=not self.talks):
+            with (
+                streams.stdout_reserved(relay=not self.talks),
+                chdir(self._folder) if self._folder else nullcontext(),
+            ):
                 self._main = loop.create_task(self._work_with_engine(work))
                 return loop.run_until_complete(self._main)
         except (asyncio.CancelledError, GoalgraphError):
@@ -156,12 +181,12 @@ class Session:
         with self._watchdog, self.display, self._observers:
             listeners = [self._listen, self.display, *self._observers.enter_context(observers(self.flags))]
             async with Engine(
-                store=Store(in_memory=not self._stores),
+                store=self._store,
                 local_fallback=True,
                 listeners=listeners,
                 progress=self.display.preparing,
                 on_question=self._prompter(),
-                **{name: self.flags.get(name) for name in ("record", "replay", "backend")},
+                **{name: self.flags.get(name) for name in ("record", "replay", "backend", "max_runs")},
             ) as self.engine:
                 return await work()
 
@@ -190,7 +215,9 @@ class Session:
         try:
             runs = list(self._watchdog.runs)
             for run in runs:
-                self.report(run.abandon(*self._watchdog.ending(run)).record)
+                record = run.abandon(*self._watchdog.ending(run)).record
+                if "as_json" in self.flags:  # the command is one that prints results
+                    self.report(record)
             if not runs and self._status is None:
                 self.display.close()
                 report_error("interrupted", bool(self.flags.get("as_json")), INTERRUPTED)

@@ -53,7 +53,7 @@ def edit_in_file(argument: str) -> dict[str, Any]:
     if argument != "-" and not is_bare_plan(data_in_file(argument)):
         return {"goal": goal_in_file(argument)}
     data = data_in_file(argument)
-    return {"plan" if is_bare_plan(data) else "goal": data}
+    return {"plan": data} if is_bare_plan(data) else {"goal": Goal.read(data).located(Path.cwd())}
 
 
 def data_in_file(argument: str) -> Any:

@@ -88,9 +88,7 @@ def runs(limit: int, page: int, offset: int, every: bool, as_json: bool, **filte
     else:
         say("No runs match." if total or any(filters.values()) else "No runs yet. Try: goalgraph run --help")
     if found and offset + len(found) < total:
-        say(
-            f"Runs {offset + 1:,} to {offset + len(found):,} of {total:,}. For more: --page {page + 1}, or --all"
-        )
+        say(f"Runs {offset + 1:,} to {offset + len(found):,} of {total:,}. More: --page {page + 1}")
 
 
 def _runs_table(found: list[RunSummary]) -> str:

@@ -10,8 +10,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 from typing import NoReturn, TextIO
 
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _DRAIN_SECONDS = 0.1
 
 
@@ -51,6 +53,21 @@ def take_over_process() -> None:
     sys.stderr.reconfigure(errors=_spelling_errors())  # type: ignore[union-attr]
     # Outside a run, SIGTERM unwinds as Ctrl-C does, so that servers that were started are closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=partial(signal.pthread_sigmask, signal.SIG_BLOCK, STOP_SIGNALS),
+            after_in_parent=partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, STOP_SIGNALS),
+            after_in_child=_forget_signals,
+        )
+
+
+def _forget_signals() -> None:
+    """A tool's forked worker must die of its own SIGTERM, and not pass it on as if it were ours."""
+    signal.set_wakeup_fd(-1)
+    for number in STOP_SIGNALS:
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def hurry_exit() -> None:
@@ -151,8 +168,8 @@ def _duplicate(stream: TextIO) -> TextIO:
 
 
 def _spelling_errors() -> str:
-    """An error handler for terminals that are not UTF-8: our marks get plain twins, and the rest is escaped."""
-    twins = dict(zip("✓✗▶○↷■…→←·─│├└┌┐┘┤┬┴┼●•█", "+x>o-#.><--|+++++++++**#", strict=True))
+    """An error handler for terminals that are not UTF-8: our marks get plain twins, the rest escapes."""
+    twins = dict(zip("✓✗▶○↷■…→←·─│├└┌┐┘┤┬┴┼╭╮╯╰█", "+x>o-#.><--|+++++++++++++#", strict=True))
 
     def spell(error: UnicodeError) -> tuple[str, int]:
         assert isinstance(error, UnicodeEncodeError)

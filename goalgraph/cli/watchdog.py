@@ -12,18 +12,21 @@ from __future__ import annotations
 import asyncio
 import faulthandler
 import signal
+import socket
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import monotonic
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from goalgraph import events as ev
 from goalgraph.cli import streams
+from goalgraph.plan.goal import Limits
 from goalgraph.tools.blocking import Unblocked, blocking_tool
+from goalgraph.tools.processes import offspring_of_call
 
 if TYPE_CHECKING:
     from goalgraph.record import RunRecord
@@ -33,9 +36,9 @@ _TICK = 0.05
 _BLOCKED_AFTER = 0.15
 _STUCK_AFTER = 0.6
 _LONGEST_STOP = 10.0  # for a loop that is not stuck in a tool, but busy with a large run's end
-_FROZEN_AFTER = 5.0
+_FROZEN_AFTER = 3.0
 _POKE = getattr(signal, "SIGURG", None)  # otherwise unused, and harmless if it comes late
-_SIGNALS = {"SIGINT": "Ctrl-C", "SIGTERM": "SIGTERM", "SIGHUP": "SIGHUP"}
+_WATCHED = {ev.RunStarted, ev.RunResumed, ev.Answered, ev.StopRequested, ev.RunFinished}
 _BELOW_THE_LOOP = ("goalgraph.cli.", "goalgraph.__main__")
 _OUT_OF_TIME = "the run reached its total_timeout while a tool was blocking the event loop"
 
@@ -49,30 +52,47 @@ class Watchdog:
         self._interrupt, self._give_up = interrupt, give_up
         self._stopping: dict[str, ev.StopRequested] = {}
         self._heard = monotonic()
-        self._insisted = False
+        self._signals = 0
         self._closed = threading.Event()
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         if streams.owns_process():
-            for name in _SIGNALS:
-                if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-                    self._handle(getattr(signal, name), self._on_signal)
+            for number in streams.STOP_SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    self._handle(number, self._on_signal)
             if _POKE:
                 self._handle(_POKE, self._on_poke)
+            # Python's handlers wait for the main thread to leave C code. This socket hears of a signal at once.
+            hearing, telling = socket.socketpair()
+            telling.setblocking(False)
+            self._exits.enter_context(telling)
+            self._exits.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(telling.fileno()))
             self._beat()
-            threading.Thread(target=self._watch, name="goalgraph-watchdog", daemon=True).start()
+            threading.Thread(
+                target=self._watch, args=[hearing], name="goalgraph-watchdog", daemon=True
+            ).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
+        _arm_last_resort(None)
         if self.signalled is None:  # else a second Ctrl-C would break into the exit
             self._exits.close()
 
     def __call__(self, record: RunRecord, event: ev.Event) -> None:
-        if type(event) is ev.StopRequested and event.status != "waiting":
-            self._stopping[record.run_id] = event
+        if type(event) not in _WATCHED:
+            return
+        if isinstance(event, ev.StopRequested):
+            if event.status != "waiting":
+                self._stopping[record.run_id] = event
+        elif isinstance(event, ev.RunFinished):
+            self._stopping.pop(record.run_id, None)
+            _arm_last_resort(None)
+        else:  # the clock starts, and a tool may take the interpreter before the next beat
+            default = Limits.model_fields["total_timeout"].default
+            _arm_last_resort(record.goal.get("limits", {}).get("total_timeout", default))
 
     def ending(self, run: LiveRun) -> tuple[Any, str]:
         """The status and reason with which a run that is given up ends."""
@@ -96,13 +116,14 @@ class Watchdog:
         self._heard = monotonic()
         if not self._closed.is_set():
             self._loop.call_later(_TICK, self._beat)
+            if self.runs:
+                _arm_last_resort(min((left for _, left in self._times_left()), default=None))
 
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None = None) -> None:
         if self.signalled is None:
-            self.signalled = f"interrupted by {_SIGNALS[signal.Signals(number).name]}"
+            name = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
+            self.signalled = f"interrupted by {name}"
             self._loop.call_soon_threadsafe(self._interrupt)
-        else:
-            self._insisted = True
 
     def _on_poke(self, number: int, frame: FrameType | None) -> None:
         if self._is_due() and blocking_tool(frame):
@@ -111,40 +132,48 @@ class Watchdog:
                 self._interrupt()
             for run in self._out_of_time():
                 run.interrupt(_OUT_OF_TIME, "timed_out")
+            if offspring := offspring_of_call.get():
+                offspring.end()  # as the tool unwinds it would end only its children, and orphan theirs
             raise Unblocked
 
     def _is_due(self) -> bool:
-        stopping = (
-            run.run_id in self._stopping and run.record.status == "running" for run in list(self.runs)
-        )
-        return bool(self.signalled or any(stopping) or self._out_of_time())
+        return bool(self.signalled or self._stopping or self._out_of_time())
 
-    def _watch(self) -> None:
+    def _watch(self, hearing: socket.socket) -> None:
         due_since: float | None = None
-        armed = 0.0
-        while not self._closed.wait(_TICK):
-            now = monotonic()
-            due_since = (due_since or now) if self._is_due() else None
-            if due_since is not None:
-                self._enforce(now - due_since, blocked=now - self._heard > _BLOCKED_AFTER)
-            elif now - armed > 0.25:
-                armed = now
-                self._arm_last_resort()
+        hearing.settimeout(_TICK)
+        with hearing:
+            while not self._closed.is_set():
+                with suppress(TimeoutError):
+                    for number in hearing.recv(64):
+                        if number in streams.STOP_SIGNALS:
+                            self._signals += 1
+                            self._on_signal(number)
+                now = monotonic()
+                due_since = (due_since or now) if self._is_due() else None
+                if due_since is not None and now - self._heard > _BLOCKED_AFTER and _POKE:
+                    signal.pthread_kill(self._loop_thread, _POKE)
+                    self._closed.wait(_TICK)  # the poke is heard too, and would wake this thread at once
+                if due_since is not None and self._is_stuck(now - due_since) and not self._closed.is_set():
+                    self._give_up()
+
+    def _is_stuck(self, late: float) -> bool:
+        if late <= _STUCK_AFTER:
+            return False
+        if late > _LONGEST_STOP or self._signals > 1 or (self.signalled and not self.runs):
+            return True
+        blocked = monotonic() - self._heard > _BLOCKED_AFTER
+        return blocked and _in_users_code(sys._current_frames().get(self._loop_thread))
+
+
+def _arm_last_resort(time_left: float | None) -> None:
+    if not streams.owns_process():
+        return
+    if time_left is None:
         faulthandler.cancel_dump_traceback_later()
-
-    def _enforce(self, late: float, *, blocked: bool) -> None:
-        in_a_tool = blocked and _in_users_code(sys._current_frames().get(self._loop_thread))
-        if late > _LONGEST_STOP or (late > _STUCK_AFTER and (in_a_tool or self._insisted or not self.runs)):
-            self._give_up()
-        if blocked and _POKE:
-            signal.pthread_kill(self._loop_thread, _POKE)
-
-    def _arm_last_resort(self) -> None:
-        if times := [left for _, left in self._times_left()]:
-            wait = min(max(min(times), 0), 86400) + _FROZEN_AFTER
-            faulthandler.dump_traceback_later(wait, exit=True, file=streams.messages())
-        else:
-            faulthandler.cancel_dump_traceback_later()
+    else:
+        wait = min(max(time_left, 0), 86400) + _FROZEN_AFTER
+        faulthandler.dump_traceback_later(wait, exit=True, file=streams.messages())
 
 
 def _in_users_code(frame: FrameType | None) -> bool:

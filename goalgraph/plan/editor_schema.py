@@ -1,4 +1,4 @@
-"""The goal file's JSON Schema. It also allows the short forms that are read, so that editors don't flag them."""
+"""The goal file's JSON Schema. It allows the short forms too, so that editors don't flag them."""
 
 from __future__ import annotations
 

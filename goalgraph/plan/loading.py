@@ -50,7 +50,8 @@ def load_batch(path: str | os.PathLike[str]) -> Iterator[tuple[int, Goal | Input
     ]
     if not numbered:
         raise InputError(f"{path} holds no goals")
-    return ((number, _batch_goal(line, path, number)) for number, line in numbered)
+    whole_path = Path(os.path.abspath(path))  # now: the lines are read later, perhaps from another folder
+    return ((number, _batch_goal(line, str(path), whole_path, number)) for number, line in numbered)
 
 
 def parse_data(source: bytes | str, *, name: str) -> Any:
@@ -121,8 +122,8 @@ def _goal_from(data: Any, name: str, bare_plan: bool = False) -> Goal:
     return Goal.read(data, what=name)
 
 
-def _batch_goal(line: str, path: Path, number: int) -> Goal | InputError:
-    name = f"{path}, line {number}"
+def _batch_goal(line: str, file_name: str, path: Path, number: int) -> Goal | InputError:
+    name = f"{file_name}, line {number}"
     try:
         return _located(_goal_from(parse_json(line.removesuffix(",")), name), path)
     except SyntaxFault as fault:
