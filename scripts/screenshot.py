@@ -9,7 +9,7 @@ picture needs no key and comes out alike each time.
 import asyncio
 from pathlib import Path
 
-from goalgraph import run, tool
+from goalgraph import ToolError, run, tool
 from goalgraph.testing import ScriptedModel, call, reply
 from goalgraph.views.render import render_graph
 from tests.support.browser import chromium, strict_page
@@ -30,7 +30,7 @@ async def sales(shop: str) -> dict:
 async def bank_rates() -> dict:
     """Exchange rates from the bank."""
     await asyncio.sleep(0.5)
-    raise ConnectionError("the bank's rate service is down (503)")
+    raise ToolError("the bank's service is down")
 
 
 @tool(idempotent=True)
@@ -112,7 +112,7 @@ def replanned_run():
 
 def main():
     report = render_graph(replanned_run().record, "html")
-    size = {"viewport": {"width": 1440, "height": 980}, "device_scale_factor": 1.5}
+    size = {"viewport": {"width": 1440, "height": 960}, "device_scale_factor": 1.5}
     with chromium() as browser, strict_page(browser, reduced_motion="reduce", **size) as page:
         page.set_content(report)
         page.locator(".card").first.wait_for()

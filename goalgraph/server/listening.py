@@ -15,10 +15,15 @@ from goalgraph.errors import InputError
 
 def listen_on(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise InputError(f"can't listen on {host} port {port}: {cause}. See --host and --port") from None
+    # Connections inherit this. Without it, each reply on a kept connection would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class WebServer(uvicorn.Server):

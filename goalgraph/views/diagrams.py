@@ -19,7 +19,7 @@ COLORS = {
 }
 INK, EDGE, CRITICAL = "#1a2130", "#9aa3b2", "#7c3aed"
 
-# Mermaid reads markup, Markdown, maths, icons and its own directives in labels. Entities are safe from all.
+# Mermaid reads markup, Markdown, icons and its own directives in labels, but not if they are entities.
 _MERMAID_SPECIAL = re.compile(r"[^\w ,./()=+?'·…✓✗○▶↷■\[\]-]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|(?<=www)\.")
 
 
@@ -27,7 +27,7 @@ def mermaid(picture: Picture) -> str:
     node = _node_names(picture)
     lines = ["flowchart LR"]
     for box in picture.boxes.values():
-        label = "<br/>".join(_MERMAID_SPECIAL.sub(lambda m: f"#{ord(m[0])};", line) for line in _label(box))
+        label = "<br/>".join(map(_mermaid_text, _label(box)))
         lines.append(f'  {node[box.id]}("{label}"):::{box.status}')
     arrows = {"": "-->", "critical": "==>", "removed": "-.->"}
     lines += [f"  {node[source]} {arrows[kind]} {node[target]}" for source, target, kind in picture.edges()]
@@ -41,6 +41,11 @@ def mermaid(picture: Picture) -> str:
         if members:
             lines += [f"  classDef {name} {style}", f"  class {','.join(node[b.id] for b in members)} {name}"]
     return "\n".join(lines)
+
+
+def _mermaid_text(text: str) -> str:
+    # Maths is looked for after the entities are read, so `$$` is parted by a word joiner.
+    return _MERMAID_SPECIAL.sub(lambda match: f"#{ord(match[0])};", re.sub(r"\$(?=\$)", "$\u2060", text))
 
 
 def dot(picture: Picture) -> str:

@@ -48,7 +48,7 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         "warnings": list(dict.fromkeys(note.text for note in record.notes if note.level == "warning"))[:20],
         "waiting": [question_json(asked) for asked in open_questions(record)],
         "box": {"width": layout.BOX_WIDTH, "height": layout.BOX_HEIGHT, "gap": layout.COLUMN_GAP},
-        "revisions": [_graph(picture) for picture in pictures(record)],
+        "revisions": [_graph(picture) for picture in pictures(record, pieces)],
         "chapters": [_chapter(chapter) for chapter in chapters(record)],
         "timeline": [_row(row) for row in rows],
         "why": why,

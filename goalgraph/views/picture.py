@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from msgspec import Struct, structs
 
@@ -12,7 +13,7 @@ from goalgraph.errors import InputError
 from goalgraph.events import Node, StepStatus
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
 from goalgraph.views.phrases import action, count, duration, one_line, tally
-from goalgraph.views.pieces import critical_path, pieces_of
+from goalgraph.views.pieces import Piece, critical_path, pieces_of
 from goalgraph.views.simulate import Task, simulate
 
 _MOST_UNFOLDED = 12
@@ -69,14 +70,16 @@ def check_revision(record: RunRecord, revision: int | None) -> None:
 
 def picture_at(record: RunRecord, revision: int | None = None) -> Picture:
     check_revision(record, revision)
-    if revision in (None, len(record.revisions)):
-        return _picture(record, record)
-    return next(_picture(past, record) for past in _pasts(record) if len(past.revisions) == revision)
+    then = record
+    if revision not in (None, len(record.revisions)):
+        then = next(past for past in _pasts(record) if len(past.revisions) == revision)
+    return _picture(then, len(record.revisions), _critical_steps(record, pieces_of(record)))
 
 
-def pictures(record: RunRecord) -> list[Picture]:
+def pictures(record: RunRecord, pieces: list[Piece]) -> list[Picture]:
     """One for each revision, or one of the steps streamed so far while there is no plan yet."""
-    return [*(_picture(past, record) for past in _pasts(record)), _picture(record, record)]
+    critical = _critical_steps(record, pieces)
+    return [_picture(then, len(record.revisions), critical) for then in chain(_pasts(record), [record])]
 
 
 def _pasts(record: RunRecord) -> Iterator[RunRecord]:
@@ -91,7 +94,7 @@ def _pasts(record: RunRecord) -> Iterator[RunRecord]:
         fold_event(past, revision.patch)
 
 
-def _picture(record: RunRecord, whole: RunRecord) -> Picture:
+def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
     boxes = {step.id: _box(step, step.node) for step in record.plan_steps()}
     if len(record.revisions) > 1:
         _mark_changes(boxes, record, record.revisions[-1])
@@ -99,11 +102,11 @@ def _picture(record: RunRecord, whole: RunRecord) -> Picture:
         box.needs = [need for need in box.needs if need in boxes]
         if box.parent not in boxes:
             box.parent = None
-    for place, step_id in enumerate(_critical_steps(record), 1):
+    for place, step_id in enumerate(critical, 1):
         if step_id in boxes:
             boxes[step_id].critical = place
     title = one_line(str(record.goal.get("goal", "")), 200)
-    return Picture(title, len(record.revisions), len(whole.revisions), boxes)
+    return Picture(title, len(record.revisions), revisions, boxes)
 
 
 def _box(step: StepRecord, node: Node) -> Box:
@@ -130,10 +133,9 @@ def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) 
             box.lost_needs = []
 
 
-def _critical_steps(record: RunRecord) -> list[str]:
+def _critical_steps(record: RunRecord, pieces: list[Piece]) -> list[str]:
     """By the recorded times or, before anything has run, by the estimates, else by the count of steps."""
     if any(step.attempts for step in record.steps.values()):
-        pieces = pieces_of(record)
         return [step for index in critical_path(pieces).chain if (step := pieces[index].step) is not None]
     nodes = {step.id: step.node for step in record.plan_steps()}
     tasks = {

@@ -15,7 +15,7 @@ from goalgraph.views.pieces import Piece, as_task
 from goalgraph.views.simulate import Task, simulate
 from goalgraph.views.timeline import Settings, fan_out_limit, length, settings_of, spec_of
 
-_MOST_SAVINGS = 6
+_MOST_SAVINGS, _MOST_EDGES = 8, 3
 _WORTH_SAYING = 0.02  # of the simulated run
 _SIMULATED_PIECES = 40_000  # spent on trying edges
 
@@ -25,6 +25,7 @@ class Saving(Struct, omit_defaults=True):
     text: str
     seconds: float = 0.0
     edge: tuple[str, str] | None = None
+    remark: str = ""
 
 
 Trial = tuple[Saving, dict[int, Task], Settings]
@@ -45,7 +46,9 @@ def savings(record: RunRecord, pieces: list[Piece], critical: list[int]) -> list
         for saving, changed, lifted in kind
     ]
     worthwhile = [saving for saving in found if saving.seconds >= max(baseline * _WORTH_SAYING, 0.001)]
-    return sorted(worthwhile, key=lambda saving: -round(saving.seconds, 6))[:_MOST_SAVINGS]
+    worthwhile.sort(key=lambda saving: -round(saving.seconds, 6))
+    lesser_edges = [saving for saving in worthwhile if saving.edge][_MOST_EDGES:]
+    return [saving for saving in worthwhile if saving not in lesser_edges][:_MOST_SAVINGS]
 
 
 def _seconds(tasks: dict[int, Task], settings: Settings) -> float:
@@ -139,14 +142,12 @@ def _edges(
     links.sort(key=lambda link: abs(pieces[link[0]].end - middle))
     for source, target in links[: max(3, _SIMULATED_PIECES // max(len(tasks), 1))]:
         need, step = pieces[target].needs[source] or "", pieces[target].step or ""
-        text = f"dropping the edge {one_line(need, 200)} → {one_line(step, 200)}"
-        if _only_orders(spec_of(record, pieces[target]), need):
-            text += ", which carries no data"
-        else:
-            text += ", if its data can be done without"
+        only_orders = _only_orders(spec_of(record, pieces[target]), need)
+        remark = "which carries no data" if only_orders else "if the step can do without that input"
+        text = f"dropping the edge {one_line(need, 200)} → {one_line(step, 200)}, {remark}"
         needs = [other for other in tasks[target].needs if other != source]
         yield (
-            Saving("edge", text, edge=(need, step)),
+            Saving("edge", text, edge=(need, step), remark=remark),
             tasks | {target: tasks[target]._replace(needs=needs)},
             settings,
         )

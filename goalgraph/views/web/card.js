@@ -31,7 +31,7 @@ function face(step, summary, state) {
   return h(
     "button.face",
     { type: "button", tabindex: -1, title, onclick: () => state.select(step.id) },
-    h("span.name", null, icon(step.status), h("bdi", null, shortName(step, 21))),
+    h("span.name", null, icon(step.status), h("span.tail", null, h("bdi", null, shortName(step, 20)))),
     h("span.action", null, step.problem || summary || step.action),
     h("span.facts", null, joined(step.status, took), step.critical && [icon("critical"), h("span.unseen", null, "on the critical path")]),
   );

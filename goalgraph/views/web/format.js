@@ -2,6 +2,8 @@
 
 export const SIGNS = { added: "+", changed: "~", removed: "−" };
 
+const ELLIPSIS = "…\u2060"; // with a word joiner, so that no line ends after it
+
 export function duration(seconds) {
   if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds > 0 && seconds < 0.01 ? 1 : 0)} ms`;
   if (seconds < 59.95) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
@@ -24,11 +26,14 @@ export function moment(unixTime) {
   return new Date(unixTime * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }
 
-/** A step's id within `room` characters. Long ids tend to differ at their end. */
+/** A step's id, within `room` characters if it has leading parts to drop. Long ids differ at their end. */
 export function shortName(step, room) {
   const inside = step.parent !== undefined && step.id.startsWith(`${step.parent}/`);
-  const letters = [...(inside ? step.id.slice(step.parent.length + 1) : step.id)];
-  return letters.length > room ? `…${letters.slice(1 - room).join("")}` : letters.join("");
+  const name = inside ? step.id.slice(step.parent.length + 1) : step.id;
+  const parts = name.slice(-200).split(/(?<=[./])(?=\p{L}[^./]{3})/u);
+  const whole = parts.length;
+  while (parts.length > 1 && parts.join("").length > room) parts.shift();
+  return (parts.length < whole || name.length > 200 ? ELLIPSIS : "") + parts.join("");
 }
 
 /** Such as "4 done, 1 failed". */

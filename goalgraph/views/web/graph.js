@@ -15,6 +15,7 @@ const HELP = "Task graph. Arrow keys choose a step, Enter folds it, plus and min
 
 export class Graph {
   #picture = { boxes: new Map(), edges: [] };
+  #aspect; // measured once, so that steps stay where they are when the frame changes
   #cards = new Map();
   #edgeLayer = svg("g");
   #blockLayer = svg("g", { class: "blocks" });
@@ -37,6 +38,7 @@ export class Graph {
       svg("svg", { "aria-hidden": true }, this.#drawing),
       this.#cardLayer,
       this.#empty,
+      h("p.hint", null, "Zoom in for names, or click a step"),
     );
     this.viewport = new Viewport(this.stage, () => this.#drawVisible());
     this.element = h(".graph", null, this.stage);
@@ -53,7 +55,7 @@ export class Graph {
   #update(change) {
     if (change === "tab") return;
     const moved = ["run", "revision", "fold"].includes(change);
-    if (moved) this.#picture = arrange(this.state);
+    if (moved) this.#picture = arrange(this.state, (this.#aspect ??= this.#frameAspect()));
     const planning = this.state.run.status === "running";
     fill(this.#empty, !this.#picture.boxes.size && (planning ? "Planning…" : "There is no plan."));
     this.#drawEdges();
@@ -62,6 +64,10 @@ export class Graph {
     else this.#drawVisible();
     const box = change === "selection" && this.#picture.boxes.get(this.state.selected);
     if (box) this.viewport.reveal({ ...box, ...this.state.run.box }, CARDS_FROM);
+  }
+
+  #frameAspect() {
+    return this.stage.clientWidth / (this.stage.clientHeight || 1);
   }
 
   #drawEdges() {
@@ -125,7 +131,8 @@ export class Graph {
 
   #click(event) {
     this.stage.focus({ preventScroll: true }); // cards come and go, and would take the focus with them
-    const box = this.stage.dataset.detail === "blocks" && this.#boxAt(event);
+    const onBlocks = this.stage.dataset.detail === "blocks" && !event.composedPath().includes(this.#cardLayer);
+    const box = onBlocks && this.#boxAt(event);
     if (box) this.state.select(box.step.id);
   }
 

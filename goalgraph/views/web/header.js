@@ -21,10 +21,11 @@ export function header(state, extras) {
 
 function figuresOf({ revisions, seconds, why, usage }) {
   const steps = revisions.at(-1).flatMap((group) => group.steps).filter((step) => step.mark !== "removed");
+  const troubled = steps.filter((step) => ["failed", "waiting", "running"].includes(step.status));
   const path = why.critical_path.seconds;
   const allTokens = count(usage.input_tokens + usage.output_tokens, "token");
   return [
-    ["Steps", number(steps.length), revisions.length > 1 ? count(revisions.length - 1, "replan") : tally(steps)],
+    ["Steps", number(steps.length), revisions.length > 1 ? count(revisions.length - 1, "replan") : tally(troubled.length ? troubled : steps)],
     path > 0 && ["Wall time", duration(seconds), `critical path ${duration(path)}`],
     path > 0 && ["Parallelism", `${(why.total_work / seconds).toFixed(1)} ×`, `${duration(why.total_work)} of work`],
     usage.model_calls > 0 && ["Model calls", number(usage.model_calls), joined(allTokens, usage.cost && dollars(usage.cost))],

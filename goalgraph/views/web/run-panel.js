@@ -43,7 +43,7 @@ function chapter(one, state) {
     one.failures.map(([step, error]) => h("p.problem", null, icon("failed"), stepLink(step, state), ` failed: ${error}`)),
     one.information.map((text) => h("p.remark", null, `New information: ${text}`)),
     one.refusals.map((faults) => h(".remark", { "data-status": "waiting" }, h("b", null, "A reply was refused"), faults.map((fault) => h("p", null, fault)))),
-    one.reason && h("p.reason", null, one.reason),
+    one.reason && h(one.revision === 1 ? "p.quiet" : "p.reason", null, one.reason),
     folded ? disclosure(count(one.changes.length + one.moreChanges, "step"), changes) : changes(),
     one.kept > 0 && h("p.quiet", null, `${count(one.kept, "step")} kept`),
   );

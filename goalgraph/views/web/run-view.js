@@ -12,6 +12,9 @@ import { Timeline } from "./timeline.js";
 
 /** Returns the element and its handler for keys. `extras` go into the header; without `act` it is read-only. */
 export function runView(state, { loadDetails, act, extras }) {
+  // The graph is made last and so drawn last, when the parts around it have left it its room.
+  const [top, asked, note] = [header(state, extras), questions(state, act), revisionNote(state)];
+  const timeline = new Timeline(state);
   const graph = new Graph(state);
   const search = searchBox(state);
   const spoken = h("p.unseen", { "aria-live": "polite" });
@@ -33,13 +36,13 @@ export function runView(state, { loadDetails, act, extras }) {
   const element = h(
     "main.run",
     null,
-    header(state, extras),
-    questions(state, act),
+    top,
+    asked,
     h(
       ".panes",
       null,
-      h("section.pane.graph-pane", null, toolbar, revisionNote(state), graph.element),
-      new Timeline(state).element,
+      h("section.pane.graph-pane", null, toolbar, note, graph.element),
+      timeline.element,
       side(state, loadDetails),
     ),
     spoken,

@@ -44,7 +44,7 @@ export class RunState {
   }
 
   matches(step) {
-    return `${step.id} ${step.action ?? ""} ${step.status} ${step.problem ?? ""}`.toLowerCase().includes(this.query);
+    return `${step.id} ${step.action ?? ""} ${step.status ?? ""} ${step.problem ?? ""}`.toLowerCase().includes(this.query);
   }
 
   /** Also brings the step into the picture: it turns to a revision that has it and unfolds its parents. */

@@ -33,8 +33,9 @@ export function revisionNote(state) {
 function note(chapter, state) {
   const marks = [...state.steps.values()].map((step) => step.mark);
   const counts = Object.keys(SIGNS).map((mark) => [mark, marks.filter((other) => other === mark).length]);
-  const [failure] = chapter.failures;
-  const reason = chapter.revision === 1 ? "The first plan, as it stood when it was replaced." : chapter.reason;
+  const isFirst = chapter.revision === 1; // nothing led to it, so it shows what led away from it
+  const [failure] = (isFirst ? state.run.chapters.find(({ revision }) => revision === 2) : chapter).failures;
+  const reason = isFirst ? "The first plan, as it stood just before it was changed." : chapter.reason;
   return [
     h(
       ".note-text",

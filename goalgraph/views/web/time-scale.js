@@ -1,7 +1,8 @@
 // Where a moment lies on the timeline. An hour's wait for a person would squeeze the work into a sliver, so
 // long stretches in which nothing worked are drawn short.
 
-const WORK = new Set(["step", "planning", "replanning", "answering"]);
+import { WORK } from "./timeline-rows.js";
+
 const IDLE_SHARE = 0.15; // of the working time, for each such stretch
 
 export function timeScale(rows, seconds) {

@@ -1,77 +1,71 @@
 // A bar for each attempt. Only the rows in sight exist.
 
-import { fill, h } from "./dom.js";
+import { assign, fill, h } from "./dom.js";
 import { duration, shortName } from "./format.js";
 import { icon, iconButton } from "./icons.js";
 import { timeScale } from "./time-scale.js";
+import { attemptsOf, listed, packed } from "./timeline-rows.js";
 
-const ROW = 26;
+const ROW = 24;
+const LANE = 17;
+const PACKED_FROM = 30; // rows
+const NARROWEST = 3; // pixels; of the bars that would share them, one is drawn
 const PHASES = { planning: "plan", replanning: "replan", answering: "answer" };
 const LEGEND = { planning: "planning", model: "model", tool: "tool", wait: "waiting", person: "person" };
 const percent = (share) => `${share * 100}%`;
 
 export class Timeline {
+  #attempts = [];
   #rows = [];
+  #packed = false;
+  #wantsPacked = null; // the reader's choice
   #scale = timeScale([], 0);
   #zoom = 1;
   #axis = h(".axis");
   #grid = h(".grid");
   #list = h(".rows");
   #sheet = h(".sheet", null, this.#axis, this.#grid, this.#list);
+  #modes = ["By step", "Packed"].map((name) => h("button", { type: "button", onclick: () => this.#setPacked(name === "Packed") }, name));
 
   constructor(state) {
     this.state = state;
     const properties = { tabindex: 0, role: "group", "aria-label": "Timeline", onscroll: () => this.#drawRows() };
     this.scroller = h(".timeline", properties, this.#sheet);
-    this.element = h(
-      "section.pane.timeline-pane",
-      null,
-      h(
-        ".toolbar",
-        null,
-        h("h2", null, "Timeline"),
-        h(".legend", null, Object.entries(LEGEND).map(([look, name]) => h("span", null, h(`i.segment.${look}`), name))),
-        h(
-          ".button-row",
-          null,
-          iconButton("minus", "Shrink the timeline", () => this.#setZoom(this.#zoom / 2)),
-          iconButton("plus", "Stretch the timeline", () => this.#setZoom(this.#zoom * 2)),
-        ),
-      ),
-      this.scroller,
-    );
-    new ResizeObserver(() => state.run && this.#draw()).observe(this.scroller);
+    const legend = Object.entries(LEGEND).map(([look, name]) => h("span", null, h(`i.segment.${look}`), name));
+    const zoom = [
+      iconButton("minus", "Shrink the timeline", () => this.#setZoom(this.#zoom / 2)),
+      iconButton("plus", "Stretch the timeline", () => this.#setZoom(this.#zoom * 2)),
+    ];
+    const toolbar = [h("h2", null, "Timeline"), h(".choice", null, this.#modes), h(".legend", null, legend), h(".button-row", null, zoom)];
+    this.element = h("section.pane.timeline-pane", null, h(".toolbar", null, toolbar), this.scroller);
+    new ResizeObserver(() => state.run && this.#draw()).observe(this.#axis);
     state.watch((change) => this.#update(change));
   }
 
-  #update(change) {
-    const { run } = this.state;
-    if (change === "tab") return;
-    if (change === "run") this.#scale = timeScale(run.timeline, run.seconds);
-    if (change !== "selection") this.#rows = this.#orderedRows();
-    this.element.hidden = !run.timeline.length;
-    this.#draw();
-    const index = change === "selection" ? this.#rows.findIndex((row) => row.step === this.state.selected) : -1;
-    const { scrollTop, clientHeight } = this.scroller;
-    if (index >= 0 && (index * ROW < scrollTop || (index + 2) * ROW > scrollTop + clientHeight)) {
-      this.scroller.scrollTop = index * ROW - clientHeight / 2;
-    }
+  get #height() {
+    return this.#packed ? LANE : ROW;
   }
 
-  /** In order of start, with children under their parent. */
-  #orderedRows() {
-    const { state } = this;
-    const known = new Map(state.run.revisions.flat().flatMap((group) => group.steps).map((step) => [step.id, step]));
-    const families = Map.groupBy(state.run.timeline, (row) => known.get(row.step)?.parent);
-    const lastAttempt = new Map(state.run.timeline.map((row) => [row.step, row.attempt]));
-    const listed = (parent, depth) =>
-      (families.get(parent) ?? []).flatMap((row) => {
-        const about = known.get(row.step) ?? { id: row.step ?? "Planner", status: "" };
-        const unfolded = lastAttempt.get(row.step) === row.attempt && (state.query || state.isUnfolded(row.step));
-        const own = { ...row, about, depth, retried: row.step !== null && lastAttempt.get(row.step) > 1 };
-        return [...(state.matches(about) ? [own] : []), ...(unfolded ? listed(row.step, depth + 1) : [])];
-      });
-    return listed(undefined, 0);
+  #update(change) {
+    const { run, selected } = this.state;
+    if (change === "tab") return;
+    if (change === "run") [this.#attempts, this.#scale] = [attemptsOf(run), timeScale(run.timeline, run.seconds)];
+    if (change !== "selection") {
+      const rows = listed(this.#attempts, this.state);
+      this.#packed = this.#wantsPacked ?? rows.length >= PACKED_FROM;
+      this.#rows = this.#packed ? packed(this.#attempts) : rows;
+    }
+    this.element.hidden = !this.#attempts.length;
+    this.#draw();
+    const holds = (row) => [row].flat().some((attempt) => attempt.step === selected);
+    const top = change === "selection" ? this.#rows.findIndex(holds) * this.#height : -1;
+    const { scrollTop, clientHeight } = this.scroller;
+    if (top >= 0 && (top < scrollTop || top + 2 * ROW > scrollTop + clientHeight)) this.scroller.scrollTop = top - clientHeight / 2;
+  }
+
+  #setPacked(wanted) {
+    this.#wantsPacked = wanted;
+    this.#update("mode");
   }
 
   #setZoom(zoom) {
@@ -84,11 +78,13 @@ export class Timeline {
 
   #draw() {
     const { share, breaks, ticks } = this.#scale;
+    this.#modes.forEach((button, index) => assign(button, { "aria-pressed": this.#packed === (index === 1) }));
+    assign(this.scroller, { "data-packed": this.#packed });
     this.#sheet.style.width = percent(this.#zoom);
-    this.#list.style.height = `${this.#rows.length * ROW}px`;
+    this.#list.style.height = `${this.#rows.length * this.#height}px`;
     const times = ticks(Math.max(2, this.#grid.clientWidth / 80));
     const at = (time) => ({ left: percent(share(time)) });
-    const label = (time) => (time ? duration(time).replace(/\.0+ | 0 (s|min)$/, " ") : "0");
+    const label = (time) => (time ? duration(time).replace(/\d+\.\d+/, Number).replace(/ 0 (s|min)$/, "") : "0");
     fill(this.#axis, h(".track", null, times.map((time) => h("span", { style: at(time) }, label(time)))));
     fill(
       this.#grid,
@@ -104,43 +100,63 @@ export class Timeline {
   }
 
   #drawRows() {
-    const first = Math.max(0, Math.floor(this.scroller.scrollTop / ROW) - 5);
-    const shown = this.#rows.slice(first, first + Math.ceil(this.scroller.clientHeight / ROW) + 10);
-    fill(this.#list, shown.map((row, index) => this.#row(row, first + index)));
+    const first = Math.max(0, Math.floor(this.scroller.scrollTop / this.#height) - 3);
+    const shown = this.#rows.slice(first, first + Math.ceil(innerHeight / 2 / this.#height) + 6);
+    const draw = (row) => (this.#packed ? this.#lane(row) : this.#row(row));
+    fill(this.#list, shown.map((row, index) => assign(draw(row), { style: { top: `${(first + index) * this.#height}px` } })));
   }
 
-  #row(row, index) {
+  #chooses({ step, status, about }) {
     const { state } = this;
-    const own = row.step === null;
-    // The planner's time is nearly all model time, which would hide what the calls were for.
-    const segments = row.segments.filter(([kind]) => !(own && kind === "model"));
-    return h(
-      ".row",
-      {
-        "data-step": row.step,
-        "data-status": own ? null : row.status,
-        "data-selected": row.step === state.selected,
-        style: { top: `${index * ROW}px` },
-        // Rows are redrawn while a run is live, so the one that was pressed may be gone before a click ends.
-        onpointerdown: (event) => event.button === 0 && event.pointerType === "mouse" && state.select(row.step),
-        onclick: () => state.select(row.step),
-      },
-      h(
-        ".label",
-        { title: row.about.id, style: { paddingLeft: `${14 + row.depth * 14}px` } },
-        icon(own ? "logo" : row.status),
-        h("bdi", null, shortName(row.about, 21 - row.depth * 2)),
-        row.retried && h("small", null, `try ${row.attempt}`),
-        row.about.critical && icon("critical"),
-      ),
-      h(".track", null, segments.map((segment) => this.#segment(...segment))),
-    );
+    return {
+      "data-step": step,
+      "data-status": status,
+      "data-critical": Boolean(about.critical),
+      "data-selected": step === state.selected,
+      "data-dimmed": !state.matches(about),
+      // Rows are redrawn while a run is live, so the one that was pressed may be gone before a click ends.
+      onpointerdown: (event) => event.button === 0 && event.pointerType === "mouse" && state.select(step),
+      onclick: () => state.select(step),
+    };
   }
 
-  #segment(kind, start, end) {
+  #row(row) {
+    const label = h(
+      ".label",
+      { title: row.about.id, style: { paddingLeft: `${14 + row.depth * 14}px` } },
+      icon(row.status ?? "logo"),
+      h("span.tail", null, h("bdi", null, shortName(row.about, 20))),
+      row.tries > 1 && h("small", null, `try ${row.attempt}`),
+      row.about.critical && icon("critical"),
+    );
+    return h(".row", this.#chooses(row), label, h(".track", null, row.segments.map((segment) => this.#segment(row, ...segment))));
+  }
+
+  #lane(stints) {
+    const width = this.#grid.clientWidth;
+    const pixels = (time) => this.#scale.share(time) * width;
+    let drawnUpTo = -Infinity;
+    const worthDrawing = ({ end, status, step }) => {
+      if (pixels(end) < drawnUpTo + NARROWEST && status !== "failed" && step !== this.state.selected) return false;
+      drawnUpTo = pixels(end);
+      return true;
+    };
+    const draw = (stint) =>
+      h(
+        ".stint",
+        this.#chooses(stint),
+        stint.segments.map((segment) => this.#segment(stint, ...segment)),
+        stint.step !== null &&
+          pixels(stint.end) - pixels(stint.start) > 50 &&
+          h("span.caption", { style: this.#extent(stint.start, stint.end) }, shortName(stint.about, 20)),
+      );
+    return h(".lane", null, h(".track", null, stints.filter(worthDrawing).map(draw)));
+  }
+
+  #segment({ about }, kind, start, end) {
     const awaited = kind === "children" ? "its children" : this.state.run.waitNames[kind];
     const look = kind in PHASES ? "planning" : awaited && kind !== "person" && kind !== "children" ? "wait" : kind;
-    const title = `${awaited ? `waiting for ${awaited}` : kind}: ${duration(end - start)}, from ${duration(start)}`;
+    const title = `${about.id}\n${awaited ? `waiting for ${awaited}` : kind}: ${duration(end - start)}, from ${duration(start)}`;
     return h(`.segment.${look}`, { title, style: this.#extent(start, end) }, kind in PHASES && h("span", null, PHASES[kind]));
   }
 }

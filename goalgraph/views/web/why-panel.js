@@ -1,7 +1,7 @@
 // Where the time went, what would save most, and what a failure took down.
 
 import { h, redraw, section } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, shortName } from "./format.js";
 import { icon } from "./icons.js";
 import { stepLink } from "./step-link.js";
 
@@ -30,7 +30,7 @@ function draw(why, state) {
     why.savings.length > 0 &&
       section(
         "What would save time",
-        h("dl.savings", null, why.savings.map(({ seconds, text }) => [h("dt", null, `− ${duration(seconds)}`), h("dd", null, text)])),
+        h("dl.savings", null, why.savings.map((one) => saving(one, state))),
         h("p.quiet", null, "Simulated on the recorded times, one change at a time."),
       ),
     section(
@@ -41,6 +41,11 @@ function draw(why, state) {
     waits.length > 0 && section("All steps together waited for", bars(waits.map(([kind, seconds]) => [state.run.waitNames[kind], seconds, "wait"]))),
     waiting.length > 0 && section("Longest waits", waiting.map((step) => stepWaits(step, state))),
   ];
+}
+
+function saving({ seconds, text, edge, remark }, state) {
+  const change = edge ? ["dropping the edge ", stepLink(edge[0], state), " → ", stepLink(edge[1], state), `, ${remark}`] : text;
+  return [h("dt", null, `− ${duration(seconds)}`), h("dd", null, change)];
 }
 
 function partBar({ kind, step, seconds }, state) {
@@ -59,7 +64,7 @@ function bars(lines) {
 }
 
 function stepWaits(step, state) {
-  const reason = ([kind, seconds]) => `${duration(seconds)} for ${kind === "input" ? step.last_input : state.run.waitNames[kind]}`;
+  const reason = ([kind, seconds]) => `${duration(seconds)} for ${kind === "input" ? shortName({ id: step.last_input }, 24) : state.run.waitNames[kind]}`;
   return h("p.waited", null, stepLink(step.id, state), h("span.quiet", null, ` ${Object.entries(step.waits).map(reason).join("; ")}`));
 }
 
