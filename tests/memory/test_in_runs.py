@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from goalgraph import Engine, Goal, InputError, run, tool
+from goalgraph import Context, Engine, Goal, InputError, run, tool
 from goalgraph.memory.attach import open_memory
 from goalgraph.testing import ScriptedModel, call
 from tests.support.documents import write
@@ -367,6 +367,18 @@ def test_a_follow_up_sees_the_earlier_goal_answer_and_outputs_and_the_thread_bef
     )
     (request,) = echoing("Add them", {"sum": "53"}, second.run_id)[1].requests
     assert all(part in request.text for part in ("Answer to Count boats", "Answer to And cars?", "12 cars"))
+
+
+def test_a_follow_up_inherits_the_state_that_tools_wrote():
+    @tool
+    def count(context: Context) -> int:
+        """How often it has been called."""
+        context.state["calls"] = context.state.get("calls", 0) + 1
+        return context.state["calls"]
+
+    goal = {"goal": "Count", "plan": [{"id": "a", "tool": "count"}]}
+    first = run(goal, tools=[count])
+    assert [run(goal, tools=[count], after=after).answer for after in (first.run_id, None)] == [2, 1]
 
 
 def test_long_outputs_are_summarised_within_the_budget():
