@@ -124,7 +124,7 @@ SUMMARIES: dict[str, Callable[[list[Number]], Number | int]] = {
     "min": min,
     "max": max,
     "len": len,
-    "median": lambda numbers: statistics.median(map(Fraction, numbers)),
+    "median": lambda numbers: statistics.median([Fraction(number) for number in numbers]),
     "stdev": lambda numbers: statistics.stdev(map(float, numbers)),
 }
 

@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 200
 _LONGEST_TRAILER = 20
 _DELIMITER_HINT = re.compile(r'"?sep=(.)"?[,;\t|]*\s*')
 _NUMBER = re.compile(r"[-+$€£]?\d[\d.,]*")
-_UNIT = re.compile(r"[$€£¥%]|°[CF]|USD|EUR|GBP|kg|km|[(\[][^\d]{1,12}[)\]]")
+_UNIT = re.compile(r"[-$€£¥%]|°[CF]|USD|EUR|GBP|kg|km|[(\[][^\d]{1,12}[)\]]")
 _RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*")
 
 Row = tuple[int, list[str]]  # with the number of its line

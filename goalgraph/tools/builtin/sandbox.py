@@ -93,7 +93,7 @@ def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
 
     python = _python_folders()
     granted = {Path(os.path.abspath(root / os.path.expanduser(folder))) for folder in settings.readable}
-    mounts = {}
+    mounts: dict[Path, str] = {}
     # A mount point can't be renamed. Renaming a parent would move the store out from under its mask.
     for path in filter(os.path.exists, [*workspace.store, *python]):
         mounts |= {folder: "--bind" for folder in path.parents if root in folder.parents}
@@ -125,7 +125,7 @@ def _secrets(workspace: Workspace, skip: set[Path]) -> Iterator[Path]:
     pending = [(workspace.root, "")]
     while pending:
         folder, start = pending.pop()
-        if folder != workspace.root and not os.access(folder, os.R_OK | os.X_OK):
+        if folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
             yield folder  # its owner could make it readable again
             continue
         for entry in listing(folder):

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import socket
 from contextlib import asynccontextmanager
 
@@ -96,6 +97,15 @@ async def test_secrets_are_masked(folder):
         assert await printed(run, "grep -r secret .; echo x > .env; rm -rf .git var; true") == ""
     (folder / "renamed").rename(folder / "app")
     assert {(folder / name).read_text() for name in secrets} == {"secret"}
+
+
+async def test_a_folder_that_cannot_be_searched_for_secrets_is_masked_whole(folder, monkeypatch):
+    (folder / "locked").mkdir()
+    (folder / "locked/notes.txt").write_text("secret")
+    access = os.access  # a real mode would not stop root
+    monkeypatch.setattr(os, "access", lambda path, mode: path != folder / "locked" and access(path, mode))
+    async with commands(folder) as run:
+        assert await printed(run, "chmod 700 locked; cat locked/notes.txt; true") == ""
 
 
 @pytest.mark.parametrize("network", [False, True])

@@ -6,6 +6,8 @@ import pytest
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError
+from goalgraph.plan.builtin_settings import TableSettings
+from goalgraph.tools.builtin.tables import _connect
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
@@ -48,7 +50,7 @@ SAVED = {
     "comments": "# made up, by hand\n" + CLEAN + "# the end\n",
     "totals": CLEAN + "Total,,1234.4\n",
     "padding": ", name , day, amount,\n\n, Zoë , 2024-01-02, 1234.5,\n,,,,\n,Al,2024-03-25,-0.1\n",
-    "units": CLEAN.replace("amount\n", "amount\n,,(EUR)\n"),
+    "units": CLEAN.replace("amount\n", "amount\n,-,(EUR)\n"),
     "accents as characters of their own": CLEAN.replace("ë", "e\u0308"),
     "a repeated header": CLEAN.replace("Al,", "name,day,amount\nAl,"),
 }
@@ -181,6 +183,15 @@ async def test_it_only_reads_and_only_the_workspace(run, tmp_path):
         assert reason in await run.query(sql), sql
     assert len(await run.query("FROM '**/*.csv'")) == 2
     assert not list(tmp_path.glob("work/made*"))
+
+
+def test_duckdb_itself_can_reach_no_file_and_no_setting(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    (tmp_path / "scratch").mkdir()
+    with _connect(tmp_path / "scratch", TableSettings()) as connection:
+        for sql in (f"FROM '{tmp_path}/t.csv'", f"FROM '{tmp_path}/scratch/../t.csv'", "RESET memory_limit"):
+            with pytest.raises(duckdb.Error, match=r"disabled|locked"):
+                connection.execute(sql)
 
 
 async def test_a_query_is_stopped_at_its_timeout(tmp_path):

@@ -7,9 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from goalgraph import Goal, arun
 from goalgraph import events as ev
 from goalgraph.errors import InputError, Suspended
 from goalgraph.plan.mcp_settings import ServerSettings
+from goalgraph.testing import ScriptedModel
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
@@ -141,6 +143,17 @@ async def test_a_server_that_dies_is_named_and_restarted(tmp_path, child_holds_i
     assert {int(each.value) for each in after} == {second}
     assert not psutil.pid_exists(first) and not psutil.pid_exists(second)
     await until(lambda: all(map(is_dead, children)))
+
+
+async def test_a_step_whose_server_died_is_replanned_and_finds_it_running(tmp_path):
+    steps = [{"id": "first", "tool": "a.die", "on_error": "fail"}]
+    goal = {"goal": "x", "mcpServers": {"a": server("a")}, "allow": ["a.die"]}
+    goal["plan"] = {"steps": steps, "answer": "{{first}}"}
+    model = ScriptedModel(replanner={"reason": "another way", "steps": [{"id": "first", "tool": "a.pid"}]})
+    result = await arun(Goal.read(goal).located(tmp_path), model=model, store=None)
+    assert "MCP server 'a' died" in result.history[1]["trigger"]["error"]
+    assert (result.status, int(result.answer)) == ("succeeded", pids(tmp_path)[1])
+    assert not any(map(psutil.pid_exists, pids(tmp_path)))
 
 
 async def test_an_idempotent_call_is_repeated_on_the_new_server(tmp_path):
