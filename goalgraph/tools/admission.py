@@ -76,7 +76,12 @@ class Admission:
                 "invalid", f"there is no tool {name[:200]!r}{did_you_mean(name, known, 3) or others}"
             )
         self.tool = tool
-        if tool.roles is not None or self.only is not None or self.toolbox.goal.deny:
+        if (
+            tool.roles is not None
+            or self.only is not None
+            or self.toolbox.goal.deny
+            or self.toolbox.tools.private
+        ):
             self._check_access()
         self._validate()
         checked = tool.allow_lists or self.toolbox.hooks.on_call
@@ -95,6 +100,9 @@ class Admission:
     def _check_access(self) -> None:
         if reason := self.toolbox.tools.withheld(self.tool):
             raise NotRun("refused", reason)
+        name, tools = self.tool.name, self.toolbox.tools
+        if name in tools.private and not (name in (self.only or ()) and name in tools):
+            raise NotRun("refused", f"{name} is a part of another tool and may not be called here")
         if self.only is not None and not self.tool.is_among(self.only) and self.tool is not search_tools:
             allowed = ", ".join(list(self.only)[:30]) or "no tools"
             raise NotRun("refused", f"{self.tool.name} may not be called here; this step may call {allowed}")

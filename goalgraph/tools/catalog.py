@@ -47,7 +47,7 @@ def _unusable(faults: Iterable[str]) -> InputError:
 
 
 class Catalog(Mapping[str, Tool]):
-    """By name. `name@version` can be looked up too, but is not listed."""
+    """By name. `name@version` and the `private` parts of other tools can be looked up, but are not listed."""
 
     def __init__(self, goal: Goal, registry: Registry, own: list[Tool], role: str | None) -> None:
         self._goal, self._registry, self._own, self._role = goal, registry, own, role
@@ -60,7 +60,7 @@ class Catalog(Mapping[str, Tool]):
     def get(self, name: str, default: Any = None) -> Any:
         if self._seen is not self._registry._entries:
             self._rebuild()
-        return self._offered.get(name) or self._versions.get(name, default)
+        return self._usable.get(name, default)
 
     def __getitem__(self, name: str) -> Tool:
         tool: Tool | None = self.get(name)
@@ -98,23 +98,43 @@ class Catalog(Mapping[str, Tool]):
     def _rebuild(self) -> None:
         self._seen: Entries = self._registry._entries
         entries = dict(self._seen)
-        for tool in self._own:
-            present = entries.setdefault((tool.name, tool.version), tool)
-            if not is_same(present, tool):
-                self._unfit.append(f"two tools are named {tool.name!r}; rename one of them")
+        self._merge(entries, self._own)
+        listed = self._prepare_all(entries.values())
+        names = dict.fromkeys(tool.name for tool in listed)
+        parts = self._prepare_all(self._merge(entries, (part for tool in listed for part in tool.parts)))
+        # A part is no more open than the tools that it belongs to.
+        in_reach = {part.name for tool in listed if not self.withheld(tool) for part in tool.parts}
         pinned = set(self._goal.tools or ())
+        listed.sort(key=lambda tool: (tool.label in pinned, preference(tool)))
+        usable = [*(part for part in parts if part.name in in_reach), *listed]
+        usable = [tool for tool in usable if not self.withheld(tool)]
+        self._usable = {label: tool for tool in usable for label in (tool.name, tool.label)}
+        self._offered = {name: self._usable[name] for name in names if name in self._usable}
+        self._all = {label: tool for tool in (*parts, *listed) for label in (tool.name, tool.label)}
+        self.private = frozenset(part.name for part in parts if part.name not in names)
+
+    def _merge(self, entries: Entries, tools: Iterable[Tool]) -> list[Tool]:
+        """Those that were new."""
+        added = []
+        for tool in tools:
+            if (tool.name, tool.version) not in entries:
+                entries[tool.name, tool.version] = tool
+                added.append(tool)
+            elif not is_same(self._made(entries[tool.name, tool.version]), tool):
+                self._unfit.append(f"two tools are named {tool.name!r}; rename one of them")
+        return added
+
+    def _made(self, entry: Tool | Builtin) -> Tool | Builtin:
+        return self._prepared[id(entry)][1] if id(entry) in self._prepared else entry
+
+    def _prepare_all(self, entries: Iterable[Tool | Builtin]) -> list[Tool]:
         tools = []
-        for entry in entries.values():
+        for entry in entries:
             try:
                 tools.append(self._prepare(entry))
             except InputError as error:  # a fault at the start; of a tool added later, no reason to stop
                 self._unfit.append(str(error))
-        tools.sort(key=lambda tool: (f"{tool.name}@{tool.version}" in pinned, preference(tool)))
-        usable = [tool for tool in tools if not self.withheld(tool)]
-        best = {tool.name: tool for tool in usable}
-        self._offered = {name: best[name] for name, _ in entries if name in best}
-        self._versions = {f"{tool.name}@{tool.version}": tool for tool in usable if tool.version}
-        self._all = {label: tool for tool in tools for label in (tool.name, f"{tool.name}@{tool.version}")}
+        return tools
 
     def _prepare(self, entry: Any) -> Tool:
         """Once for each entry, so that the goal's limits keep their count when the registry changes."""

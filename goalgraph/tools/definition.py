@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial, update_wrapper
-from types import MethodType
+from types import MappingProxyType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
@@ -45,6 +45,10 @@ class ConnectionLost(ToolError):
 
 class Tool(Traits, Generic[P, R]):
     """A function that a plan or a model may call. Calling the object calls the function, unguarded."""
+
+    # Of a tool that runs a plan: the tools and the specialists that only its own steps use.
+    parts: Sequence[Tool] = ()
+    specialists: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self, function: Callable[P, R], arguments: Arguments | None = None, **options: Unpack[Options]
@@ -102,6 +106,10 @@ class Tool(Traits, Generic[P, R]):
         return f"<tool {self.name}>"
 
     @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}" if self.version else self.name
+
+    @property
     def description(self) -> str:
         return self.arguments.description if self._description is None else self._description
 
@@ -130,7 +138,7 @@ class Tool(Traits, Generic[P, R]):
     def is_among(self, entries: Iterable[str]) -> bool:
         """Whether an entry is its name, its `name@version`, a `*` pattern that fits, or `tag:` and a tag."""
         return any(
-            entry in (self.name, f"{self.name}@{self.version}")
+            entry in (self.name, self.label)
             or (entry.startswith("tag:") and entry[4:] in self.tags)
             or ("*" in entry and fnmatchcase(self.name, entry))
             for entry in entries

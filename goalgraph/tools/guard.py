@@ -29,6 +29,9 @@ class GuardedCall(Admission):
         past = self.scope.past.tool_calls.get(self.call_id)
         returned = None if past is None else self._recall(past)
         if returned is None:
+            # A tool that has waited for its child steps goes on with the same try.
+            if past and past.returned is None and past.called.idempotent and self.scope.past.batches:
+                self._announced = tool is not None and tool.idempotent
             try:
                 await self._admit(name, tool)
                 ending = await (self._shared() if self.tool.cache else self._tries())
@@ -39,7 +42,7 @@ class GuardedCall(Admission):
                     raise
                 ending = Ending("cancelled", error="cancelled", cancel=cancel)
             finally:
-                if self._announced and not self.tool.idempotent:
+                if self._announced and tool and not tool.idempotent:
                     self.toolbox.in_flight(self.scope.log).discard(self._key)
             returned = self._record(name, tool, ending)
             if ending.cancel:
@@ -176,14 +179,15 @@ class GuardedCall(Admission):
         self, tool: Tool, failed: ev.ToolReturned, tried: tuple[str, ...]
     ) -> ev.ToolReturned:
         """The fallback is a guarded call of its own, whose result then stands for this one."""
-        other, tried = self.toolbox.tools.find(tool.fallback), (*tried, f"{tool.name}@{tool.version}")
+        other, tried = self.toolbox.tools.find(tool.fallback), (*tried, tool.label)
         if failed.outcome not in ("error", "timeout") or failed.unknown or failed.fallback or other is None:
             return failed
-        if f"{other.name}@{other.version}" in tried:
+        if other.label in tried:
             return failed
         recorded = self.scope.past.tool_calls[self.call_id].called.args
         args = self.args if self.toolbox.redact(self.args) == recorded else recorded  # a person's edit holds
-        call = GuardedCall(self.toolbox, self.scope, f"{self.call_id}/fallback", args, self.retries, None)
+        call_id = f"{self.call_id}/fallback"
+        call = GuardedCall(self.toolbox, self.scope, call_id, args, self.retries, [other.name])
         result = await call.run(other.name, other, tried)
         returned = ev.ToolReturned(
             call=self.call_id,

@@ -75,7 +75,9 @@ class Toolbox:
 
     def matching(self, only: Collection[str] | None) -> list[Tool]:
         """The tools that these names, `*` patterns and `tag:` entries pick; all of them for None."""
-        return [tool for tool in self.tools.values() if only is None or tool.is_among(only)]
+        tools = self.tools
+        listed = [tool for tool in tools.values() if only is None or tool.is_among(only)]
+        return listed + [tools[name] for name in only or () if name in tools.private and name in tools]
 
     def select(
         self, task: str, only: Collection[str] | None = None, scope: Scope | None = None

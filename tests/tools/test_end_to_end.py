@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from goalgraph import Engine, Tool, arun, tool
+from goalgraph import Context, Engine, Tool, arun, tool
 from goalgraph.testing import ScriptedModel, call
 from tests.support.cli import finish, goalgraph, goalgraph_process, spawn, write_goal
 from tests.support.needs import need
@@ -201,3 +201,17 @@ async def test_a_shared_question_outlives_the_step_that_asked_it():
         assert len(waiting.waiting) == 1
         result = await (await engine.approve(waiting.run_id)).result()
     assert (result.status, result.steps["other"].output) == ("succeeded", 2)
+
+
+@pytest.mark.anyio
+async def test_a_tool_that_waits_for_child_steps_is_called_once():
+    @tool(idempotent=True)
+    async def double(context: Context):
+        return context.scope.expand(
+            "sum", {"steps": [{"id": "x", "tool": "calculator", "args": {"expression": "1+1"}}]}
+        )
+
+    async with Engine(store=None, tools=[double, "calculator"], model="none") as engine:
+        handle = await engine.start("Double.", plan=[{"id": "a", "tool": "double"}])
+        called = [event.tool async for event in handle.events() if event.type == "tool_called"]
+        assert ((await handle.result()).answer, called) == (2, ["double", "calculator"])

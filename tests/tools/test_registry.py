@@ -6,6 +6,7 @@ import pytest
 
 from goalgraph.errors import InputError
 from goalgraph.tools.builtin import DEFAULT_BUILTINS
+from goalgraph.tools.builtin.calculator import calculator
 from goalgraph.tools.definition import Tool, tool
 from goalgraph.tools.loading import load_source
 from goalgraph.tools.registry import Registry
@@ -74,6 +75,23 @@ async def test_versions_and_deprecation():
         assert run.toolbox.select("old") == [versions[0]]
     async with tool_run(registry, tools=["work@1.9"]) as run:
         assert (await run.call("work")).value == 9
+
+
+async def test_a_tools_parts_are_private_and_no_more_open_than_it_is():
+    whole, part, shared = constant(0, "whole", roles=["admin"]), constant(1, "part"), constant(2, "shared")
+    whole.parts = [part, shared, calculator]
+    async with tool_run([whole, shared, "calculator"], role="admin", allow=["part"]) as run:
+        assert list(run.toolbox.tools) == ["whole", "shared", "calculator"]
+        assert run.toolbox.matching(["part"]) == [run.toolbox.tools["part"]] == [part]
+        assert part not in run.toolbox.matching(["*"])
+        assert (await run.enter("a", "part", only=["part"])).value == 1
+        assert (await run.enter("b", "part", only=["*"])).outcome == "refused"
+        assert [(await run.call(name)).outcome for name in ("part", "shared")] == ["refused", "ok"]
+    async with tool_run([whole]) as run:
+        assert (await run.enter("a", "part", only=["part"])).outcome == "refused"
+    with pytest.raises(InputError, match="two tools are named 'part'"):
+        async with tool_run([whole, constant(3, "part")]):
+            pass
 
 
 async def test_a_clash_of_names_is_an_error(tmp_path):
