@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, clipped, paragraphs, section, to_json
 from goalgraph.agent.schemas import schema_request
+from goalgraph.plan.references import ABSENT, Reference, as_text, follow, parse, references
 
 if TYPE_CHECKING:
     from goalgraph import events as ev
@@ -16,15 +17,19 @@ if TYPE_CHECKING:
     from goalgraph.record.log import Scope
     from goalgraph.record.shapes import RunRecord
 
-_UNKNOWN = "Its outcome is unknown: it may have taken effect. Don't repeat it, with any arguments."
 _SKIPPED = (
     "This call was interrupted, and its outcome is unknown. A person chose to go on without its result."
 )
 _MOST_LISTED = 20
+_MOST_CONTEXT = 16_000  # characters
+_MOST_INLINE = 200
 
 
-def context_section(kit: Kit, shelf: Shelf) -> str:
-    return "" if kit.goal.context is None else section("Context", shelf.show("context", kit.goal.context))
+def context_section(conversation: Conversation, kit: Kit) -> str:
+    if kit.goal.context is None:
+        return ""
+    most = min(_MOST_CONTEXT, conversation.room_for_outputs // 2)
+    return section("Context", conversation.shelf.show("context", kit.goal.context, most=most))
 
 
 async def advice(scope: Scope, kit: Kit) -> str:
@@ -52,7 +57,7 @@ def result_text(shelf: Shelf, tool: str, returned: ev.ToolReturned) -> str:
         value = shelf.show(tool, returned.value, name=returned.call)
         return f"{value}\n{_SKIPPED}" if returned.unknown else value
     error = shelf.show(tool, returned.error or returned.outcome, name=returned.call)
-    return f"Error: the call failed.\n{error}" + (f"\n{_UNKNOWN}" if returned.unknown else "")
+    return f"Error: the call failed.\n{error}"
 
 
 def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
@@ -60,21 +65,38 @@ def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
     step, shelf = task.step, conversation.shelf
     # A small model that is shown the whole goal sets out to do all of it.
     background = not conversation.traits.small and kit.goal.goal != task.description
+    quoted = {reference.name for reference in references(step.description) if not reference.path}
+    unquoted = {step_id: output for step_id, output in task.inputs.items() if step_id not in quoted}
     needs = [f"{step_id}: {need}" for step_id, need in step.input_from.items() if need]
     return paragraphs(
         section("The plan's overall goal, for background", kit.goal.goal) if background else "",
-        context_section(kit, shelf),
+        context_section(conversation, kit),
         information_section(conversation.scope.log.record),
-        section("Outputs of earlier steps", shelf.show_all(task.inputs, conversation.room_for_outputs)),
+        section("Outputs of earlier steps", shelf.show_all(unquoted, conversation.room_for_outputs)),
         section("What is needed from them", bullets(needs)),
         section("This item", [shelf.show(name, value) for name, value in (task.bindings or {}).items()]),
-        section("Your task", shelf.shortened("task", task.description) or "Get the call below to succeed."),
+        section("Your task", description(shelf, kit, task) or "Get the call below to succeed."),
         section("Expected output", step.expected_output),
         f"A tool that is likely to help: {step.tool_hint}" if step.tool_hint else "",
         schema_request(step.output_schema, "The output"),
         _takeover_section(shelf, task),
         section("An earlier try was not accepted. Do better in this", task.lesson),
     )
+
+
+def description(shelf: Shelf, kit: Kit, task: Task) -> str:
+    """The step's own words in full. What they quote is marked as data, unless it is a short phrase."""
+    known = {"context": kit.goal.context, **task.inputs, **(task.bindings or {})}
+
+    def piece(part: str | Reference) -> str:
+        if isinstance(part, str):
+            return part
+        text = as_text(follow(part, lambda name: ABSENT if known.get(name) is None else known[name]))
+        if len(text) <= _MOST_INLINE and "\n" not in text:
+            return text
+        return f"\n{shelf.show(str(part)[2:-2], text)}\n"
+
+    return "".join(map(piece, parse(task.step.description)))
 
 
 def _takeover_section(shelf: Shelf, task: Task) -> str:

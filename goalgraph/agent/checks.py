@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from goalgraph.agent.briefing import description
 from goalgraph.agent.conversation import Conversation, json_in
-from goalgraph.agent.prompting import clipped, prompt, section, system, user
-from goalgraph.agent.schemas import closed_object, schema_faults
+from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user
+from goalgraph.agent.schemas import closed_object, misfits
 from goalgraph.errors import InputError, WorkError
 from goalgraph.models.protocol import Message
 
@@ -24,13 +25,14 @@ _VERDICT = closed_object(
 async def check_output(scope: Scope, kit: Kit, task: Task, output: Any, key: str) -> str | None:
     """What is wrong with the output, if anything."""
     step = task.step
-    if step.output_schema is not None and (faults := schema_faults(output, step.output_schema)):
+    if step.output_schema is not None and (faults := misfits(output, step.output_schema)):
         return f"the output does not fit output_schema: {'; '.join(faults)}"
     if not (kit.goal.reflect.steps and step.expected_output and kit.models.has("executor")):
         return None
     conversation = Conversation(scope, kit, "executor", f"verify-{key}", retries=step.retries)
+    call = f"A call of {step.tool} with {clipped(to_json(step.args), 1000)}" if step.tool else ""
     request = user(
-        section("The step", clipped(task.description, conversation.shelf.most)),
+        section("The step", description(conversation.shelf, kit, task) or call),
         section("Expected output", step.expected_output),
         section("Its output", conversation.shelf.show(step.id, output)),
     )

@@ -11,6 +11,7 @@ from goalgraph.agent.prompting import as_data, to_json
 from goalgraph.plan.references import as_text
 
 EXCERPT_CHARS = 4000
+_LEAST_CHARS = 120
 _MOST_MATCHES = 8
 
 
@@ -66,7 +67,7 @@ class Shelf:
         return f"; {READ_OUTPUT.name} with id {to_json(name)} has the rest"
 
     def shortened(self, name: str, text: str, most: int | None = None) -> str:
-        most = min(most or self.most, self.most)
+        most = most or self.most
         return excerpt(text, most, self.keep(name, text)) if len(text) > most else text
 
     def show(self, source: str, value: Any, *, name: str = "", most: int | None = None) -> str:
@@ -82,8 +83,9 @@ class Shelf:
             if length > share:
                 break
             room -= length
+        most = min(max(share, _LEAST_CHARS), self.most)
         return [
-            self.show((labels or {}).get(name, name), text, name=name, most=max(share, 120))
+            self.show((labels or {}).get(name, name), text, name=name, most=most)
             for name, text in texts.items()
         ]
 

@@ -6,7 +6,6 @@ turns. Prose can't hide a failure: if it called tools and none succeeded, what i
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections import Counter
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions
 from goalgraph.agent.briefing import result_text, task_text
 from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
 from goalgraph.agent.excerpts import READ_OUTPUT, OwnTool
-from goalgraph.agent.prompting import clipped, paragraphs, prompt
+from goalgraph.agent.prompting import clipped, digest, paragraphs, prompt
 from goalgraph.agent.schemas import closed_object, fitting_value
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.models.protocol import ToolSpec
@@ -62,12 +61,11 @@ class _Agent:
         self._scope, self._kit, self._task = scope, kit, task
         self._specialist = specialist = kit.goal.agents[task.step.agent] if task.step.agent else None
         self._only = _permitted(kit, task.step.tools, specialist.tools if specialist else None)
-        lesson = hashlib.sha256(task.lesson.encode("utf-8", "replace")).hexdigest()[:6]
         self._conversation = conversation = Conversation(
             scope,
             kit,
             "executor",
-            f"retry-{lesson}" if task.lesson else "turn",
+            f"retry-{digest(task.lesson)}" if task.lesson else "turn",
             choice=specialist.model if specialist else None,
             retries=task.step.retries,
             calls_tools=True,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from goalgraph.models.protocol import Message, ToolSpec
 from goalgraph.tools.definition import Tool
 
 _MOST_FIELDS = 12
-_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
+_CLOSING_TAG = re.compile(r"<\s*/\s*data", re.IGNORECASE)
 
 
 @cache
@@ -63,9 +64,15 @@ def clipped(text: str, most: int) -> str:
 
 
 def as_data(source: str, text: str) -> str:
-    """Text from a tool or a step, fenced off from instructions by tags that it can't close itself."""
-    label = _DATA_TAG.sub("&lt;", to_json(source))
-    return f"<data source={label}>\n{_DATA_TAG.sub('&lt;', text)}\n</data>"
+    """Text from a tool or a step, unchanged, between tags that it can't close itself."""
+    label, tag = to_json(source), "data"
+    if _CLOSING_TAG.search(label) or _CLOSING_TAG.search(text):
+        tag += "-" + digest(label + text)
+    return f"<{tag} source={label}>\n{text}\n</{tag}>"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:12]
 
 
 def tool_list(tools: Iterable[ToolSpec], *, brief: bool = False) -> str:

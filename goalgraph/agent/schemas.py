@@ -13,20 +13,17 @@ from goalgraph.errors import InputError, WorkError
 _MOST_FAULTS = 10
 
 
-def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
+def misfits(value: Any, schema: dict[str, Any]) -> list[str]:
     """Where and how the value breaks the schema. Raises WorkError if the schema itself is at fault."""
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import Draft202012Validator
     from jsonschema.validators import validator_for
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     validator = validator_for(schema, default=Draft202012Validator)
     try:
-        validator.check_schema(schema)
         # With an empty registry, a `$ref` to an address is an error and not a download.
         errors = list(islice(validator(schema, registry=Registry()).iter_errors(value), _MOST_FAULTS))
-    except SchemaError as error:
-        raise WorkError(f"output_schema is not a valid JSON Schema: {error.message}") from None
     except (Unresolvable, RecursionError) as error:
         raise WorkError(f"output_schema has a $ref that can't be followed: {error}") from None
     return [f"{error.json_path}: {_shortened(error.message)}" for error in errors]
@@ -49,19 +46,19 @@ def fitting_value(text: str, schema: dict[str, Any]) -> Any:
     try:
         value = parse_json(text.removeprefix("```json").strip("`"))
     except ValueError:
-        if not schema_faults(text, schema):
+        if not misfits(text, schema):
             return text
         try:
             value = find_json(text, lambda found: isinstance(found, dict | list), "JSON")
         except Unreadable as error:
             raise InputError("the output does not fit output_schema", [str(error)]) from None
-    faults = schema_faults(value, schema)
+    faults = misfits(value, schema)
     if not faults:
         return value
     # `2024` is a fine string, and providers that only write objects wrap other values in one.
     wrapped = list(value.values()) if isinstance(value, dict) and len(value) == 1 else []
     for other in wrapped if isinstance(value, dict | list) else [text]:
-        if not schema_faults(other, schema):
+        if not misfits(other, schema):
             return other
     raise InputError("the output does not fit output_schema", faults)
 

@@ -96,9 +96,9 @@ def _last_outputs(record: RunRecord) -> Any:
 
 def _check(answer: Any, record: RunRecord, kit: Kit) -> None:
     if kit.goal.output_schema is not None:
-        from goalgraph.agent.schemas import schema_faults
+        from goalgraph.agent.schemas import misfits
 
-        if faults := schema_faults(answer, kit.goal.output_schema):
+        if faults := misfits(answer, kit.goal.output_schema):
             raise WorkError(f"the answer does not fit output_schema: {'; '.join(faults)}")
     # A template passes on what a sub-agent wrote, an invented citation included.
     advisers = kit.advisers if kit.models.has("synthesizer") else ()

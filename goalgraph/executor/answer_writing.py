@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
 from goalgraph.agent.briefing import advice, context_section, information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation, retry_mark
-from goalgraph.agent.prompting import bullets, clipped, prompt, section, system, to_json, user
+from goalgraph.agent.prompting import bullets, clipped, digest, prompt, section, system, to_json, user
 from goalgraph.agent.schemas import fitting_value, schema_request
 from goalgraph.errors import InputError, WorkError
 from goalgraph.tools.hooks import refusal
@@ -26,15 +25,14 @@ def state_key(scope: Scope) -> str:
     """Differs whenever there is something new to write an answer from."""
     record = scope.log.record
     done = to_json([step.id for step in record.plan_steps() if step.status == "done"])
-    digest = hashlib.sha256(done.encode("utf-8", "replace")).hexdigest()[:6]
-    return f"{len(record.revisions)}-{digest}{retry_mark(scope)}"
+    return f"{len(record.revisions)}-{digest(done)}{retry_mark(scope)}"
 
 
 async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     record, schema, hook = scope.log.record, kit.goal.output_schema, kit.toolbox.hooks.on_answer
     conversation = Conversation(scope, kit, "synthesizer", f"answer{state_key(scope)}")
     second_best: Any = None  # an answer that only an adviser objects to is better than none
-    void = len(record.revisions) > 1 and kit.goal.reflect.answer  # an earlier answer may have been streamed
+    void = any(key.startswith("answer") for key in scope.past.model_calls)  # one was streamed before
 
     def stream(piece: str, restart: bool) -> None:
         nonlocal void
@@ -83,7 +81,7 @@ async def _open(conversation: Conversation, kit: Kit) -> None:
         *(adviser.answer_rules for adviser in kit.advisers),
     )
     request = user(
-        context_section(kit, shelf),
+        context_section(conversation, kit),
         await advice(conversation.scope, kit),
         section("Results of the steps", shelf.show_all(outputs, conversation.room_for_outputs, labels)),
         section("Steps that are not done", missing and shelf.show("steps not done", bullets(missing))),

@@ -42,7 +42,7 @@ class Aim:
         shelf = conversation.shelf
         inputs = shelf.show_all(self.inputs or {}, conversation.room_for_outputs)
         return paragraphs(
-            context_section(kit, shelf), self.advice, section("Known from earlier steps", inputs)
+            context_section(conversation, kit), self.advice, section("Known from earlier steps", inputs)
         )
 
 
@@ -76,6 +76,8 @@ def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
         section("Tools", tool_list(tools)) or "There are no tools.",
         section('Specialists. Give a sub-agent step to one with "agent": "name"', specialists),
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
+        "" if kit.models.has("executor") else "There are no sub-agents in this run: use direct calls.",
+        "" if kit.models.has("synthesizer") else 'There is no writer in this run: a plan needs an "answer".',
         f"Write at most {goal.limits.max_steps} steps." if goal.limits.max_steps else "",
     )
 

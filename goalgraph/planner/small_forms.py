@@ -39,9 +39,10 @@ class SmallForms:
         return {"anyOf": lengths, "$defs": self._definitions}
 
     def replacements(self, inputs: dict[str, list[str]]) -> dict[str, Any]:
-        """A patch with one call for each of these steps, which may refer to its inputs."""
+        """A patch with one call for each of these steps, which may refer to its inputs, or with none."""
         steps = [self._step(step_id, names, agent=False) for step_id, names in inputs.items()]
-        fields = {"steps": _tuple(steps), "reason": _matching(self._text((), _REMARK_LENGTH))}
+        reason = _matching(self._text((), _REMARK_LENGTH))
+        fields = {"steps": {"anyOf": [_tuple(steps), {"const": []}]}, "reason": reason}
         return {**closed_object(fields), "$defs": self._definitions}
 
     def _step(self, step_id: str, earlier: Sequence[str], *, agent: bool) -> dict[str, Any]:

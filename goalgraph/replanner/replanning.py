@@ -34,17 +34,19 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
     patcher = _Patcher(scope, kit, f"replan{number}", replan.statuses, replan.errors, number)
     conversation = patcher.conversation
     try:
-        request = small_patch_request(kit, record, replan) if conversation.traits.small else None
-        request = request or patch_request(
-            conversation,
-            kit,
-            "replanner",
-            await advice(scope, kit),
-            plan_state(conversation, record, replan.statuses, replan.errors),
-            earlier_tries(record, replan),
-            section("Change the plan to take account of this", bullets(replan.started.information)),
-            failures_section(conversation.shelf, record, replan.errors),
-        )
+        if conversation.traits.small and not replan.started.information:
+            request = small_patch_request(kit, record, replan.errors)
+        else:
+            request = patch_request(
+                conversation,
+                kit,
+                "replanner",
+                await advice(scope, kit),
+                plan_state(conversation, record, replan.statuses, replan.errors),
+                earlier_tries(record, replan),
+                section("Change the plan to take account of this", bullets(replan.started.information)),
+                failures_section(conversation.shelf, record, replan.errors),
+            )
         draft = await patcher.review(await patcher.write(request))
     except WorkError as error:
         return ev.ReplanAbandoned(reason=str(error))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.briefing import context_section, information_section, unknown_outcomes_section
 from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user, worked_examples
 from goalgraph.agent.schemas import closed_object
+from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.planner.forms import steps_schema
 from goalgraph.planner.request import means
@@ -15,7 +17,7 @@ from goalgraph.planner.small_forms import SmallForms
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
     from goalgraph.agent.kit import Kit
-    from goalgraph.record.shapes import Replan, RunRecord
+    from goalgraph.record.shapes import RunRecord
 
 Request = tuple[list[Message], dict[str, Any]]  # the opening messages, and the schema of the reply
 
@@ -30,7 +32,7 @@ def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *
         prompt("replanner", job), prompt("replanner", "patch"), prompt("planner", "steps"), means(kit, tools)
     )
     request = user(
-        context_section(kit, conversation.shelf),
+        context_section(conversation, kit),
         advice,
         section("Goal", goal.goal),
         information_section(record),
@@ -46,25 +48,31 @@ def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *
     return [instructions, request], closed_object(fields, optional=("drop", "answer"))
 
 
-def small_patch_request(kit: Kit, record: RunRecord, replan: Replan) -> Request | None:
-    """The one repair that a small model can make: another tool for each failed call. None if it won't do."""
-    failed = [record.steps[step_id].node for step_id in replan.errors]
-    plain_calls = all("tool" in node.spec and "for_each" not in node.spec for node in failed)
-    if replan.started.information or not plain_calls or not 0 < len(failed) <= _MOST_SMALL_FAILURES:
-        return None
-    tried = {
-        attempt.node.spec.get("tool")
-        for node in failed
-        for attempt in record.steps[node.id].attempts.values()
-        if attempt.node
-    }
-    tools = [tool for tool in kit.toolbox.select(kit.goal.goal) if tool.name not in tried]
-    if not tools:
-        return None
+def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> Request:
+    """The one repair that a small model can make: another tool for each failed step.
+
+    Raises WorkError if there is none to try. It would use any tool that it is offered, so it gets only those
+    whose value could stand in for the failed call's.
+    """
+    failed = [record.steps[step_id] for step_id in errors]
+    attempts = [attempt for step in failed for attempt in step.attempts.values()]
+    tried = {attempt.node.spec.get("tool") for attempt in attempts if attempt.node}
+    shapes = {kit.toolbox.tools[name].returns if name in kit.toolbox.tools else "" for name in tried}
+    tools = [
+        tool
+        for tool in kit.toolbox.select(kit.goal.goal)
+        if tool.name not in tried and ("" in shapes or tool.returns in ("", *shapes))
+    ]
+    if (
+        not tools
+        or len(failed) > _MOST_SMALL_FAILURES
+        or any("for_each" in step.node.spec for step in failed)
+    ):
+        raise WorkError("a small model can only swap one tool for another, and here that won't do")
     lines = [means(kit, tools, small=True)]
-    for node in failed:
-        call = {"tool": node.spec["tool"], "args": node.spec.get("args", {}), "id": node.id}
-        lines += [f"Failed: {to_json(call)}", f"Error: {clipped(replan.errors[node.id], 300)}"]
+    for step in failed:
+        shown = {key: step.node.spec[key] for key in ("description", "tool", "args") if key in step.node.spec}
+        lines += [f"Failed: {to_json({**shown, 'id': step.id})}", f"Error: {clipped(errors[step.id], 300)}"]
     opening = [system(prompt("replanner", "replanner_small")), *worked_examples("replanner")]
-    inputs = {node.id: [*node.needs, *(node.bindings or ())] for node in failed}
+    inputs = {step.id: [*step.node.needs, *(step.node.bindings or ())] for step in failed}
     return [*opening, user("\n".join(lines))], SmallForms(tools).replacements(inputs)

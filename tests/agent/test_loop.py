@@ -56,6 +56,19 @@ async def test_it_sees_its_own_inputs_and_no_others(tools):
     assert "not for me" not in text
 
 
+async def test_a_long_task_stays_whole_and_a_long_output_in_it_is_an_excerpt(tools):
+    model, rules = ScriptedModel(executor="ok"), "Be exact. " * 900
+    steps = [
+        {"id": "page", "tool": "echo", "args": {"value": "x" * 50_000}},
+        {"id": "name", "tool": "echo", "args": {"value": "Jo"}},
+        {"id": "s", "description": rules + "Sum up {{page}} for {{name}}. " + rules},
+    ]
+    await run_goal(model, tools, plan={"steps": steps, "answer": "{{s}}"})
+    text = last_text(model.requests[0])
+    assert f'{rules}Sum up \n<data source="page">' in text and f"</data>\n for Jo. {rules}" in text
+    assert text.count("x") < 6000
+
+
 async def test_the_calls_of_a_turn_run_at_the_same_time():
     barrier = asyncio.Barrier(3)
 
