@@ -170,7 +170,7 @@ async def test_weights_are_converted_once_however_many_ask(weights, cache, tmp_p
     ("files", "complaint"),
     [
         ({}, "holds no .gguf or .safetensors"),
-        ({"model.gguf": "not weights"}, r"(?s)llama.cpp can't load.*magic"),
+        ({"model.gguf": "not weights"}, r"llama.cpp can't load .*model.gguf\n  - .*\w"),
         ({"model.safetensors": "", "config.json": '{"model_type": "qwen3"}'}, "Name a GGUF build"),
         ({"model.safetensors": ""}, "config.json: No such file"),
     ],

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import threading
+import time
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -17,7 +18,11 @@ def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever llama.cpp prints belongs in the log
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    server = _start(settings)
+    try:
+        server = _start(settings)
+    except RuntimeError:
+        time.sleep(0.2)  # for the thread that logs the cause
+        raise
 
     def get(path: str) -> Any:
         request = Request(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from goalgraph.errors import InputError
 from goalgraph.models.threads import in_thread
 
 SLOTS = 4  # requests that are decoded together
+_ERROR_LINE = re.compile(r"[\d.]+ E +(.+)")
 
 
 class Served(NamedTuple):
@@ -66,11 +68,12 @@ class LlamaProcess:
             process.stdin.write(json.dumps(settings).encode() + b"\n")
             answer = await in_thread(process.stdout.readline)
             if not answer:
+                await in_thread(process.wait)  # its log is written by a thread that may lag
                 log.seek(0)
-                said = log.read().decode(errors="replace").partition("Traceback")
-                lines = said[0].strip().splitlines()[:3] or said[2].strip().splitlines()[-1:]
+                said = log.read().decode(errors="replace").strip()
                 await self.stop()
-                raise InputError(f"llama.cpp can't load {self._path}", lines)
+                reasons = _ERROR_LINE.findall(said)[:3] or said.splitlines()[-1:]
+                raise InputError(f"llama.cpp can't load {self._path}", reasons)
         return Served(**json.loads(answer))
 
     async def stop(self) -> None:
