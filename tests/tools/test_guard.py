@@ -34,8 +34,8 @@ def scripted(*results, **options):
 
     async def work(key: str = "k", to: str | list[str] | None = None):
         made.calls.append(key)
-        await asyncio.sleep(0)
         result = next(script)
+        await asyncio.sleep(0)
         if result == "hang":
             await asyncio.Event().wait()
         if isinstance(result, BaseException):
@@ -197,7 +197,7 @@ async def test_a_waiter_takes_over_from_a_cancelled_call():
     work = scripted("hang", "fine", idempotent=True, cache=True)
     async with tool_run([work]) as run:
         leader, follower = run.start("a", "work"), run.start("b", "work")
-        await asyncio.sleep(0.01)
+        await until(lambda: work.calls)
         leader.cancel()
         assert (await follower).value == "fine"
 
