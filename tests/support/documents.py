@@ -26,7 +26,7 @@ def write(folder, files):
 
 
 def word_embedder(name="words", width=64, seen=None, same=None):
-    """Hashed bags of words. `same` maps words to the synonyms that they stand for; `seen` collects the texts."""
+    """Hashed bags of words. `same` maps words to their synonyms; `seen` collects the texts."""
 
     def encode(texts):
         if seen is not None:
