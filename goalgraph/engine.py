@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -15,18 +14,18 @@ from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
 from goalgraph.journal import leases
 from goalgraph.journal.errors import RunConflict, UnknownRun
-from goalgraph.journal.store import Store, default_folder, stopping_events
+from goalgraph.journal.store import Store, default_folder
 from goalgraph.models.pool import Progress
 from goalgraph.record import RunRecord
 from goalgraph.runs import drafting
 from goalgraph.runs.blocking import block_on
-from goalgraph.runs.goals import GoalLike, read_goal, settings_of, split_tools, with_keys
+from goalgraph.runs.goals import GoalLike, settings_of, split_tools
 from goalgraph.runs.handle import POLL_SECONDS, RunHandle, StoredRun
 from goalgraph.runs.launching import Launcher, LocalLauncher, refuse_backend
 from goalgraph.runs.live import Listener
 from goalgraph.runs.orders import Orders, holds_objects
 from goalgraph.runs.people import OnQuestion, decide, informing
-from goalgraph.runs.reaching import deliver, take_over
+from goalgraph.runs.reaching import cancel_once, deliver, take_over
 from goalgraph.runs.recall import Again
 from goalgraph.runs.result import Result
 from goalgraph.runs.resuming import Names
@@ -191,24 +190,12 @@ class Engine:
 
     async def cancel(self, run: str, reason: str = "") -> Result:
         """End a run for good, be it live in any process, waiting or interrupted."""
-        run_id, reason = await self._resolve(run), reason or "cancelled on request"
-        stop = [ev.StopRequested(status="cancelled", reason=reason)]
+        run_id = await self._resolve(run)
         while True:
-            _, lease = await deliver(self.store, self._local.live, run_id, lambda _: stop)
-            if lease:
-                try:
-                    record = lease.record
-                    if record.started and record.status in ("running", "waiting", "interrupted"):
-                        at = time.time() - record.started.created
-                        await in_thread(lease.append, stopping_events(record, "cancelled", reason, at=at))
-                    elif record.status != "cancelled":
-                        raise RunConflict(f"run {run_id} has already ended; its status is {record.status}")
-                    self._local.unstored.pop(run_id, None)
-                    return Result(record)
-                finally:
-                    lease.release()
-            result = await (await self.attach(run_id)).result()
+            result = await cancel_once(self.store, self._local.live, run_id, reason or "cancelled on request")
+            result = result or await (await self.attach(run_id)).result()
             if result.status not in ("waiting", "interrupted"):  # or it was already stopping: ask again
+                self._local.unstored.pop(run_id, None)
                 return result
 
     async def rerun(
@@ -279,7 +266,6 @@ class Engine:
         **keys: Any,
     ) -> RunHandle:
         run_id = await self._resolve(run)
-        with_keys(read_goal("any goal")[0], keys)  # a slip is refused before anything is decided
         if (keys or retry or skip) and (await self.attach(run_id)).record.status == "running":
             raise RunConflict(f"run {run_id} is running, and its settings can change only at a resume")
         events, lease = await deliver(self.store, self._local.live, run_id, compose)

@@ -35,7 +35,7 @@ class WiredKit(Kit):
 
     async def after_run(self, scope: Scope) -> None:
         if self.memory:
-            await self.memory.after_run(scope, self.models)
+            await self.memory.after_run(scope, self.models, self.toolbox.redact_message)
 
 
 class _Unloaded:
@@ -136,6 +136,10 @@ class Equipment:
                     load_code=load_code,
                 )
             )
+            # A pattern that is offered as a tool brings the agents that it runs.
+            brought = (getattr(tool, "specialists", {}) for tool in toolbox.tools.values())
+            if agents := {name: agent for each in brought for name, agent in each.items()}:
+                goal = goal.model_copy(update={"agents": {**goal.agents, **agents}})
             if only_check:
                 models = await ModelPool(_Unloaded()).for_run(goal)
             else:
@@ -160,8 +164,8 @@ def _needs_model(goal: Goal) -> bool:
 
 
 def any_step_needs_model(goal: Goal, specs: Iterable[Mapping[str, Any]]) -> bool:
-    """False for direct calls and questions, which can run without one."""
-    if goal.reflect.plan or goal.reflect.steps or goal.reflect.answer:
+    """False for direct calls and questions, unless there are agents, which a call may run."""
+    if goal.agents or goal.reflect.plan or goal.reflect.steps or goal.reflect.answer:
         return True
     return any(
         any_step_needs_model(goal, (step if isinstance(step, dict) else vars(step) for step in spec["steps"]))

@@ -84,10 +84,10 @@ class Trial:
             time.sleep(seconds)
             os.kill(pid, signal.SIGKILL)
 
-        return in_child(
-            lambda: operate(self.folder, pause, careful=self.careful, on_launch=lambda: os.close(telling)),
-            kill,
-        )
+        def work():
+            operate(self.folder, pause, careful=self.careful, on_launch=lambda: os.close(telling))
+
+        return in_child(work, kill) and self._record().status != "succeeded"
 
     def note_crash(self):
         record = self._record()

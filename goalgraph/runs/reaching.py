@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from time import monotonic
+from time import monotonic, time
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
 from goalgraph.journal import inbox, leases
 from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.leases import Lease
-from goalgraph.journal.store import Store
+from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import RunRecord
 from goalgraph.runs.handle import POLL_SECONDS
 from goalgraph.runs.launching import leased
 from goalgraph.runs.live import LiveRun
 from goalgraph.runs.people import is_open
+from goalgraph.runs.result import Result
 from goalgraph.runs.resuming import check_edits
 from goalgraph.tools.threads import in_thread
 
@@ -77,6 +78,25 @@ async def deliver(
             kept = ". The request is stored, and takes effect when the run next moves" if posted else ""
             raise GoalgraphError(f"the process that has run {run_id} does not respond{kept}")
         await asyncio.sleep(POLL_SECONDS)
+
+
+async def cancel_once(store: Store, live: Mapping[str, LiveRun], run_id: str, reason: str) -> Result | None:
+    """The result, if the run had no owner and was ended here. None if its owner has been told."""
+    _, lease = await deliver(
+        store, live, run_id, lambda _: [ev.StopRequested(status="cancelled", reason=reason)]
+    )
+    if lease is None:
+        return None
+    try:
+        record = lease.record
+        if record.started and record.status in ("running", "waiting", "interrupted"):
+            at = time() - record.started.created
+            await in_thread(lease.append, stopping_events(record, "cancelled", reason, at=at))
+        elif record.status != "cancelled":
+            raise RunConflict(f"run {run_id} has already ended; its status is {record.status}")
+        return Result(record)
+    finally:
+        lease.release()
 
 
 def _require_open(record: RunRecord, events: Sequence[ev.Event]) -> None:

@@ -25,6 +25,7 @@ class StepResult(dict[str, Any]):
     started: float | None
     finished: float | None
     skip_reason: str | None = None
+    stop_reason: str | None = None
     parent: str | None = None
     reused: bool = False
 

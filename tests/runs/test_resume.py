@@ -5,7 +5,7 @@ import pytest
 from goalgraph import Engine, InputError, arun, tool
 from goalgraph.journal.errors import RunConflict
 from goalgraph.testing import ScriptedModel, call, reply
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, error
 from tests.support.runs import Desk, ended, goal_of, statuses, step
 
 pytestmark = pytest.mark.anyio
@@ -127,6 +127,16 @@ async def test_a_spent_budget_goes_on_with_a_larger_one_and_pays_for_nothing_twi
         assert not spent.ok and "max_tokens" in spent.stop_reason
         assert (await ended(engine.resume("last", limits={"max_tokens": 100_000}))).answer == "done"
     assert (len(model.requests), desk.called("send")) == (3, ["ada"])
+
+
+async def test_a_run_that_a_rejected_key_ended_goes_on_with_another_model():
+    desk = Desk()
+    goal = goal_of(step("a", "send", to="ada"), {"id": "b", "description": "Sum up {{a}}"})
+    with ModelServer(executor=error(401)) as closed, ModelServer("fine") as opened:
+        assert not (await arun(goal, tools=[desk], model=closed.model)).ok
+        async with Engine(tools=[desk]) as engine:
+            assert (await ended(engine.resume("last", model=opened.model))).answer == "fine"
+    assert desk.called("send") == ["ada"]
 
 
 async def test_a_resume_finds_its_tools_files_and_model_from_any_folder(tmp_path, monkeypatch):
