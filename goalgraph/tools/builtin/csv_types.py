@@ -209,7 +209,8 @@ class TypedTable:
                 setting = (
                     'decimal to "." or ","' if column.kind == "number" else 'date_order to "dmy" or "mdy"'
                 )
-                self.doubts[column.name] = f"{column.disputed!r} can be read two ways; set {setting}"
+                advice = f"the goal has to set builtins.query_table.{setting}"
+                self.doubts[column.name] = f"{column.disputed!r} can be read two ways; {advice}"
                 return column.raw
             ways = [way for way in ways if way in choice]
         sql = column.readings[ways[0]]

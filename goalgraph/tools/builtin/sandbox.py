@@ -100,10 +100,11 @@ def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
     mounts |= {**dict.fromkeys(python | granted, "--ro-bind-try"), root: "--bind"}
     for folder in sorted(mounts):  # outer ones first
         arguments += [mounts[folder], str(folder), str(folder)]
+    shown = [*mounts, *map(Path, [*_SYSTEM_FOLDERS, "/etc/alternatives"])]
     link = Path(sys.executable)
     while link.is_symlink():  # the way to the interpreter may lead through any folder
         target = Path(os.path.normpath(link.parent / link.readlink()))
-        if not any(map(link.is_relative_to, [*mounts, *_SYSTEM_FOLDERS, "/etc/alternatives"])):
+        if not any(folder in link.parents for folder in shown):
             arguments += ["--symlink", str(target), str(link)]
         link = target
 

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from itertools import count
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from goalgraph.errors import missing_extra
 from goalgraph.plan.builtin_settings import TableSettings
@@ -222,23 +222,14 @@ def _run(context: Context, sql: str, settings: TableSettings) -> list[dict[str, 
 def make_query_table(goal: Goal) -> Tool:
     if find_spec("duckdb") is None:
         raise missing_extra("the tool 'query_table'", "tables")
-    settings = goal.builtins.query_table
 
-    def query_table(
-        context: Context,
-        sql: str,
-        decimal: Literal[".", ","] | None = None,
-        date_order: Literal["dmy", "mdy"] | None = None,
-    ) -> list[dict[str, Any]]:
+    def query_table(context: Context, sql: str) -> list[dict[str, Any]]:
         """Run a read-only DuckDB SQL query over CSV, JSON or Parquet files. Gives a list of rows.
 
         Args:
             sql: Such as SELECT region, sum(amount) AS total FROM 'sales.csv' GROUP BY region.
                 DESCRIBE 'sales.csv' gives the columns, and 'sales/*.csv' reads several files as one.
-            decimal: The files' decimal mark. Give it only if an error asks for it.
-            date_order: Day or month first. Give it only if an error asks for it.
         """
-        chosen = {"decimal": decimal or settings.decimal, "date_order": date_order or settings.date_order}
-        return _run(context, sql, settings.model_copy(update=chosen))
+        return _run(context, sql, goal.builtins.query_table)
 
     return Tool(query_table, name="query_table", idempotent=True, joiners={"sql": join_sql})

@@ -25,12 +25,12 @@ async def run(tmp_path):
     keys = {"tools": ["query_table"], "builtins": {"query_table": {"max_rows": 100}}}
     async with tool_run(workspace=tmp_path / "work", **keys) as run:
 
-        async def query(sql="FROM 't.csv'", files=None, **args):
+        async def query(sql="FROM 't.csv'", files=None):
             for name, data in ({"t.csv": files} if isinstance(files, str | bytes) else files or {}).items():
                 path = tmp_path / "work" / name
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(data.encode() if isinstance(data, str) else data)
-            returned = await run.call("query_table", sql=sql, **args)
+            returned = await run.call("query_table", sql=sql)
             return returned.value if returned.outcome == "ok" else returned.error
 
         run.query = query
@@ -83,13 +83,15 @@ async def test_a_column_gets_a_type_only_if_every_value_fits(run, cells, values)
     assert [row["v"] for row in rows] == values
 
 
-async def test_what_can_be_read_two_ways_is_not_guessed(run):
+async def test_what_can_be_read_two_ways_is_not_guessed(run, tmp_path):
     text = "id;day;amount\na;01/02/2024;1.234\nb;03/04/2024;2.000\n"
     assert await run.query("SELECT count(id) AS n FROM t", text) == [{"n": 2}]
-    assert "'1.234' can be read two ways; set decimal" in await run.query("SELECT sum(amount) FROM t")
-    assert "set date_order" in await run.query("SELECT id FROM t WHERE day > '2024-01-15'")
-    settled = await run.query("SELECT sum(amount) s, min(day) d FROM t", decimal=",", date_order="dmy")
-    assert settled == [{"s": 3234, "d": "2024-02-01"}]
+    assert "'1.234' can be read two ways" in await run.query("SELECT sum(amount) FROM t")
+    assert "query_table.date_order" in await run.query("SELECT id FROM t WHERE day > '2024-01-15'")
+    builtins = {"query_table": {"decimal": ",", "date_order": "dmy"}}
+    async with tool_run(workspace=tmp_path / "work", tools=["query_table"], builtins=builtins) as told:
+        settled = await told.call("query_table", sql="SELECT sum(amount) s, min(day) d FROM t")
+    assert settled.value == [{"s": 3234, "d": "2024-02-01"}]
     assert await run.query("SELECT sum(a) s FROM t", "a;b\n1.234;0,5\n") == [{"s": 1234}]
 
 
