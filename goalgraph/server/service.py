@@ -16,7 +16,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.live import LiveRun
-from goalgraph.server.policy import Policy
+from goalgraph.server.policy import Forbidden, Policy
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.threads import in_thread
 
@@ -48,9 +48,15 @@ class Service:
             return await self.engine.start(goal, key=key, role=self._role, origin=_ORIGIN)
 
     @asynccontextmanager
-    async def going_on(self, run: str) -> AsyncIterator[str]:
-        """Round a decision or a resume: a run that has stopped needs a place again. Gives the run's id."""
+    async def going_on(self, run: str, *, rewriting: bool = False) -> AsyncIterator[str]:
+        """Round a decision or a resume: a run that has stopped needs a place again. Gives the run's id.
+
+        A run that was started elsewhere may have tools that the server does not offer. A caller may decide
+        what it asks, but not give it new things to do, which is `rewriting`.
+        """
         summary = await in_thread(self.engine.store.summary, run)
+        if rewriting and summary.origin != _ORIGIN:
+            raise Forbidden(f"run {summary.run_id} was not started here. Change it on the command line")
         async with self._place(needed=summary.status not in ("running", "succeeded", "cancelled")):
             yield summary.run_id
 

@@ -39,6 +39,11 @@ async def _result(service: Service, handle: RunHandle, wait: bool, status: int =
     return Json(result, status, {"Location": f"/runs/{handle.run_id}"})
 
 
+async def _concerns_the_plan(service: Service, run: str, decision: bodies.Decision) -> bool:
+    waiting = open_questions(await in_thread(service.record, run))
+    return any(asked.step is None and decision.step in (None, asked.question) for asked in waiting)
+
+
 @router.post("", status_code=202, responses={202: {"model": bodies.Result}}, openapi_extra=takes(Goal))
 async def start_run(
     request: Request,
@@ -55,11 +60,9 @@ async def start_run(
 async def approve(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
     """Allow a waiting call or plan."""
     body = await read_body(request, bodies.Approval)
-    async with service.going_on(run) as run_id:
-        if body.edit is not None:
-            waiting = open_questions(await in_thread(service.record, run_id))
-            if any(q.kind == "review" and body.step in (None, q.step, q.question) for q in waiting):
-                service.policy.check_edit(body.edit)
+    async with service.going_on(run, rewriting=body.edit is not None) as run_id:
+        if body.edit is not None and await _concerns_the_plan(service, run_id, body):
+            service.policy.check_edit(body.edit)
         handle = await service.engine.approve(run_id, body.step, all=body.all, edit=body.edit)
     return await _result(service, handle, wait)
 
@@ -77,7 +80,7 @@ async def reject(run: str, request: Request, service: TheService, wait: Wait = F
 async def answer(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
     """Answer an `ask` step, or say what to change in a plan under review."""
     body = await read_body(request, bodies.Answer)
-    async with service.going_on(run) as run_id:
+    async with service.going_on(run, rewriting=await _concerns_the_plan(service, run, body)) as run_id:
         handle = await service.engine.answer(run_id, body.text, body.step, all=body.all)
     return await _result(service, handle, wait)
 
@@ -86,7 +89,7 @@ async def answer(run: str, request: Request, service: TheService, wait: Wait = F
 async def inform(run: str, request: Request, service: TheService, wait: Wait = False) -> Json:
     """Give the replanner new information."""
     body = await read_body(request, bodies.Information)
-    async with service.going_on(run) as run_id:
+    async with service.going_on(run, rewriting=True) as run_id:
         handle = await service.engine.inform(run_id, body.text)
     return await _result(service, handle, wait)
 

@@ -19,8 +19,10 @@ COLORS = {
 }
 INK, EDGE, CRITICAL = "#1a2130", "#9aa3b2", "#7c3aed"
 
-# Mermaid reads markup, Markdown, icons and its own directives in labels, but not if they are entities.
+# Mermaid reads markup, Markdown and its own directives in labels, but not if they are entities.
 _MERMAID_SPECIAL = re.compile(r"[^\w ,./()=+?'·…✓✗○▶↷■\[\]-]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|(?<=www)\.")
+# Maths and icons are found even then, so an invisible word joiner goes into their signs.
+_MERMAID_SIGNS = re.compile(r"(?<=\$)(?=\$)|(?<=:)(?=fa-)")
 
 
 def mermaid(picture: Picture) -> str:
@@ -44,8 +46,8 @@ def mermaid(picture: Picture) -> str:
 
 
 def _mermaid_text(text: str) -> str:
-    # Maths is looked for after the entities are read, so `$$` is parted by a word joiner.
-    return _MERMAID_SPECIAL.sub(lambda match: f"#{ord(match[0])};", re.sub(r"\$(?=\$)", "$\u2060", text))
+    text = _MERMAID_SIGNS.sub("\u2060", text)
+    return _MERMAID_SPECIAL.sub(lambda match: f"#{ord(match[0])};", text)
 
 
 def dot(picture: Picture) -> str:

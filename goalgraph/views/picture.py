@@ -11,7 +11,10 @@ from msgspec import Struct, structs
 
 from goalgraph.errors import InputError
 from goalgraph.events import Node, StepStatus
+from goalgraph.plan.scoping import mentions
+from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
+from goalgraph.record.summary import open_questions
 from goalgraph.views.phrases import action, count, duration, one_line, tally
 from goalgraph.views.pieces import Piece, critical_path, pieces_of
 from goalgraph.views.simulate import Task, simulate
@@ -95,7 +98,7 @@ def _pasts(record: RunRecord) -> Iterator[RunRecord]:
 
 
 def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
-    boxes = {step.id: _box(step, step.node) for step in record.plan_steps()}
+    boxes = {step.id: _box(step, step.node) for step in _steps(record)}
     if len(record.revisions) > 1:
         _mark_changes(boxes, record, record.revisions[-1])
     for box in boxes.values():
@@ -107,6 +110,18 @@ def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
             boxes[step_id].critical = place
     title = one_line(str(record.goal.get("goal", "")), 200)
     return Picture(title, len(record.revisions), revisions, boxes)
+
+
+def _steps(record: RunRecord) -> Iterator[StepRecord]:
+    """The plan's steps or, while the first plan waits for a review, those that it proposes."""
+    proposals = [asked.proposal for asked in open_questions(record) if asked.step is None]
+    if record.revisions or not proposals:
+        yield from record.plan_steps()
+        return
+    for step in Plan.read(proposals[-1], lenient=True).steps:
+        stated, found = mentions(spec := step.to_spec())
+        needs = dict.fromkeys([*stated, *(reference.name for reference in found)])
+        yield StepRecord(Node(step.id, [need for need in needs if need != step.id], spec))
 
 
 def _box(step: StepRecord, node: Node) -> Box:
@@ -137,7 +152,7 @@ def _critical_steps(record: RunRecord, pieces: list[Piece]) -> list[str]:
     """By the recorded times or, before anything has run, by the estimates, else by the count of steps."""
     if any(step.attempts for step in record.steps.values()):
         return [step for index in critical_path(pieces).chain if (step := pieces[index].step) is not None]
-    nodes = {step.id: step.node for step in record.plan_steps()}
+    nodes = {step.id: step.node for step in _steps(record)}
     tasks = {
         node.id: Task(1.0 if node.estimate is None else node.estimate, [n for n in node.needs if n in nodes])
         for node in nodes.values()

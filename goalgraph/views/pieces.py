@@ -17,7 +17,7 @@ from goalgraph import events as ev
 from goalgraph.record import RunRecord
 from goalgraph.views.simulate import Simulation, Task, simulate
 
-Kind = Literal["step", "planning", "replanning", "answering", "person"]
+Kind = Literal["step", "planning", "replanning", "answering", "person", "message"]
 _PHASES: dict[type[ev.Event], Kind] = {
     ev.PlanningStarted: "planning",
     ev.ReplanStarted: "replanning",
@@ -71,7 +71,7 @@ class _Tracer:
         self.streamed: dict[str, float] = {}
         self.latest: dict[str | None, int] = {}  # step, or None for the run's own work -> its last piece
         self.working: dict[str | None, int] = {}
-        self.asking: dict[str, str | None] = {}  # open question -> its step
+        self.asking: dict[str, ev.Asked] = {}  # the open questions
         self.awaited: dict[str | None, set[str]] = {}  # step -> the questions that it is suspended on
         self.phase: Kind = "planning"
 
@@ -92,9 +92,9 @@ class _Tracer:
             self._end(None, event.at)
             self._ask(None, 0, event.questions, event.at)
         elif isinstance(event, ev.Asked):
-            self.asking[event.question] = event.step
+            self.asking[event.question] = event
         elif isinstance(event, ev.Answered) and event.question in self.asking:
-            self._answered(self.asking.pop(event.question), event)
+            self._answered(self.asking.pop(event.question).step, event)
         elif isinstance(event, ev.RunFinished):
             self.stop_work(event.at)
 
@@ -118,7 +118,8 @@ class _Tracer:
 
     def _ask(self, step: str | None, attempt: int, questions: list[str], at: float) -> None:
         if unanswered := {question for question in questions if question in self.asking}:
-            self._begin("person", step, attempt, at, {})
+            of_agents = all(self.asking[question].kind == "message" for question in unanswered)
+            self._begin("message" if of_agents else "person", step, attempt, at, {})
             self.awaited[step] = unanswered
 
     def _answered(self, step: str | None, event: ev.Answered) -> None:
@@ -170,6 +171,9 @@ class _Tracer:
                 self.streamed[node.id] = event.at
             elif author in self.latest:
                 self.origin[node.id] = self.latest[author]
+        if author is not None and author in self.working:  # its children don't wait for the rest of its work
+            self._end(author, event.at)
+            self._begin("step", author, event.attempt, event.at, {})
 
     def _phase_started(self, event: ev.Event) -> None:
         self._end(None, event.at)

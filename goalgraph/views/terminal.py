@@ -117,6 +117,8 @@ def question_lines(asked: Asked) -> list[str]:
     lines = [f"{paint(who + ' waits:', 'waiting')} {safe(asked.text)}"]
     if asked.tool:
         lines.append("  " + call_phrase(asked.tool, asked.args, 2000))
+    if asked.proposal is not None:
+        lines.append(indented(in_full(asked.proposal)))
     return lines
 
 

@@ -13,6 +13,7 @@ from goalgraph.views.terminal import indented, paint
 _MOST_CHARACTERS = 2000
 _MOST_INSTRUCTIONS = 200
 _MOST_PROGRESS = 5
+_ENDINGS = {"error": "Error", "skip_reason": "Why it did not finish", "stop_reason": "Why it stopped"}
 
 
 def details_text(details: dict[str, Any], *, full: bool = False) -> str:
@@ -74,7 +75,7 @@ class _Writer:
     def ending(self, details: dict[str, Any]) -> Iterator[str]:
         if details.get("status") == "done":
             yield from ["", paint("Output", "bold"), indented(self._value(details["output"]))]
-        for key, title in (("error", "Error"), ("skip_reason", "Why it did not finish")):
+        for key, title in _ENDINGS.items():
             if details.get(key):
                 yield from ["", paint(title, "bold"), indented(self._value(details[key]))]
 
@@ -88,7 +89,8 @@ class _Writer:
             case "wait":
                 yield f"waited {took}: {entry['reason'].replace('_', ' ')} {one_line(entry['text'])}".rstrip()
             case "question":
-                yield f"{paint('asked:', 'waiting')} {safe(entry['question']['text'])}"
+                label = "waited for a message:" if entry["question"]["kind"] == "message" else "asked:"
+                yield f"{paint(label, 'waiting')} {safe(entry['question']['text'])}"
                 yield f"{entry['decision']} after {took}" if entry["decision"] else "not answered"
                 yield from (self._value(entry[key]) for key in ("value", "reason") if entry[key])
             case "refusal":

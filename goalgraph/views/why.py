@@ -23,6 +23,7 @@ WAITS = {
     "concurrency": "a cap on calls",
     "retry": "a retry",
     "person": "a person",
+    "message": "a message",
     "stopped": "a resume",
     "scheduler": "the scheduler",
 }
@@ -40,13 +41,16 @@ def explain(record: RunRecord, pieces: list[Piece], rows: list[Row]) -> dict[str
     waits: Counter[str] = Counter()
     for step in steps:
         waits.update(step["waits"])
+    work = [(piece.start, piece.end) for piece in pieces if piece.kind not in WAITS]
+    total_work = sum(end - start for start, end in work)
     return {
         "run_id": record.run_id,
         "status": record.status,
         "stop_reason": record.stop_reason,
         "seconds": record.seconds,
         "stopped": length(stops(record)),
-        "total_work": sum(piece.seconds for piece in pieces if piece.kind != "person"),
+        "total_work": total_work,
+        "parallelism": total_work / (length(work) or 1),
         "critical_path": {
             "seconds": path.seconds,
             "steps": list(dict.fromkeys(part["step"] for part in parts if part["step"] is not None)),

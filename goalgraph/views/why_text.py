@@ -52,7 +52,7 @@ def _totals(why: dict[str, Any]) -> list[str]:
     rows = [
         ("wall time", wall, f"{wall / path:.2f} × the critical path{stopped}"),
         ("critical path", path, "the least that this plan could have taken"),
-        ("total work", work, "; ".join([f"{work / wall:.2f} × the wall time", *calls])),
+        ("total work", work, "; ".join([f"{why['parallelism']:.1f} at once on average", *calls])),
     ]
     longest = max(wall, work)
     return table(
@@ -79,8 +79,8 @@ def _path(parts: list[dict[str, Any]]) -> list[str]:
 
 def _part_name(part: dict[str, Any]) -> str:
     step = one_line(part["step"] or "", 200)
-    if part["kind"] == "person":
-        return f"(a person, for {step or 'the plan'})"
+    if part["kind"] in WAITS:
+        return f"({WAITS[part['kind']]}, for {step or 'the plan'})"
     return step or f"({part['kind']})"
 
 

@@ -67,10 +67,12 @@ def test_the_bodies_are_those_of_the_command_line(client):
     assert client.get("/runs/last/graph?format=svg").headers["content-type"] == "image/svg+xml"
 
 
-def test_a_run_of_the_command_line_is_listed_and_can_be_answered(client, tmp_path):
+def test_a_run_of_the_command_line_can_be_answered_but_not_rewritten(client, tmp_path):
     waiting = goalgraph("run", write_goal(tmp_path, {"id": "q", "ask": "Which?"}), "--json").json
     assert [run["run_id"] for run in client.get("/runs?status=waiting").json()] == [waiting["run_id"]]
     assert client.get("/runs?search=nothing+like+it").json() == []
+    assert client.post("/runs/last/inform", json={"text": "Do something else"}).status_code == 403
+    assert client.post("/runs/last/approve", json={"edit": {}}).status_code == 403
     result = client.post("/runs/last/answer?wait=true", json={"text": "This"}).json()
     assert (result["status"], result["answer"]) == ("succeeded", "This")
 

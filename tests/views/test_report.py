@@ -47,7 +47,7 @@ def test_mermaid_draws_awkward_ids_as_text(page):
 
 def test_what_a_run_holds_stays_text(page, show):
     show(awkward())
-    expect(page.locator(".answer")).to_contain_text("<script>document.title='hit'</script>")
+    expect(page.locator(".answer")).to_contain_text("<script>document.title='hit'</script>\\u001b[31m\\u202e")
     page.locator(".stage").focus()
     for step_id in AWKWARD_IDS:
         page.keyboard.press("ArrowRight")
@@ -117,7 +117,7 @@ def test_tables_images_progress_and_kinds_of_time(page, show):
     page.locator(".row").click()
     expect(page.locator(".output td")).to_have_text(["Oslo", str(2**60)])
     expect(page.locator(".transcript img")).to_have_js_property("naturalWidth", 1)
-    expect(page.locator(".transcript progress")).to_have_attribute("value", "0.5")
+    expect(page.locator(".transcript progress + details")).to_have_text("half way")
     expect(page.locator(".transcript")).to_contain_text("1,200 tokens in, 30 out · $0.0200")
 
 

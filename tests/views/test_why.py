@@ -73,6 +73,17 @@ def test_a_rate_limit_and_a_person_who_answers_after_a_stop():
     assert (why["total_work"], why["stopped"]) == (23, 78)
 
 
+def test_a_wait_for_another_agent_is_not_a_wait_for_a_person():
+    who = {"step": "a", "attempt": 1}
+    story = (
+        Story()
+        .plan(node("a"))
+        .add(ev.StepStarted(**who), ev.Asked(question="q", kind="message", text="", **who))
+    )
+    story.add(ev.StepSuspended(questions=["q"], **who), ev.Answered(at=3, question="q", decision="answer"))
+    assert why_json(story.work("a", 3, 4).finish())["waits"] == {"message": 3}
+
+
 def test_the_time_after_a_crash_is_not_work():
     who = {"step": "a", "attempt": 1}
     story = (

@@ -27,7 +27,7 @@ function figuresOf({ revisions, seconds, why, usage }) {
   return [
     ["Steps", number(steps.length), revisions.length > 1 ? count(revisions.length - 1, "replan") : tally(troubled.length ? troubled : steps)],
     path > 0 && ["Wall time", duration(seconds), `critical path ${duration(path)}`],
-    path > 0 && ["Parallelism", `${(why.total_work / seconds).toFixed(1)} ×`, `${duration(why.total_work)} of work`],
+    path > 0 && ["Parallelism", `${why.parallelism.toFixed(1)} ×`, `${duration(why.total_work)} of work`],
     usage.model_calls > 0 && ["Model calls", number(usage.model_calls), joined(allTokens, usage.cost && dollars(usage.cost))],
   ];
 }

@@ -38,7 +38,7 @@ function questionCard(question, state, act) {
       h("h2", null, icon("waiting"), subject, ` ${TITLES[question.kind]}`),
       h(".value-text", null, question.text),
       question.tool && [h("code.value-code", null, question.tool), showValue(question.args)],
-      question.proposal && disclosure("What is proposed", () => showValue(question.proposal)),
+      "proposal" in question && h(".returned", null, showValue(question.proposal)),
     ),
     act ? decisions(question, act) : h("p.quiet", null, "To go on: ", h("code", null, command)),
   );
@@ -65,8 +65,11 @@ function decisions(question, act) {
     return fill(controls, reply, h(".button-row", null, send, button("plain", "Decline", "reject", () => ({ step }))), fault);
   }
   const original = JSON.stringify(question.proposal ?? question.args, null, 2);
-  const editor = h("textarea.code", { rows: 6, spellcheck: "false", "aria-label": "Edit as JSON" }, original);
-  const reason = h("input", { type: "text", "aria-label": "Reason", placeholder: "Reason, if you reject" });
+  const editor = h("textarea.code", { rows: 6, spellcheck: "false", "aria-label": "Edit as JSON" });
+  editor.value = original;
+  const review = question.kind === "review";
+  const placeholder = review ? "What to change, or why you reject it" : "Why, if you reject it";
+  const reason = h("input", { type: "text", "aria-label": placeholder, placeholder });
   const edited = () => (editor.value === original ? { step } : { step, edit: JSON.parse(editor.value) });
   const unknown = question.kind === "unknown_outcome";
   return fill(
@@ -77,8 +80,9 @@ function decisions(question, act) {
       button("primary", unknown ? "Call again" : "Approve", "approve", edited),
       unknown && button("plain", "Skip it", "resume", () => ({ skip: [question.step] })),
       button("plain", "Reject", "reject", () => ({ step, reason: reason.value })),
-      reason,
+      review && button("plain", "Ask for changes", "answer", () => ({ step, text: reason.value })),
     ),
+    reason,
     !unknown && disclosure("Edit before approving", () => editor),
     fault,
   );

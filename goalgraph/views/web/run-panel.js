@@ -13,7 +13,7 @@ export function runPanel(state) {
     const { answer, status, stopReason, warnings, chapters } = state.run;
     redraw(result, [answer, status, stopReason, warnings], () => [
       answer !== null && section("Answer", h(".answer", null, showValue(answer))),
-      status !== "succeeded" && stopReason && section("Why it stopped", h("p.remark", { "data-status": status }, stopReason)),
+      status !== "succeeded" && status !== "waiting" && stopReason && section("Why it stopped", h("p.remark", { "data-status": status }, stopReason)),
       warnings.length > 0 && section("Warnings", warnings.map((text) => h("p.remark", { "data-status": "waiting" }, text))),
     ]);
     redraw(history, chapters, () => chapters.length > 0 && section("Plan history", h("ol.chapters", null, chapters.map((one) => chapter(one, state)))));

@@ -52,6 +52,7 @@ function draw(details, state) {
     description && h("p.description", null, description),
     disclosure("As the plan has it", () => showValue(details.definition)),
     problem && section(details.error ? "Error" : "Why it did not finish", h("p.problem", null, problem)),
+    details.stop_reason && section("Why it stopped", h("p.remark", null, details.stop_reason)),
     details.status === "done" && section("Output", h(".output", null, showValue(details.output))),
     inputs(details, state),
     details.transcript.map((attempt) => attemptSection(attempt, details.transcript.length > 1)),

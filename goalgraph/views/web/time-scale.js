@@ -32,9 +32,9 @@ function ticks(breaks, seconds, roughStep) {
   const power = 10 ** Math.floor(Math.log10(roughStep / unit));
   const step = unit * power * [1, 2, 5, 10].find((factor) => unit * power * factor >= roughStep);
   const edges = [0, ...breaks.flat(), seconds];
-  const times = [];
+  const marks = []; // each a time, and the start of its stretch
   for (let index = 0; index < edges.length; index += 2) {
-    for (let time = edges[index]; time <= edges[index + 1]; time += step) times.push(time);
+    for (let time = edges[index]; time <= edges[index + 1]; time += step) marks.push([time, edges[index]]);
   }
-  return times;
+  return marks;
 }

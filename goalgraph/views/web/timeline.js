@@ -14,6 +14,13 @@ const PHASES = { planning: "plan", replanning: "replan", answering: "answer" };
 const LEGEND = { planning: "planning", model: "model", tool: "tool", wait: "waiting", person: "person" };
 const percent = (share) => `${share * 100}%`;
 
+/** After a break, times count from its end: an hour in, milliseconds would all read alike. */
+function tickLabel(time, from) {
+  const short = (seconds) => duration(seconds).replace(/\d+\.\d+/, Number).replace(/ 0 (s|min)$/, "");
+  if (!time) return "0";
+  return from && time > from ? `+${short(time - from)}` : short(time);
+}
+
 export class Timeline {
   #attempts = [];
   #rows = [];
@@ -82,14 +89,13 @@ export class Timeline {
     assign(this.scroller, { "data-packed": this.#packed });
     this.#sheet.style.width = percent(this.#zoom);
     this.#list.style.height = `${this.#rows.length * this.#height}px`;
-    const times = ticks(Math.max(2, this.#grid.clientWidth / 80));
+    const marks = ticks(Math.max(2, this.#grid.clientWidth / 80));
     const at = (time) => ({ left: percent(share(time)) });
-    const label = (time) => (time ? duration(time).replace(/\d+\.\d+/, Number).replace(/ 0 (s|min)$/, "") : "0");
-    fill(this.#axis, h(".track", null, times.map((time) => h("span", { style: at(time) }, label(time)))));
+    fill(this.#axis, h(".track", null, marks.map(([time, from]) => h("span", { style: at(time) }, tickLabel(time, from)))));
     fill(
       this.#grid,
-      times.map((time) => h("i", { style: at(time) })),
-      breaks.map(([start, end]) => h(".break", { style: this.#extent(start, end) }, `${duration(end - start)}, drawn short`)),
+      marks.map(([time]) => h("i", { style: at(time) })),
+      breaks.map(([start, end]) => h(".break", { style: this.#extent(start, end) }, `⋯ ${duration(end - start)} ⋯`)),
     );
     this.#drawRows();
   }

@@ -41,7 +41,7 @@ function tool(entry) {
   return [
     heading(entry, entry.tool, entry.outcome ?? "no result yet", ...entry.remarks),
     Object.keys(entry.args).length > 0 && showValue(entry.args),
-    fraction !== undefined && h("progress", { value: fraction, "aria-label": "Progress" }),
+    fraction !== undefined && h("progress", { value: entry.outcome === "ok" ? 1 : fraction, "aria-label": "Progress" }),
     reports.length > 0 && disclosure(reports.at(-1).text, log),
     entry.outcome === "ok" && h(".returned", null, showValue(entry.value)),
     problem(entry.error),
@@ -54,7 +54,7 @@ function wait(entry) {
 
 function question(entry) {
   return [
-    heading(entry, "Asked a person", entry.decision ?? "not answered", entry.reason),
+    heading(entry, entry.question.kind === "message" ? "Waited for a message" : "Asked a person", entry.decision ?? "not answered", entry.reason),
     h(".value-text", null, entry.question.text),
     entry.value !== null && h(".returned", null, showValue(entry.value)),
   ];

@@ -49,7 +49,7 @@ function saving({ seconds, text, edge, remark }, state) {
 }
 
 function partBar({ kind, step, seconds }, state) {
-  if (kind === "person") return ["a person", seconds, "person"];
+  if (kind in state.run.waitNames) return [state.run.waitNames[kind], seconds, kind === "person" ? kind : "wait"];
   return step === null ? [kind, seconds, "planning"] : [stepLink(step, state), seconds, "critical"];
 }
 
