@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any
 from goalgraph import events as ev
 from goalgraph.agent.briefing import advice, context_section, information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation, retry_mark
-from goalgraph.agent.prompting import bullets, clipped, digest, prompt, section, system, to_json, user
+from goalgraph.agent.prompting import (
+    bullets,
+    clipped,
+    digest,
+    prompt,
+    section,
+    system,
+    to_json,
+    user,
+    worked_examples,
+)
 from goalgraph.agent.schemas import fitting_value, schema_request
 from goalgraph.errors import InputError, WorkError
 from goalgraph.tools.hooks import refusal
@@ -72,15 +82,16 @@ async def _open(conversation: Conversation, kit: Kit) -> None:
     outputs = {step.id: step.output for step in steps if step.status == "done"}
     labels = {step.id: _label(step) for step in steps}
     missing = [
-        f"{labels[step.id]} is {step.status}: {clipped(step.error or step.skip_reason or 'never run', 500)}"
+        f"{labels[step.id]} ({step.status}): {clipped(step.error or step.skip_reason or 'never run', 500)}"
         for step in steps
         if step.status != "done"
     ]
+    small = conversation.traits.small
     instructions = system(
-        prompt("executor", "synthesizer_small" if conversation.traits.small else "synthesizer"),
+        prompt("executor", "synthesizer_small" if small else "synthesizer"),
         *(adviser.answer_rules for adviser in kit.advisers),
     )
-    request = user(
+    parts = (
         context_section(conversation, kit),
         await advice(conversation.scope, kit),
         section("Results of the steps", shelf.show_all(outputs, conversation.room_for_outputs, labels)),
@@ -90,7 +101,10 @@ async def _open(conversation: Conversation, kit: Kit) -> None:
         information_section(record),
         schema_request(kit.goal.output_schema, "The answer"),
     )
-    conversation.open(instructions, request)
+    if small:
+        conversation.open(instructions, *worked_examples("executor"), user("\n".join(filter(None, parts))))
+    else:
+        conversation.open(instructions, user(*parts))
 
 
 def _steps_to_show(record: RunRecord) -> list[StepRecord]:

@@ -39,10 +39,10 @@ class SmallForms:
         return {"anyOf": lengths, "$defs": self._definitions}
 
     def replacements(self, inputs: dict[str, list[str]]) -> dict[str, Any]:
-        """A patch with one call for each of these steps, which may refer to its inputs, or with none."""
+        """A patch with one call for each of these steps, which may refer to its inputs."""
         steps = [self._step(step_id, names, agent=False) for step_id, names in inputs.items()]
         reason = _matching(self._text((), _REMARK_LENGTH))
-        fields = {"steps": {"anyOf": [_tuple(steps), {"const": []}]}, "reason": reason}
+        fields = {"reason": reason, "steps": _tuple(steps)}
         return {**closed_object(fields), "$defs": self._definitions}
 
     def _step(self, step_id: str, earlier: Sequence[str], *, agent: bool) -> dict[str, Any]:

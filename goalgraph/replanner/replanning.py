@@ -51,10 +51,7 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
     except WorkError as error:
         return ev.ReplanAbandoned(reason=str(error))
     if draft.change is _NO_CHANGE:
-        verb = "gave up" if replan.errors else "changed nothing"
-        return ev.ReplanAbandoned(
-            reason=f"the replanner {verb}" + (f": {draft.reason}" if draft.reason else "")
-        )
+        return ev.ReplanAbandoned(reason=draft.reason or "it sent an empty patch")
     return _patched("replan", draft)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,8 @@ from goalgraph.planner.small_forms import SmallForms
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
     from goalgraph.agent.kit import Kit
-    from goalgraph.record.shapes import RunRecord
+    from goalgraph.record.shapes import RunRecord, StepRecord
+    from goalgraph.tools.definition import Tool
 
 Request = tuple[list[Message], dict[str, Any]]  # the opening messages, and the schema of the reply
 
@@ -49,26 +51,16 @@ def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *
 
 
 def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> Request:
-    """The one repair that a small model can make: another tool for each failed step.
+    """The one repair that a small model can make: another tool for each failed call.
 
-    Raises WorkError if there is none to try. It would use any tool that it is offered, so it gets only those
-    whose value could stand in for the failed call's.
+    It uses any tool that it is offered and can't tell when to give up, so it gets only tools that are like
+    the failed one. Raises WorkError if a step has none.
     """
     failed = [record.steps[step_id] for step_id in errors]
-    attempts = [attempt for step in failed for attempt in step.attempts.values()]
-    tried = {attempt.node.spec.get("tool") for attempt in attempts if attempt.node}
-    shapes = {kit.toolbox.tools[name].returns if name in kit.toolbox.tools else "" for name in tried}
-    tools = [
-        tool
-        for tool in kit.toolbox.select(kit.goal.goal)
-        if tool.name not in tried and ("" in shapes or tool.returns in ("", *shapes))
-    ]
-    if (
-        not tools
-        or len(failed) > _MOST_SMALL_FAILURES
-        or any("for_each" in step.node.spec for step in failed)
-    ):
-        raise WorkError("a small model can only swap one tool for another, and here that won't do")
+    choices = [_stand_ins(kit, step) for step in failed[:_MOST_SMALL_FAILURES]]
+    if not all(choices) or len(choices) < len(failed):
+        raise WorkError("a small model can only swap a failed tool for a similar one, and there is none")
+    tools = list({tool.name: tool for tools in choices for tool in tools}.values())
     lines = [means(kit, tools, small=True)]
     for step in failed:
         shown = {key: step.node.spec[key] for key in ("description", "tool", "args") if key in step.node.spec}
@@ -76,3 +68,23 @@ def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) 
     opening = [system(prompt("replanner", "replanner_small")), *worked_examples("replanner")]
     inputs = {step.id: [*step.node.needs, *(step.node.bindings or ())] for step in failed}
     return [*opening, user("\n".join(lines))], SmallForms(tools).replacements(inputs)
+
+
+def _stand_ins(kit: Kit, step: StepRecord) -> list[Tool]:
+    failed = kit.toolbox.tools.get(step.node.spec.get("tool", ""))
+    if failed is None or "for_each" in step.node.spec:
+        return []
+    tried = {attempt.node.spec.get("tool") for attempt in step.attempts.values() if attempt.node}
+    others = kit.toolbox.select(f"{failed.name} {failed.description}")
+    return [tool for tool in others if tool.name not in tried and _alike(tool, failed)]
+
+
+def _alike(one: Tool, other: Tool) -> bool:
+    """Whether they return the same type, and the words of one's name or summary are mostly the other's."""
+    if one.returns and other.returns and one.returns != other.returns:
+        return False
+    for texts in ((one.name, other.name), (one.description[:200], other.description[:200])):
+        first, second = (set(re.findall(r"[^\W_]{4,}", text.lower())) for text in texts)
+        if len(first & second) * 2 > min(len(first), len(second)):
+            return True
+    return False

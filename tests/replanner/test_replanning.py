@@ -81,9 +81,9 @@ async def test_a_bare_array_stands_for_all_steps_not_started(tools):
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        ({"reason": "no other source", "steps": []}, "gave up: no other source"),
-        ("{}", "gave up"),
-        ("[]", "gave up"),
+        ({"reason": "no other source", "steps": []}, "no other source"),
+        ("{}", "empty patch"),
+        ("[]", "empty patch"),
         ("Hm.", "no valid patch in 3 tries"),
         (ModelError("bad_request", "refused by the provider"), "refused by the provider"),
     ],
@@ -167,16 +167,27 @@ async def test_a_patch_waits_for_review(tools, decision, answer):
     assert proposals[1] == PATCH and result.answer == answer and len(requests) == 1
 
 
-async def test_a_small_model_may_only_pick_another_tool_for_the_failed_call(tools):
+async def web_population(city: str) -> int:
+    """Ask a web service."""
+    raise RuntimeError("offline")
+
+
+async def test_a_small_model_may_only_pick_a_similar_tool_for_the_failed_call(tools):
     from jsonschema import Draft202012Validator
 
     def patch(tool_name, step_id="count"):
-        return {
-            "steps": [{"id": step_id, "description": "", "tool": tool_name, "args": {"city": "Tokyo"}}],
-            "reason": "down",
-        }
+        step = {"id": step_id, "description": "", "tool": tool_name, "args": {"city": "Tokyo"}}
+        return {"steps": [step], "reason": "down"}
 
-    result, requests = await replanned(patch("population"), tools, model={"small": True})
+    plan = {"steps": [{**CENSUS, "tool": "web_population"}], "answer": "{{count}}"}
+    result, requests = await replanned(
+        patch("population"), tools, web_population, plan=plan, model={"small": True}
+    )
     fits = Draft202012Validator(requests[0].schema).is_valid
-    assert result.answer == 38
-    assert fits(patch("population")) and not fits(patch("broken")) and not fits(patch("population", "folder"))
+    assert result.answer == 37 and fits(patch("population"))
+    assert not any(map(fits, [patch("broken"), patch("web_population"), patch("population", "other")]))
+
+
+async def test_without_a_similar_tool_a_small_model_is_not_asked(tools):
+    result, requests = await replanned(PATCH, tools, model={"small": True})
+    assert not requests and result.status == "partial" and "a similar one" in result.stop_reason
