@@ -31,7 +31,7 @@ _all_option = click.option("--all", "every", is_flag=True, help="Decide all that
     "edit",
     metavar="JSON|FILE",
     type=options.FILE_OR_TEXT,
-    help="Approve these arguments, or this plan, instead.",
+    help="Approve these arguments, this plan or this draft instead.",
 )
 @_going_on
 def approve(run: str, step: str | None, every: bool, edit: str | None, **flags: Any) -> None:
@@ -49,7 +49,7 @@ def _edited(argument: str) -> Any:
     from goalgraph.cli.sources import data_in_file
     from goalgraph.plan.loading import parse_data
 
-    if argument.lstrip().startswith(("{", "[")) and not os.path.exists(argument):
+    if argument.lstrip().startswith(("{", "[", '"')) and not os.path.exists(argument):
         return parse_data(argument, name="--edit")
     return data_in_file(argument)
 

@@ -126,11 +126,15 @@ def _step_line(record: RunRecord, event: ev.StepEvent) -> str:
         case ev.StepStarted() if len(step.attempts[event.attempt].spans) == 1:
             return f"  {paint(GLYPHS['running'], 'running')} {name} started  {action(step.node, 80)}".rstrip()
         case ev.StepSuspended() if event.questions:
-            return f"  {paint(GLYPHS['waiting'], 'waiting')} {name} waits for a person"
+            kinds = {record.questions[key].asked.kind for key in event.questions if key in record.questions}
+            awaited = "a message" if kinds == {"message"} else "a person"
+            return f"  {paint(GLYPHS['waiting'], 'waiting')} {name} waits for {awaited}"
         case ev.StepDone() | ev.StepFailed() | ev.StepSkipped() | ev.StepCancelled():
-            status = step.status
+            status: str = step.status
             if step.started is not None:
-                status += f" {'in' if status == 'done' else 'after'} {duration(event.at - step.started)}"  # type: ignore[assignment]
+                status += f" {'in' if status == 'done' else 'after'} {duration(event.at - step.started)}"
+            if step.stop_reason:
+                status += f" ({one_line(step.stop_reason, 60)})"
             glyph = paint(GLYPHS[step.status], step.status)
             return f"  {glyph} {name} {paint(status, 'dim')}  {outcome(step, 80)}".rstrip()
     return ""

@@ -18,6 +18,7 @@ from goalgraph.cli.common import json_text, say
 from goalgraph.cli.progress import Silent
 from goalgraph.errors import InputError
 from goalgraph.plan.loading import parse_data
+from goalgraph.plan.text import decode_text
 from goalgraph.views.phrases import in_full, one_line, safe
 from goalgraph.views.terminal import indented, paint
 
@@ -101,18 +102,20 @@ async def _decision(asked: ev.Asked) -> dict[str, Any] | None:
 async def _edited(original: Any) -> Any:
     """The value as the person changed it, or None."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    is_prose = isinstance(original, str)
     try:
         if editor:
-            text = await _from_editor(editor, json_text(original))
+            text = decode_text(await _from_editor(editor, original if is_prose else json_text(original)))
         else:
-            text = await _read_line("The new value, as JSON on one line (set EDITOR to use an editor): ")
-        edited = parse_data(text, name="the edit")
+            form = "text" if is_prose else "value, as JSON"
+            text = await _read_line(f"The new {form}, on one line (set EDITOR to use an editor): ")
+        edited = text if is_prose else parse_data(text, name="the edit")
         if isinstance(original, dict) and not isinstance(edited, dict):
             raise InputError("the edit should be a JSON object")
     except (InputError, OSError, ValueError, subprocess.CalledProcessError) as error:
         say(str(error))
         return None
-    if edited == original:
+    if edited in (original, ""):
         say("Nothing was changed.")
         return None
     return edited

@@ -150,7 +150,7 @@ class Session:
         """Wait for the run's end. One that is cut short doesn't wait for servers that are slow to close."""
         if not isinstance(handle, LiveRun):
             return (await handle.result()).record
-        self._watchdog.runs.append(handle)
+        self._watch(handle)
         if self.interrupted:
             self._interrupt()
         ended = asyncio.ensure_future(handle.result())
@@ -158,8 +158,10 @@ class Session:
         await asyncio.wait([ended, cut_short], return_when=asyncio.FIRST_COMPLETED)
         cut_short.cancel()
         await asyncio.wait([ended], timeout=_CLOSING_SECONDS)
-        await (ended if ended.done() or handle.record.status == "running" else handle.committed())
-        self._watchdog.runs.remove(handle)
+        try:
+            await (ended if ended.done() or handle.record.status == "running" else handle.committed())
+        finally:
+            self._watchdog.runs.remove(handle)
         return handle.record
 
     def report(self, record: RunRecord) -> None:
@@ -198,9 +200,18 @@ class Session:
         return Prompter(self.display).ask
 
     def _listen(self, record: RunRecord, event: ev.Event) -> None:
+        # A first step can block the loop before `start` has returned the handle.
+        if type(event) in (ev.RunStarted, ev.RunResumed) and (
+            run := self.engine._local.live.get(record.run_id)
+        ):
+            self._watch(run)
         self._watchdog(record, event)
         if type(event) is ev.RunFinished and event.status in _CUT_SHORT and self._single_run:
             self._cut_short.set()
+
+    def _watch(self, run: LiveRun) -> None:
+        if run not in self._watchdog.runs:
+            self._watchdog.runs.append(run)
 
     def _interrupt(self) -> None:
         for run in self._watchdog.runs:

@@ -26,7 +26,7 @@ from goalgraph import events as ev
 from goalgraph.cli import streams
 from goalgraph.plan.goal import Limits
 from goalgraph.tools.blocking import Unblocked, blocking_tool
-from goalgraph.tools.processes import offspring_of_call
+from goalgraph.tools.processes import end_descendants
 
 if TYPE_CHECKING:
     from goalgraph.record import RunRecord
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _TICK = 0.05
 _BLOCKED_AFTER = 0.15
-_STUCK_AFTER = 0.6
+_STUCK_AFTER = 0.5
 _LONGEST_STOP = 10.0  # for a loop that is not stuck in a tool, but busy with a large run's end
 _FROZEN_AFTER = 3.0
 _POKE = getattr(signal, "SIGURG", None)  # otherwise unused, and harmless if it comes late
@@ -53,6 +53,7 @@ class Watchdog:
         self._stopping: dict[str, ev.StopRequested] = {}
         self._heard = monotonic()
         self._signals = 0
+        self._unblocking = False
         self._closed = threading.Event()
         self._exits = ExitStack()
 
@@ -64,7 +65,7 @@ class Watchdog:
                     self._handle(number, self._on_signal)
             if _POKE:
                 self._handle(_POKE, self._on_poke)
-            # Python's handlers wait for the main thread to leave C code. This socket hears of a signal at once.
+            # Python's handlers wait for the main thread to leave C code. This socket hears at once.
             hearing, telling = socket.socketpair()
             telling.setblocking(False)
             self._exits.enter_context(telling)
@@ -126,15 +127,20 @@ class Watchdog:
             self._loop.call_soon_threadsafe(self._interrupt)
 
     def _on_poke(self, number: int, frame: FrameType | None) -> None:
-        if self._is_due() and blocking_tool(frame):
+        if self._unblocking or not (self._is_due() and blocking_tool(frame)):
+            return
+        self._unblocking = True  # the next poke may come while this one is handled
+        try:
             # The stop goes first, so that the call's end reads as part of it and not as a failure.
             if self.signalled:
                 self._interrupt()
             for run in self._out_of_time():
                 run.interrupt(_OUT_OF_TIME, "timed_out")
-            if offspring := offspring_of_call.get():
-                offspring.end()  # as the tool unwinds it would end only its children, and orphan theirs
-            raise Unblocked
+            if self.signalled or len(self.runs) == 1:
+                end_descendants()  # as the tool unwinds it would end only its children, and orphan theirs
+        finally:
+            self._unblocking = False
+        raise Unblocked
 
     def _is_due(self) -> bool:
         return bool(self.signalled or self._stopping or self._out_of_time())
@@ -162,7 +168,7 @@ class Watchdog:
             return False
         if late > _LONGEST_STOP or self._signals > 1 or (self.signalled and not self.runs):
             return True
-        blocked = monotonic() - self._heard > _BLOCKED_AFTER
+        blocked = monotonic() - self._heard > _BLOCKED_AFTER and not self._unblocking
         return blocked and _in_users_code(sys._current_frames().get(self._loop_thread))
 
 

@@ -1,0 +1,38 @@
+import json
+import logging
+
+import structlog
+
+from goalgraph import run
+from tests.support.cli import goalgraph, write_goal
+
+STEPS = [
+    {"id": "sum", "tool": "calculator", "args": {"expression": "4000 + 321"}},
+    {"id": "bad", "tool": "calculator", "args": {"expression": "1 / 0"}},
+]
+
+
+def test_json_logs_bind_the_run_and_the_step_and_leave_out_data(tmp_path):
+    ran = goalgraph("run", write_goal(tmp_path, *STEPS), "--log-format", "json", "--json")
+    lines = [json.loads(line) for line in ran.stderr.splitlines()]
+    assert {line["run_id"] for line in lines} == {ran.json["run_id"]}
+    assert [(line["event"], line["level"]) for line in lines if line.get("step") == "bad"] == [
+        ("step_started", "info"),
+        ("tool_called", "info"),
+        ("tool_returned", "warning"),
+        ("step_failed", "error"),
+    ]
+    assert not any(line.keys() & {"args", "value", "output", "answer"} for line in lines)
+
+
+def test_verbose_logs_are_text_and_configure_nothing(tmp_path):
+    handlers = list(logging.getLogger().handlers)
+    ran = goalgraph("run", write_goal(tmp_path, *STEPS), "-vv")
+    done = next(line for line in ran.stderr.splitlines() if "step_done" in line)
+    assert "step=sum" in done and "output=4321" in done
+    assert not structlog.is_configured() and logging.getLogger().handlers == handlers
+
+
+def test_the_library_prints_nothing(capfd):
+    assert run({"goal": "g", "model": "none", "plan": STEPS}).status == "partial"
+    assert capfd.readouterr() == ("", "")
