@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from goalgraph.cli.common import echo, examples, load_record, output_option, say, write_output
+from goalgraph.errors import InputError
 
 if TYPE_CHECKING:
     from goalgraph.record import RunRecord
@@ -54,4 +55,7 @@ def _record(source: str) -> RunRecord:
         return load_record(source)
     from goalgraph.cli.session import validated_record
 
-    return validated_record(path)
+    record = validated_record(path)
+    if not record.steps:
+        raise InputError(f"{source} has no plan to draw. `goalgraph plan` has a model write one")
+    return record

@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from graphlib import TopologicalSorter
 from itertools import pairwise
 from math import ceil, sqrt
 from typing import NamedTuple
 
+from goalgraph.events import Node
+from goalgraph.plan import analysis
 from goalgraph.views.picture import Box
 
 BOX_WIDTH, BOX_HEIGHT = 208, 68
@@ -46,10 +47,7 @@ def _shape(boxes: Iterable[Box]) -> tuple[tuple[str, tuple[str, ...]], ...]:
 
 
 def _levels(needs: dict[str, tuple[str, ...]]) -> dict[str, int]:
-    level: dict[str, int] = {}
-    for step in TopologicalSorter(needs).static_order():
-        level[step] = max((level[need] + 1 for need in needs[step]), default=0)
-    return level
+    return analysis.levels(Node(step, list(inputs), {}) for step, inputs in needs.items())
 
 
 @lru_cache(maxsize=64)  # a live page asks again at each event, and the shape seldom changes

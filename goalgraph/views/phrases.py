@@ -6,9 +6,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from goalgraph.events import Node
+from goalgraph.plan.references import BadReference, fill, references
 from goalgraph.record import Usage
 
 # A status never shows by colour alone.
@@ -85,12 +87,20 @@ def call_phrase(tool: str, args: dict[str, Any] | None, most: int = 120) -> str:
     return one_line(f"{tool}({arguments})", most)
 
 
-def action(node: Node, most: int = 120) -> str:
+def _bound(template: Any, bindings: dict[str, Any] | None) -> Any:
+    """With `{{item}}` filled in, which tells a fan-out's items apart, if it needs nothing else."""
+    if bindings and all(reference.name in bindings for reference in references(template)):
+        with suppress(BadReference):
+            return fill(template, bindings.__getitem__)
+    return template
+
+
+def action(node: Node, most: int = 120, bindings: dict[str, Any] | None = None) -> str:
     """What a step does, in a line."""
     spec = node.spec
     for key in ("description", "ask", "subgoal"):
         if spec.get(key) and isinstance(spec[key], str):
-            return one_line(spec[key], most)
+            return one_line(_bound(spec[key], bindings), most)
     if spec.get("tool"):
-        return call_phrase(spec["tool"], spec.get("args"), most)
+        return call_phrase(spec["tool"], _bound(spec.get("args"), bindings), most)
     return f"for each of {brief(spec['for_each'], most)}" if spec.get("for_each") else ""

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from goalgraph.errors import InputError
 from goalgraph.events import Node, StepStatus
+from goalgraph.executor.inputs import bindings_of
 from goalgraph.plan.scoping import mentions
 from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
@@ -98,7 +99,7 @@ def _pasts(record: RunRecord) -> Iterator[RunRecord]:
 
 
 def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
-    boxes = {step.id: _box(step, step.node) for step in _steps(record)}
+    boxes = {step.id: _box(record, step, step.node) for step in _steps(record)}
     if len(record.revisions) > 1:
         _mark_changes(boxes, record, record.revisions[-1])
     for box in boxes.values():
@@ -124,16 +125,17 @@ def _steps(record: RunRecord) -> Iterator[StepRecord]:
         yield StepRecord(Node(step.id, [need for need in needs if need != step.id], spec))
 
 
-def _box(step: StepRecord, node: Node) -> Box:
+def _box(record: RunRecord, step: StepRecord, node: Node) -> Box:
     seconds = None if step.started is None or step.finished is None else step.finished - step.started
     problem = one_line(step.error or step.skip_reason or "", 200)
-    return Box(step.id, node.needs, node.parent, action(node), step.status, seconds, problem)
+    does = action(node, bindings=bindings_of(record, node) if node.parent else None)
+    return Box(step.id, node.needs, node.parent, does, step.status, seconds, problem)
 
 
 def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) -> None:
     for step_id in revision.removed:
         if step_id not in boxes:
-            boxes[step_id] = _box(record.steps[step_id], revision.replaced[step_id])
+            boxes[step_id] = _box(record, record.steps[step_id], revision.replaced[step_id])
             boxes[step_id].mark = "removed"
     for mark, step_ids in (("added", revision.added), ("changed", revision.changed)):
         for box in (boxes[step_id] for step_id in step_ids if step_id in boxes):

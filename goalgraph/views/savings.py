@@ -111,7 +111,8 @@ def _waits(
         ("planning", "a ready plan, as `goalgraph plan` writes it"),
         ("answering", "an answer template in the plan"),
     ):
-        yield from trial(kind, text, {n: p.seconds for n, p in enumerate(pieces) if p.kind == kind})
+        if kind != "answering" or "synthesizer" in record.usage_by_role:
+            yield from trial(kind, text, {n: p.seconds for n, p in enumerate(pieces) if p.kind == kind})
     replanned = {step for replan in record.replans for step in replan.errors}
     wasted = {
         index: piece.seconds

@@ -49,6 +49,8 @@ def explain(record: RunRecord, pieces: list[Piece], rows: list[Row]) -> dict[str
         "stop_reason": record.stop_reason,
         "seconds": record.seconds,
         "stopped": length(stops(record)),
+        "overhead": record.seconds
+        - length([*stops(record), *((piece.start, piece.end) for piece in pieces)]),
         "total_work": total_work,
         "parallelism": total_work / (length(work) or 1),
         "critical_path": {

@@ -48,9 +48,10 @@ def _totals(why: dict[str, Any]) -> list[str]:
         for kind in ("model", "tool")
         if why[f"{kind}_seconds"]
     ]
-    stopped = f", {duration(why['stopped'])} of it stopped" if why["stopped"] else ""
+    idle = {"stopped": "stopped", "overhead": "in start-up and scheduling"}
+    shares = [f"{duration(why[key])} {words}" for key, words in idle.items() if why[key] > wall * 0.05]
     rows = [
-        ("wall time", wall, f"{wall / path:.2f} × the critical path{stopped}"),
+        ("wall time", wall, "; ".join([f"{wall / path:.2f} × the critical path", *shares])),
         ("critical path", path, "the least that this plan could have taken"),
         ("total work", work, "; ".join([f"{why['parallelism']:.1f} at once on average", *calls])),
     ]

@@ -86,6 +86,7 @@ async def test_a_run_with_a_review_a_fan_out_a_race_a_replan_and_a_rerun():
 
     check_every_moment(result.record.events)
     check_every_moment(rerun.record.events)
+    assert 'echo(value="z")' in render_graph(result.record, "text")
     why = why_json(result.record)
     kinds = [part["kind"] for part in why["critical_path"]["parts"]]
     assert kinds[:2] == ["planning", "person"] and "replanning" in kinds and kinds[-1] == "answering"

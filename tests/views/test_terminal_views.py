@@ -164,6 +164,7 @@ def test_the_commands_on_a_real_run_and_a_goal_file(tmp_path):
     for arguments, words in [
         (["show", "last", "c"], "has no step 'c'; it has a, b"),
         (["graph", "missing.json"], "missing.json"),
+        (["graph", write_goal(tmp_path, name="bare.json")], "has no plan to draw"),
         (["graph", "last", "--revision", "2"], "no revision 2"),
         (["why", "zzz"], "no run 'zzz'"),
     ]:
