@@ -19,7 +19,9 @@ RunStatus = Literal[
 StepStatus = Literal["pending", "running", "waiting", "done", "failed", "skipped", "cancelled"]
 PatchCause = Literal["plan", "stream", "replan", "check", "children"]
 ToolOutcome = Literal["ok", "error", "invalid", "refused", "timeout", "cancelled"]
-QuestionKind = Literal["approval", "unknown_outcome", "ask", "review"]
+QuestionKind = Literal[
+    "approval", "unknown_outcome", "ask", "review", "message"
+]  # the last, of another agent
 Decision = Literal["approve", "reject", "skip", "answer", "void"]
 
 

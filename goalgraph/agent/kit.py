@@ -40,9 +40,10 @@ class Kit:
 
     def rules(self, *, model_written: bool = False) -> Rules:
         """What a plan or patch for this run is validated against."""
+        agents = self.goal.open_agents if model_written else self.goal.agents
         return Rules(
             tools=self.toolbox.tools,
-            agents={name: agent.tools for name, agent in self.goal.agents.items()},
+            agents={name: agent.tools for name, agent in agents.items()},
             context=self.goal.context,
             has_executor=self.models.has("executor"),
             has_planner=self.models.has("planner"),

@@ -17,7 +17,7 @@ class Asker:
         self.pending: dict[str, asyncio.Task[None]] = {}
 
     def offer(self, asked: ev.Asked) -> None:
-        if self._callback is not None and asked.question not in self.pending:
+        if self._callback is not None and asked.kind != "message" and asked.question not in self.pending:
             self.pending[asked.question] = asyncio.create_task(self._ask(self._callback, asked))
 
     def withdraw(self, question: str) -> None:

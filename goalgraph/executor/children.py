@@ -46,7 +46,7 @@ def fan_out(scope: Scope, node: Node, lookup: Lookup) -> list[Any]:
             Node(item_id, [], {**spec, "id": item_id}, node.id, {"item": item, "index": index}, node.estimate)
             for index, (item_id, item) in enumerate(zip(ids, items, strict=True))
         ]
-        _add(scope, "items", nodes, None, keep_done=True)
+        _add(scope, "items", nodes, None, written=True)
     steps = _ended(record, ids)
     failed = [step for step in steps if _falls_short(step)]
     if len(failed) > node.spec.get("max_failures", 0):
@@ -74,7 +74,7 @@ def _items(for_each: Any, lookup: Lookup) -> list[Any]:
 def run_group(scope: Scope, kit: Kit, node: Node) -> Any:
     """The output of a step's own `steps`, which were validated with it."""
     if not has_batch(scope, "steps"):
-        _add_specs(scope, kit, "steps", node.spec["steps"], node.spec.get("answer"), {}, keep_done=True)
+        _add_specs(scope, kit, "steps", node.spec["steps"], node.spec.get("answer"), {}, written=True)
     return collect(scope, kit, "steps")
 
 
@@ -91,7 +91,7 @@ def run_plan(scope: Scope, kit: Kit, key: str, data: dict[str, Any]) -> Any:
             raise WorkError(str(error)) from None
         if taken := [spec["id"] for spec in specs if spec["id"] in earlier]:
             raise WorkError(f"the id {taken[0]!r} was used by an earlier step within {scope.step!r}")
-        _add_specs(scope, kit, key, specs, plan.answer, earlier, keep_done=False)
+        _add_specs(scope, kit, key, specs, plan.answer, earlier, written=False)
     return collect(scope, kit, key)
 
 
@@ -103,7 +103,7 @@ def _add_specs(
     answer: Any,
     earlier: dict[str, str],
     *,
-    keep_done: bool,
+    written: bool,
 ) -> None:
     record = scope.log.record
     names = {**earlier, **{spec["id"]: f"{scope.step}/{spec['id']}" for spec in specs}}
@@ -127,7 +127,7 @@ def _add_specs(
         answer = next(iter(last.values())) if len(last) == 1 else last
     else:
         answer = rename(answer, names)
-    _add(scope, key, nodes, answer, keep_done=keep_done)
+    _add(scope, key, nodes, answer, written=written)
 
 
 def _check_room(record: RunRecord, ids: Sequence[str]) -> None:
@@ -136,33 +136,49 @@ def _check_room(record: RunRecord, ids: Sequence[str]) -> None:
         raise WorkError(f"it would bring the run to {total:,} steps, over the limit of {MAX_RUN_STEPS:,}")
 
 
-def _add(scope: Scope, key: str, nodes: list[Node], answer: Any, *, keep_done: bool) -> None:
-    """`keep_done` keeps what an earlier version of the parent finished, however it is worded now."""
-    record = scope.log.record
+def _add(scope: Scope, key: str, nodes: list[Node], answer: Any, *, written: bool) -> None:
+    """`written` says that the steps stand in the parent's own text, and were not made at run time."""
     ids = {node.id for node in nodes}
-    drop: list[str] = []
-    old = {node.id: step for node in nodes if (step := record.steps.get(node.id)) and step.in_plan}
-    if stranger := next((step.id for step in old.values() if step.node.parent != scope.step), None):
-        raise WorkError(f"the id {stranger!r}, which one of its steps gets, is taken by another step")
-    if old:
-        stale = [n.id for n in nodes if n.id not in old or not _still_holds(old[n.id], n, keep_done)]
-        redone = set(downstream(nodes, stale))
-        other_item = {n.id for n in nodes if n.id in old and old[n.id].node.bindings != n.bindings}
-        for step in record.plan_steps() if other_item else ():
-            if any(each.id in other_item for each in lineage(record, step.node.parent)):
-                drop.append(step.id)
-        nodes = [node for node in nodes if node.id in redone]
     needs = list(dict.fromkeys(reference.name for reference in references(answer) if reference.name in ids))
-    scope.emit(
-        PlanPatched(cause="children", key=key, nodes=nodes, drop=drop, answer=answer, answer_needs=needs)
-    )
-    if nodes or not has_batch(scope, key):
+    patch = PlanPatched(cause="children", key=key, nodes=nodes, answer=answer, answer_needs=needs)
+    _keep_finished(patch, scope, written)
+    scope.emit(patch)
+    if len(patch.nodes) > len(patch.reused) or not has_batch(scope, key):
         raise Suspended
 
 
-def _still_holds(step: StepRecord, node: Node, whatever_the_wording: bool) -> bool:
-    same = step.node.bindings == node.bindings and (whatever_the_wording or step.node.spec == node.spec)
-    return step.status == "done" and same
+def _keep_finished(patch: PlanPatched, scope: Scope, written: bool) -> None:
+    """A parent that a replan has rewritten doesn't redo what its earlier version finished."""
+    record = scope.log.record
+    old = {node.id: step for node in patch.nodes if (step := record.steps.get(node.id)) and step.in_plan}
+    if not old:
+        return
+    if stranger := next((step.id for step in old.values() if step.node.parent != scope.step), None):
+        raise WorkError(f"the id {stranger!r}, which one of its steps gets, is taken by another step")
+
+    def still_holds(node: Node) -> bool:
+        step = old.get(node.id)
+        if step is None or step.status != "done" or step.node.bindings != node.bindings:
+            return False
+        earlier = (record.steps[need] for need in node.needs if need not in old and need in record.steps)
+        return written or (step.node.spec == node.spec and all(need.reused for need in earlier))
+
+    redone = set(downstream(patch.nodes, [node.id for node in patch.nodes if not still_holds(node)]))
+    # What was done within a step that now has other inputs is of no use.
+    changed = {
+        node.id
+        for node in patch.nodes
+        if node.id in redone
+        and node.id in old
+        and (old[node.id].status == "done" or old[node.id].node.bindings != node.bindings)
+    }
+    for step in record.plan_steps() if changed else ():
+        if any(each.id in changed for each in lineage(record, step.node.parent)):
+            patch.drop.append(step.id)
+    if written:
+        patch.nodes = [node for node in patch.nodes if node.id in redone]
+    else:  # they stay in the batch, where later batches find them
+        patch.reused = {step_id: step.output for step_id, step in old.items() if step_id not in redone}
 
 
 def collect(scope: Scope, kit: Kit, key: str) -> Any:

@@ -27,8 +27,12 @@ def why_false(when: Any, lookup: Lookup) -> str | None:
     elif "not_equals" in test:
         holds = not _same(value, fill(test["not_equals"], lookup))
     else:
-        holds = value.strip().rstrip(".").lower() not in _NO if isinstance(value, str) else bool(value)
+        holds = is_true(value)
     return None if holds else f"its `when` is false: {test['ref']} is {as_text(value)[:80]!r}"
+
+
+def is_true(value: Any) -> bool:
+    return value.strip().rstrip(".").lower() not in _NO if isinstance(value, str) else bool(value)
 
 
 def _same(left: Any, right: Any) -> bool:

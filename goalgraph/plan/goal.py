@@ -22,7 +22,9 @@ class Limits(Form):
     """Null lifts a limit."""
 
     total_timeout: TimeLimit = Field(600, description="Seconds for the run, less the waits for people.")
-    step_timeout: TimeLimit = Field(120, description="Seconds for a step, less the waits for slots or people.")
+    step_timeout: TimeLimit = Field(
+        120, description="Seconds for a step, less the waits for slots or people."
+    )
     tool_timeout: TimeLimit = Field(30, description="Seconds for a call of a tool that sets none itself.")
     max_parallel: CountLimit = Field(32, description="Steps that execute at once.")
     max_replans: Annotated[Count | None, "null_lifts"] = Field(3, description="Replans in the whole run.")
@@ -95,6 +97,11 @@ class Goal(ToolKeys, MemoryKeys):
     def workspace(self) -> Path:
         """Where relative paths start and tools work: the goal file's folder, else the current one."""
         return self._workspace or Path.cwd()
+
+    @property
+    def open_agents(self) -> dict[str, Specialist]:
+        """Those to which a model may assign steps. A name like `review/writer` belongs to a pattern."""
+        return {name: agent for name, agent in self.agents.items() if "/" not in name}
 
     @property
     def source(self) -> Path | None:

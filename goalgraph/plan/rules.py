@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from goalgraph.errors import did_you_mean
 from goalgraph.plan.references import BadReference, whole_reference
+from goalgraph.plan.tool_settings import is_pattern
 
 _ACTIONS = ("tool", "steps", "subgoal", "ask")
 _NO_HINT = ("", "none", "null", "n/a")
@@ -16,6 +17,8 @@ _TOOLS_LISTED = 30
 
 class CheckedTool(Protocol):
     def argument_faults(self, args: dict[str, Any]) -> list[str]: ...
+
+    def is_among(self, entries: Iterable[str]) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -117,15 +120,15 @@ def _assignment_faults(spec: dict[str, Any], rules: Rules, tools: Mapping[str, C
     hint = spec.get("tool_hint", "")
     hinted = [hint] if hint in tools else [name.strip() for name in hint.split(",")]
     for name in [*spec.get("tools", ()), *(name for name in hinted if name.lower() not in _NO_HINT)]:
-        if name not in tools:
+        if name not in tools and not is_pattern(name):
             yield _unknown_tool(name, tools)
     agent, tool = spec.get("agent"), spec.get("tool")
     if agent is not None and agent not in rules.agents:
         known = f"the agents are {', '.join(rules.agents)}" if rules.agents else "the goal has no agents"
         yield f"unknown agent {agent!r}{did_you_mean(agent, rules.agents)}; {known}"
     elif tool in tools:
-        if tool not in spec.get("tools", [tool]):
+        if not tools[tool].is_among(spec.get("tools", [tool])):
             yield f"its tool {tool!r} is not among its own tools"
         permitted = rules.agents[agent] if agent is not None else None
-        if permitted is not None and tool not in permitted:
+        if permitted is not None and not tools[tool].is_among(permitted):
             yield f"the agent {agent!r} may not use the tool {tool!r}"

@@ -18,6 +18,8 @@ from goalgraph.record.shapes import (
     Usage,
 )
 
+_STOPS_NAMED = 5
+
 
 def fold(events: Iterable[ev.Event]) -> RunRecord:
     record = RunRecord()
@@ -50,6 +52,17 @@ def _run_resumed(record: RunRecord, event: ev.RunResumed) -> None:
 
 def _run_finished(record: RunRecord, event: ev.RunFinished) -> None:
     record.status, record.stop_reason = event.status, event.reason
+    if event.status == "succeeded":
+        stops = (record.steps[note.step] for note in record.notes if note.topic == "stop" and note.step)
+        reasons = {step.id: step.stop_reason for step in stops if step.in_plan and not step.node.parent}
+        named = [f"{step_id}: {reason}" for step_id, reason in reasons.items() if reason]
+        record.stop_reason = "; ".join([event.reason, *named[:_STOPS_NAMED]])
+
+
+def _noted(record: RunRecord, event: ev.Noted) -> None:
+    record.notes.append(event)
+    if event.topic == "stop" and event.step is not None:
+        record.steps[event.step].stop_reason = event.text
 
 
 def _answer_written(record: RunRecord, event: ev.AnswerWritten) -> None:
@@ -235,7 +248,7 @@ _HANDLERS: dict[type[ev.Event], Callable[[RunRecord, Any], None]] = {
     ev.RunResumed: _run_resumed,
     ev.RunFinished: _run_finished,
     ev.AnswerWritten: _answer_written,
-    ev.Noted: lambda record, event: record.notes.append(event),
+    ev.Noted: _noted,
     ev.PlanRefused: lambda record, event: record.refusals.append(event),
     ev.PlanPatched: _plan_patched,
     ev.ReplanStarted: _replan_started,

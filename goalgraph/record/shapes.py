@@ -102,6 +102,7 @@ class StepRecord(Struct, gc=False):
     finished: float | None = None
     winner: str | None = None
     reused: bool = False
+    stop_reason: str | None = None  # of a pattern
     attempt: int = 0  # the number of the current attempt; 0 while there is none
     attempts: dict[int, Attempt] = {}
 
@@ -168,4 +169,8 @@ class RunRecord(Struct):
         return self.own if step is None else self.steps[step].attempts[number]
 
     def open_questions(self) -> list[ev.Asked]:
+        """Those for people. An agent's wait for a message is a question too, which another agent answers."""
+        return [asked for asked in self.unanswered() if asked.kind != "message"]
+
+    def unanswered(self) -> list[ev.Asked]:
         return [question.asked for question in self.questions.values() if question.answered is None]

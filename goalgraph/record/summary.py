@@ -31,7 +31,7 @@ def open_questions(record: RunRecord) -> list[Asked]:
 
 
 def waiting_reason(record: RunRecord) -> str:
-    first, *others = record.open_questions()
+    first, *others = record.open_questions() or record.unanswered()
     return f"waiting for a person: {first.text[:300]}" + (f" (and {len(others)} more)" if others else "")
 
 
@@ -52,6 +52,8 @@ def step_json(step: StepRecord) -> dict[str, Any]:
     }
     if step.skip_reason is not None:
         data["skip_reason"] = step.skip_reason
+    if step.stop_reason is not None:
+        data["stop_reason"] = step.stop_reason
     if step.node.parent is not None:
         data["parent"] = step.node.parent
     if step.reused:

@@ -52,6 +52,7 @@ class Catalog(Mapping[str, Tool]):
     def __init__(self, goal: Goal, registry: Registry, own: list[Tool], role: str | None) -> None:
         self._goal, self._registry, self._own, self._role = goal, registry, own, role
         self._prepared: dict[int, tuple[object, Tool]] = {}
+        self._builtin_parts: dict[str, Builtin] = {}
         self._unfit: list[str] = []
         self._rebuild()
         if faults := [*self._unfit, *self._faults()]:
@@ -101,9 +102,13 @@ class Catalog(Mapping[str, Tool]):
         self._merge(entries, self._own)
         listed = self._prepare_all(entries.values())
         names = dict.fromkeys(tool.name for tool in listed)
-        parts = self._prepare_all(self._merge(entries, (part for tool in listed for part in tool.parts)))
+        for name in (name for tool in listed for name in tool.builtin_parts if name not in names):
+            self._builtin_parts.setdefault(name, Builtin(name, {}))
+        own_parts = self._merge(entries, (part for tool in listed for part in tool.parts))
+        parts = self._prepare_all([*own_parts, *self._builtin_parts.values()])
         # A part is no more open than the tools that it belongs to.
-        in_reach = {part.name for tool in listed if not self.withheld(tool) for part in tool.parts}
+        owners = [tool for tool in listed if not self.withheld(tool)]
+        in_reach = {name for tool in owners for name in (*tool.builtin_parts, *(p.name for p in tool.parts))}
         pinned = set(self._goal.tools or ())
         listed.sort(key=lambda tool: (tool.label in pinned, preference(tool)))
         usable = [*(part for part in parts if part.name in in_reach), *listed]

@@ -48,6 +48,7 @@ class Tool(Traits, Generic[P, R]):
 
     # Of a tool that runs a plan: the tools and the specialists that only its own steps use.
     parts: Sequence[Tool] = ()
+    builtin_parts: Sequence[str] = ()  # by name, since they are made for each run
     specialists: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(

@@ -1,14 +1,17 @@
-from types import SimpleNamespace
-
 import pytest
 
-from goalgraph import InputError, Plan
+from goalgraph import InputError, Plan, tool
 from goalgraph.plan.patching import compile_patch
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Rules, compile_plan
 
-SEARCH = SimpleNamespace(argument_faults=lambda args: [f"no argument {name}" for name in args if name != "q"])
-RULES = Rules(tools={"search": SEARCH}, agents={"writer": []}, context={"city": "Oslo"})
+
+@tool(tags=["web"])
+def search(q: str = ""):
+    """Search."""
+
+
+RULES = Rules(tools={"search": search}, agents={"writer": []}, context={"city": "Oslo"})
 
 
 def task(step_id, *needs, **fields):
@@ -47,7 +50,7 @@ def test_all_faults_come_at_once_each_with_its_step():
     assert faults(steps, "{{z}}") == [
         "step 'b': depends on unknown step 'aa' (did you mean 'a'?)",
         "step 'c': unknown tool 'serch' (did you mean 'search'?); the tools are search",
-        "step 'd': no argument x",
+        "step 'd': unknown argument 'x'",
         "step 'd': the reference {{e}} names no step",
         "step 'd': the reference {{context.town}} does not exist: {{context}} has the fields city",
         "step 'f': duplicate id, used by 2 steps",
@@ -80,6 +83,12 @@ def test_a_fault_of_one_step(step, fault):
     (found,) = faults([step])
     assert found.startswith("step 'a': ")
     assert fault in found
+
+
+def test_a_steps_tools_may_be_patterns_and_tags():
+    steps = [task("a", tool="search", tools=["sea*"]), task("b", tool="search", tools=["tag:web"])]
+    assert len(compile_plan(Plan.read(steps), RULES).nodes) == 2
+    assert "not among its own tools" in faults([task("a", tool="search", tools=["tag:files"])])[0]
 
 
 def test_an_id_with_dots_is_told_how_to_be_written():

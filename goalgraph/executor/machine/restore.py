@@ -15,7 +15,7 @@ from goalgraph.record.shapes import RunRecord, StepRecord
 def restore(record: RunRecord, settings: Settings, now: float) -> State:
     """Its first commands come from the first `apply`, which may be of a Tick."""
     state = State(settings, now, planned=bool(record.revisions))
-    state.questions = {asked.question: asked.step for asked in record.open_questions()}
+    state.questions = {asked.question: asked.step for asked in record.unanswered()}
     for step in record.steps.values():
         slot = state.add(step.node)
         if step.attempts or step.status != "pending" or not step.in_plan:

@@ -1,0 +1,99 @@
+"""Agents that work side by side and talk to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import Any, Literal
+
+from goalgraph.agent.prompting import bullets, prompt
+from goalgraph.errors import InputError, did_you_mean
+from goalgraph.patterns import messaging
+from goalgraph.patterns.agents import Agent
+from goalgraph.patterns.base import ANY_INPUT, Pattern, checked_name
+from goalgraph.patterns.blackboard import read_board, write_board
+from goalgraph.patterns.drafting import Draft, Template, step_of
+from goalgraph.patterns.members import by_name, members
+from goalgraph.patterns.room import close_room, leave_room, open_room
+from goalgraph.plan.references import literal
+
+Name = Agent | str
+
+
+def team(
+    *agents: Agent,
+    talk: Literal["all"] | Iterable[Sequence[Name]] = "all",
+    hub: Name | None = None,
+    name: str = "team",
+) -> Pattern:
+    """All get the input at once, with tools for messages and a blackboard. The output is theirs by name.
+
+    `talk` lists the pairs that may talk. With a `hub`, the others talk only to it, and escalate to it.
+    """
+    named = by_name(members(agents, "team", 2))
+    if stranger := next((each for each in named.values() if not isinstance(each, Agent)), None):
+        raise InputError(f"the members of a team are Agents, and {stranger.name} is not")
+
+    def known(given: Name) -> str:
+        wanted = given.name if isinstance(given, Agent) else str(given)
+        if wanted not in named:
+            raise InputError(f"{wanted!r} is not in the team{did_you_mean(wanted, named)}")
+        return wanted
+
+    lead = None if hub is None else known(hub)
+    if talk == "all":
+        pairs = [list(pair) for pair in combinations(named, 2) if lead is None or lead in pair]
+    elif isinstance(talk, str) or lead is not None:
+        raise InputError('talk is "all" or a list of pairs, and only "all" goes with a hub')
+    else:
+        pairs = [[known(each) for each in pair] for pair in talk]
+        if any(len(pair) != 2 for pair in pairs):
+            raise InputError("each entry of talk is a pair of members")
+    return _Team(checked_name(name), list(agents), pairs, lead)
+
+
+class _Team(Pattern):
+    def __init__(self, name: str, agents: list[Agent], pairs: list[list[str]], hub: str | None) -> None:
+        self.name, self._hub, self._agents = name, hub, agents
+        self._reach = {
+            agent.name: [
+                other.name for other in agents if sorted((agent.name, other.name)) in map(sorted, pairs)
+            ]
+            for agent in agents
+        }
+        about = {agent.name: agent._about for agent in agents}
+        self._talkers = [
+            agent._adapted(
+                prompt("patterns", "team").format(name=agent.name)
+                + f"\n{bullets(f'{other}: {about[other]}' for other in self._reach[agent.name]) or 'nobody'}",
+                tools=[*messaging.TOOLS, read_board, write_board],
+            )
+            for agent in agents
+        ]
+        self._advisers = [Agent(agent.name, agent.instructions, model=agent._model) for agent in agents]
+
+    def _add(self, draft: Draft, given: Template) -> Template:
+        inner, aside = draft.inner(), Draft(draft.cast)
+        if draft.sketch:
+            for agent in self._agents:
+                agent._add(inner, given)
+            return draft.add(self.name, description="They talk as they work", steps=inner.steps)
+
+        seats: dict[str, Any] = {}
+        for agent, adviser in zip(self._agents, self._advisers, strict=True):
+            seats[agent.name] = {"reach": self._reach[agent.name]}
+            for duty, stand_in in (("delegate", agent), ("consult", adviser)):
+                stand_in._add(aside, ANY_INPUT)
+                seats[agent.name][duty] = aside.steps[-1]["agent"]
+        opening = {"seats": seats, "hub": self._hub}
+        opened = step_of(inner.call("meeting", draft.cast.tool(open_room), opening))
+        gone = []
+        for talker in self._talkers:
+            # Even one that fails has to be seen out, or the others would wait for its messages.
+            step = step_of(talker._add(inner, given, depends_on=[opened], optional=True))
+            seats[talker.name]["step"] = literal(step)
+            gone.append(
+                step_of(inner.call(f"{step} leaves", draft.cast.tool(leave_room), {}, depends_on=[step]))
+            )
+        inner.call("outputs", draft.cast.tool(close_room), {}, depends_on=gone)
+        return draft.add(self.name, description="They talk as they work", steps=inner.steps)
