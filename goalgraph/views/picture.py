@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
+from math import inf
 
 from msgspec import Struct, structs
 
@@ -100,6 +101,7 @@ def _pasts(record: RunRecord) -> Iterator[RunRecord]:
 
 def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
     boxes = {step.id: _box(record, step, step.node) for step in _steps(record)}
+    _chain_rounds(boxes, record)
     if len(record.revisions) > 1:
         _mark_changes(boxes, record, record.revisions[-1])
     for box in boxes.values():
@@ -130,6 +132,24 @@ def _box(record: RunRecord, step: StepRecord, node: Node) -> Box:
     problem = one_line(step.error or step.skip_reason or "", 200)
     does = action(node, bindings=bindings_of(record, node) if node.parent else None)
     return Box(step.id, node.needs, node.parent, does, step.status, seconds, problem)
+
+
+def _chain_rounds(boxes: dict[str, Box], record: RunRecord) -> None:
+    """A loop's rounds name no edges between them, but each is added only when the one before has ended."""
+    for step in record.plan_steps():
+        batches = step.attempts[step.attempt].batches if step.attempt else None
+        if not batches or "for_each" in step.node.spec:
+            continue
+        seen: set[str] = set()
+        last: list[str] = []
+        for batch in batches.values():
+            members = [boxes[node.id] for node in batch.nodes if node.id in boxes and node.id not in seen]
+            ended = [need for need in last if (record.steps[need].finished or inf) <= batch.at]
+            inner = {need for box in members for need in box.needs}
+            for box in members:
+                box.needs = box.needs or ended
+                seen.add(box.id)
+            last = [box.id for box in members if box.id not in inner]
 
 
 def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) -> None:

@@ -6,11 +6,13 @@ import json
 import pytest
 
 from goalgraph import Engine, Retry, ToolError, tool
+from goalgraph.patterns import loop
 from goalgraph.record import RunRecord, fold_event
 from goalgraph.testing import ScriptedModel, call
 from goalgraph.views.details import Details
 from goalgraph.views.history import history_text
 from goalgraph.views.page_data import page_data
+from goalgraph.views.picture import picture_at
 from goalgraph.views.render import render_graph
 from goalgraph.views.transcript import details_text
 from goalgraph.views.why import why_json
@@ -91,3 +93,15 @@ async def test_a_run_with_a_review_a_fan_out_a_race_a_replan_and_a_rerun():
     kinds = [part["kind"] for part in why["critical_path"]["parts"]]
     assert kinds[:2] == ["planning", "person"] and "replanning" in kinds and kinds[-1] == "answering"
     assert {"person", "retry"} <= why["waits"].keys()
+
+
+async def test_the_rounds_of_a_loop_are_drawn_one_after_another():
+    def longer(text):
+        return text + "!"
+
+    async with Engine(store=None) as engine:
+        result = await (await engine.start(loop(longer, rounds=3).goal("Hi"))).result()
+    check_every_moment(result.record.events)
+    first, second, third = picture_at(result.record).families()["loop"]
+    assert (first.needs, second.needs, third.needs) == ([], [first.id], [second.id])
+    assert "Why it stopped" in details_text(Details(result.record).of_step("loop"))
