@@ -144,18 +144,27 @@ def nestful(data: Path) -> list[Question]:
         tools = [_nestful_tool(specs[name]) for name in names]
         return Question(row["id"], row["input"], tools, lambda _, calls: _paired(row["calls"], calls, fits))
 
-    return [question(row) for row in _rows(data / "plans/nestful.jsonl")]
+    return [question(row) for row in _rows(data / "plans/nestful.jsonl") if _can_run(row["calls"], specs)]
 
 
-def _marker(tool: str, field: str) -> str:
-    return f"{tool}:{field}" if field else f"{tool}:"
+def _can_run(calls: list[dict[str, Any]], specs: dict[str, Any]) -> bool:
+    """Some of the set's plans don't fit its own tool descriptions, so that no model could match them."""
+    outputs = {call["label"]: specs[call["name"]]["output_parameters"] for call in calls}
+    for call in calls:
+        parameters, given = specs[call["name"]]["parameters"], call["arguments"].keys()
+        required = {name for name, about in parameters.items() if about.get("required")}
+        read = _OUTPUT.findall(as_text(call["arguments"]))
+        if not required <= given <= parameters.keys() or any(
+            f and f not in outputs[step] for step, f in read
+        ):
+            return False
+    return True
 
 
 def _carries(value: Any, tool: str, field: str) -> bool:
-    """A whole output holds the field's marker too, but is not that field."""
-    return _marker(tool, field) in as_text(value) and not (
-        field and '"' + tool in as_text(value).strip("[]")[1:]
-    )
+    """A whole output holds its fields' markers too, but does not count as one of them."""
+    text = as_text(value)
+    return f"{tool}:{field}" in text and not (field and f'"{field}":' in text)
 
 
 def _nestful_tool(spec: dict[str, Any]) -> Tool:
@@ -169,7 +178,7 @@ def _nestful_tool(spec: dict[str, Any]) -> Tool:
     }
     fields = list(spec["output_parameters"])
     returns = {"type": "object", "properties": {field: {"type": "string"} for field in fields}}
-    value = {field: _marker(spec["name"], field) for field in fields}
+    value = {field: f"{spec['name']}:{field}" for field in fields}
     return _stand_in(spec["name"], spec["description"], parameters, value, returns=returns)
 
 

@@ -43,16 +43,18 @@ def test_the_expected_bfcl_calls_are_right_and_fewer_are_not(shared_data):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(("reference", "right"), [("{{a.id}}", True), ("{{a}}", False), ("Sza", False)])
-async def test_nestful_needs_the_right_field_to_be_passed_on(shared_data, reference, right):
-    question = next(each for each in nestful(shared_data) if re.search(r"similar to Sza", each.text))
-    steps = [
-        {"id": "a", "tool": "Spotify_Scraper_Get_Artist_ID_By_Name", "args": {"name": "Sza"}},
-        {"id": "b", "tool": "Spotify_Scraper_List_Related_Artists", "args": {"artistId": reference}},
-    ]
-    async with engine_for(ScriptedModel(planner={"steps": steps, "answer": "{{b}}"})) as engine:
-        measured = await measure(engine, "nestful", question, "goalgraph", 60)
-    assert measured.status == "succeeded" and measured.right is right
+@pytest.mark.parametrize(("reference", "right"), [(r"{{\1\2}}", True), (r"{{\1}}", False), ("guess", False)])
+async def test_nestful_needs_each_field_to_be_passed_on(shared_data, reference, right):
+    rows = map(json.loads, (shared_data / "plans/nestful.jsonl").read_text("utf-8").splitlines())
+    calls = {row["id"]: json.dumps(row["calls"]) for row in rows}
+    questions = nestful(shared_data)
+    assert len(questions) == 37
+    for question in questions[::4]:
+        made = json.loads(re.sub(r"\$(var\d+)(\.\w+)[^$]*\$", reference, calls[question.id]))
+        steps = [{"id": each["label"], "tool": each["name"], "args": each["arguments"]} for each in made]
+        async with engine_for(ScriptedModel("done", planner={"steps": steps})) as engine:
+            measured = await measure(engine, "nestful", question, "goalgraph", 60)
+        assert (measured.status, measured.right) == ("succeeded", right), question.id
 
 
 def test_a_question_file_is_measured_both_ways(tmp_path):
