@@ -318,3 +318,18 @@ async def test_a_run_whose_loop_is_stuck_can_be_abandoned_from_a_thread():
         assert statuses(results[0]) == {"a": "done", "b": "cancelled"}
         await until(lambda: engine.store.summary("last").status == "timed_out")
     assert Store().record("last").events == results[0].record.events
+
+
+@pytest.mark.parametrize("turns", range(0, 40, 4))
+async def test_a_resume_that_is_cancelled_at_any_moment_leaves_the_run_to_the_next(turns):
+    desk = Desk()
+    async with Engine(tools=[desk]) as engine:
+        await ended(engine.start(goal_of(step("a", "pay", amount=1))))
+        resuming = asyncio.create_task(engine.resume("last"))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+            await asyncio.to_thread(int)
+        resuming.cancel()
+        await asyncio.wait([resuming])
+    async with Engine(tools=[desk]) as engine:
+        assert (await ended(engine.approve("last"))).answer == "paid 1"

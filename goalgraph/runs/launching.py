@@ -207,7 +207,7 @@ class LocalLauncher:
 async def leased(take: Callable[..., _Leased], *args: Any) -> _Leased:
     """Take a lease off the loop. If the wait is cancelled, the lease is released when it comes."""
 
-    def release(done: asyncio.Future[_Leased]) -> None:
+    def release(done: asyncio.Future[Any]) -> None:
         if not done.cancelled() and not done.exception() and (lease := done.result()):
             lease.release()
 

@@ -44,7 +44,9 @@ class Orders:
     ) -> None:
         self._store, self._equipment, self._unstored = store, equipment, unstored
         self._has_model = model is not None
-        self._named_model = None if holds_objects(model) else with_keys(Goal(goal="-"), {"model": model})[0]
+        self._named_model = (
+            None if holds_objects(model) else with_keys(read_goal("any goal")[0], {"model": model})[0]
+        )
 
     async def start(
         self,

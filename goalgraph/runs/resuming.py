@@ -134,7 +134,8 @@ def _tool_changes(kit: WiredKit, record: RunRecord, *, force: bool) -> list[str]
         if call.returned is None
     }
     models_choose = kit.models.has("executor") and needs_model(kit.goal, record) is not False
-    warnings, faults = [], []
+    warnings: list[str] = []
+    faults: list[str] = []
     for name, before in launches(record)[-1].tools.items():
         if name not in now:
             (faults if name in needed or models_choose else warnings).append(f"the tool {name} is gone")
