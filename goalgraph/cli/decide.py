@@ -73,8 +73,7 @@ def reject(run: str, step: str | None, every: bool, reason: str, **flags: Any) -
 
 @click.command(
     "answer",
-    epilog=examples('goalgraph answer last "The 2025 figures"', "goalgraph answer last Paris --step city"),
-    context_settings={"ignore_unknown_options": True},  # so that -5 is an answer
+    epilog=examples('goalgraph answer last "The 2025 figures"', "goalgraph answer last --step change -- -5"),
 )
 @run_argument
 @click.argument("text")
@@ -85,8 +84,6 @@ def answer(run: str, text: str, step: str | None, every: bool, **flags: Any) -> 
     """Answer a run's question, and go on with the run."""
     from goalgraph.cli.session import drive, going_on_keys, workspace_of
 
-    if text.startswith("--"):
-        raise click.NoSuchOption(text)
     keys = going_on_keys(flags)
     drive(flags, lambda engine: engine.answer(run, text, step, all=every, **keys), workspace_of(run))
 

@@ -45,9 +45,8 @@ def resume(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any
     ),
 )
 @run_argument
-@click.argument("edited", metavar="[FILE]", required=False, type=options.FILE_OR_TEXT)
 @click.option("--from", "steps", metavar="STEP", multiple=True, help="Do this step again. May be repeated.")
-@click.option("--goal", metavar="FILE", type=options.FILE_OR_TEXT, help="An edited goal or plan; as FILE.")
+@click.option("--goal", "edited", metavar="FILE", type=options.FILE_OR_TEXT, help="An edited goal or plan.")
 @click.option("--dry-run", is_flag=True, help="List what would run, and run nothing.")
 @click.option("--repeat", is_flag=True, help="Repeat side effects without asking.")
 @options.model_option
@@ -63,15 +62,11 @@ def rerun(
 ) -> None:
     """Start a new run that does some steps, and all downstream of them, again.
 
-    Every other output is reused if its step, its inputs and its tool's code are unchanged. FILE is an edited
-    goal file or plan.
+    Every other output is reused if its step, its inputs and its tool's code are unchanged.
     """
     from goalgraph.cli.session import drive, with_engine, workspace_of
     from goalgraph.cli.sources import edit_in_file
 
-    if edited and flags["goal"]:
-        raise click.UsageError("give the edited file once, as FILE or with --goal")
-    edited = edited or flags["goal"]
     keys = options.goal_keys(flags) | (edit_in_file(edited) if edited else {})
     folder = keys["goal"].workspace if "goal" in keys else workspace_of(run)
     if not dry_run:

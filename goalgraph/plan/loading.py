@@ -21,6 +21,7 @@ GOAL_SUFFIXES = (*_JSON_SUFFIXES, *_YAML_SUFFIXES)
 
 _JSON_START = re.compile(r"(?:\s++|#[^\n]*+)*+(?:[{\[]|/[/*])")
 _FENCED = re.compile(r"\s*```[a-z5]*[ \t]*\n")
+_ONE_LIST = re.compile(r"\s*\[[ \t]*\n")
 _EXCERPT_WIDTH = 30
 _STEP_KEYS = {"steps", "tasks"}
 
@@ -42,10 +43,14 @@ def parse_goal(source: bytes | str, *, name: str = "the goal", bare_plan: bool =
 def load_batch(path: str | os.PathLike[str]) -> Iterator[tuple[int, Goal | InputError]]:
     """Each goal of a JSON lines file, or what is wrong with it, by line number."""
     path = Path(path)
-    lines = _text_of(read_file(path), str(path)).split("\n")
+    text = _text_of(read_file(path), str(path))
+    if _ONE_LIST.match(text):
+        raise InputError(
+            f"{path} holds a JSON list. A batch has one goal on each line, and no brackets round them"
+        )
     numbered = [
         (number, written)
-        for number, line in enumerate(lines, 1)
+        for number, line in enumerate(text.split("\n"), 1)
         if (written := line.strip().strip("\ufeff\x1a")) and not written.startswith(("#", "//"))
     ]
     if not numbered:
@@ -59,8 +64,6 @@ def parse_data(source: bytes | str, *, name: str) -> Any:
     text = _text_of(source, name)
     if not text.strip():
         raise InputError(f"{name} is empty")
-    if fence := _FENCED.match(text):  # pasted from a chat or a page; its lines keep their numbers
-        text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
     suffix = Path(name).suffix.lower()
     is_json = suffix in _JSON_SUFFIXES or (suffix not in _YAML_SUFFIXES and _JSON_START.match(text))
     try:
@@ -106,7 +109,11 @@ def _text_of(source: bytes | str, name: str) -> str:
             raise InputError(f"{name} is not a text file: save it as plain JSON or YAML")
         source = decode_text(source)
     text = source.lstrip("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if fence := _FENCED.match(text):  # pasted from a chat or a page; its lines keep their numbers
+        text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
+    return text
 
 
 def _goal_from(data: Any, name: str, bare_plan: bool = False) -> Goal:

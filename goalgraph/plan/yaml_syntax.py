@@ -39,11 +39,23 @@ def parse_yaml(text: str) -> Any:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        cause = ", ".join(part for part in (error.context, error.problem) if part)
-        raise _fault(TOO_DEEP if "nesting depth" in cause else cause, error.problem_mark) from None
+        raise _fault(_explained(error, text), error.problem_mark) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise SyntaxFault(str(error).splitlines()[0]) from None
     return builder.documents[0] if builder.documents else None
+
+
+def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
+    cause = ", ".join(part for part in (error.context, error.problem) if part)
+    if "nesting depth" in cause:
+        return TOO_DEEP
+    line = error.problem_mark.line if error.problem_mark else 0
+    near = text.split("\n", line + 1)[max(line - 1, 0) : line + 1]
+    if near and near[-1].lstrip(" ").startswith("\t"):
+        return "YAML is indented with spaces, and this is a tab"
+    if any(":\xa0" in written for written in near):
+        return "a colon here or just above is followed by a no-break space; type a plain one"
+    return cause
 
 
 class _Builder:

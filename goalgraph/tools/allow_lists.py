@@ -18,9 +18,9 @@ _LONGEST_MATCHED = 2000
 
 def allow_list_faults(tool: Tool) -> list[str]:
     """A misspelt name would leave the argument unguarded."""
-    known = tool.parameters["properties"]
-    if tool.parameters.get("additionalProperties"):
+    if not tool.allow_lists or tool.parameters.get("additionalProperties"):  # a schema takes time to build
         return []
+    known = tool.parameters["properties"]
     return [
         f"allow_args names {name!r}, which is no argument of {tool.name}{did_you_mean(name, known)}"
         for name, _ in tool.allow_lists

@@ -85,8 +85,7 @@ def test_a_rejection_reaches_the_sub_agent_with_its_reason(tmp_path, sent):
 def test_a_question_is_answered_later(start):
     double = {"id": "double", "tool": "calculator", "args": {"expression": "{{number}} * 2"}}
     assert "goalgraph answer" in start({"id": "number", "ask": "Which number?"}, double).stderr
-    assert goalgraph("answer", "last", "--jsno").code == 2
-    assert goalgraph("answer", "last", "-21").stdout == "-42\n"
+    assert goalgraph("answer", "last", "--", "-21").stdout == "-42\n"
 
 
 def test_a_plan_under_review_runs_as_it_was_edited(tmp_path):

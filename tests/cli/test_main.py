@@ -48,7 +48,9 @@ def test_every_help_has_an_example_whose_flags_exist():
         if not isinstance(command, click.Group):
             flags = {flag for param in command.params for flag in param.opts + param.secondary_opts}
             lines = [line for line in command.epilog.splitlines() if f"goalgraph {' '.join(path)} " in line]
-            assert {word for line in lines for word in shlex.split(line) if word.startswith("--")} <= flags
+            assert {
+                word for line in lines for word in shlex.split(line) if word.startswith("--") and word != "--"
+            } <= flags
 
 
 def test_version():

@@ -83,7 +83,8 @@ def test_a_json_fault_is_named_with_its_place(text, expected):
     [
         ("goal: a\ntools: []\ngoal: b", "line 3, column 1: the key 'goal' is given twice"),
         ("goal: a\ncontext: {{x}}", "line 2, column 11: a key must be text (a value that starts with {{"),
-        ("goal: a\n\ttools: []", "line 2, column 1"),
+        ("goal: a\n\ttools: []", "line 2, column 1: YAML is indented with spaces"),
+        ("goal:\xa0a\nmodel: none", "a no-break space"),
         ("goal: !!python/object/apply:os.getcwd []", "is not supported"),
         ("goal: a\ncontext: &loop [*loop]", "the alias *loop"),
         ("goal: a\n---\ngoal: b", "one document"),
@@ -154,6 +155,15 @@ def test_one_bad_line_of_a_batch_leaves_the_others(tmp_path):
     assert (batch[1].goal, batch[6].goal, batch[6].workspace) == ("a\u2028b", "d", tmp_path.resolve())
     assert "line 4, column 10" in str(batch[4])
     assert "line 5" in str(batch[5]) and "did you mean 'goal'" in str(batch[5])
+
+
+def test_a_batch_may_be_fenced_but_is_not_a_list(tmp_path):
+    path = tmp_path / "goals.jsonl"
+    path.write_text('```jsonl\n{"goal": "a"}\n```\n')
+    assert [(line, goal.goal) for line, goal in load_batch(path)] == [(2, "a")]
+    path.write_text(json.dumps([{"goal": "a"}], indent=2))
+    with pytest.raises(InputError, match="holds a JSON list"):
+        load_batch(path)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
