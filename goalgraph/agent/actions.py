@@ -18,7 +18,7 @@ from goalgraph.agent.prompting import (
     user,
     worked_examples,
 )
-from goalgraph.agent.schemas import arguments_schema, closed_object, embedded
+from goalgraph.agent.schemas import arguments_schema, bounded, closed_object, embedded
 from goalgraph.errors import InputError
 from goalgraph.models.protocol import Message, ToolSpec
 from goalgraph.plan.references import as_text
@@ -26,7 +26,7 @@ from goalgraph.plan.references import as_text
 if TYPE_CHECKING:
     from goalgraph.models.protocol import Reply
 
-_SMALL_CALLS, _SMALL_TEXT = 6, 200
+_SMALL_CALLS = 6
 
 
 @dataclass(frozen=True)
@@ -142,13 +142,8 @@ def _action_schema(
         for index, tool in enumerate(tools)
     ]
     listed: dict[str, Any] = {"type": "array", "items": {"anyOf": calls}, "minItems": 1}
-    if small:  # once it has begun to repeat itself, only the grammar stops it
-        listed["maxItems"] = _SMALL_CALLS
-        for call in calls:
-            arguments = call["properties"]["args"]["properties"]
-            for name, schema in arguments.items():
-                if isinstance(schema, dict) and schema.get("type") == "string":
-                    arguments[name] = {"maxLength": _SMALL_TEXT, **schema}
+    if small:
+        listed = bounded({**listed, "maxItems": _SMALL_CALLS})
     forms = [closed_object({"calls": listed})] if calls else []
     if output_schema is not None:
         forms.append(closed_object({"answer": embedded(output_schema, "answer", definitions)}))

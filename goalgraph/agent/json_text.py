@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +16,14 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|(?<=[\s:,\[{])\'(?:[^\'\\\n]|\\.)*+\'|[
 # How JSON begins, even with slips, as against brackets in prose.
 _LIKE_JSON = re.compile(r"""[\[\s]*+(?:\{\s*+(?:["'/]|\w++\s*+:)|["'])""")
 _MOST_FALSE_STARTS = 200
+_STRING_OR_BARE_REFERENCE = re.compile(r'"(?:[^"\\]|\\.)*+"|(?<=[\s:,\[])(\{\{[\w.\[\]/ -]++\}\})', re.DOTALL)
 
-_decode = json.JSONDecoder(strict=False, parse_constant=str).decode
+
+def _finite(number: str) -> float | str:
+    return float(number) if math.isfinite(float(number)) else number
+
+
+_decode = json.JSONDecoder(strict=False, parse_constant=str, parse_float=_finite).decode
 
 
 class Unreadable(ValueError):
@@ -47,13 +54,14 @@ def parse_json(text: str) -> Any:
     return value
 
 
-def mended(text: str) -> Any:
+def _mended(text: str) -> Any:
     """The value of one bracketed span, with slips such as trailing commas and single quotes put right."""
     try:
         return parse_json(text)
     except ValueError:
         import json_repair
 
+        text = _STRING_OR_BARE_REFERENCE.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], text)
         try:
             return json_repair.loads(text, skip_json_loads=True)
         except (ValueError, RecursionError):
@@ -67,10 +75,10 @@ def _values(text: str) -> Iterator[Any]:
         end, still_open = _span_end(text, start)
         like_json = _LIKE_JSON.match(text, start)
         if not still_open and (like_json or _is_json(text[start:end])):
-            yield mended(text[start:end])
+            yield _mended(text[start:end])
             position = end
         elif like_json and still_open == 1 and text[start] == "{" and _ends_after_value(text):
-            yield mended(text[start:].rstrip("` \n") + "}")
+            yield _mended(text[start:].rstrip("` \n") + "}")
             return
         elif like_json:  # mending this would pass a part off as the whole
             raise Unreadable("the JSON stops before its end, or its quotes or brackets don't match")

@@ -10,6 +10,7 @@ from goalgraph.agent.json_text import Unreadable, find_json, parse_json
 from goalgraph.agent.prompting import clipped, to_json
 from goalgraph.errors import InputError, WorkError
 
+SMALL_TEXT, _SMALL_LIST = 200, 12
 _MOST_FAULTS = 10
 
 
@@ -98,3 +99,24 @@ def arguments_schema(parameters: Mapping[str, Any], name: str, definitions: dict
     """A tool's parameters, closed so that a grammar made from them invents no arguments."""
     schema = embedded(dict(parameters), name, definitions)
     return {"type": "object", "properties": {}, "additionalProperties": False, **schema}
+
+
+def bounded(schema: Any) -> Any:
+    """The schema with an end to each text and list. Only that stops a small model that repeats itself."""
+    if not isinstance(schema, dict) or not schema.keys().isdisjoint(("enum", "const", "$ref")):
+        return schema
+    if "anyOf" in schema:
+        return {**schema, "anyOf": [bounded(form) for form in schema["anyOf"]]}
+    match schema.get("type"):
+        case "string":
+            return {"maxLength": SMALL_TEXT, **schema}
+        case "array":
+            return {"maxItems": _SMALL_LIST, **schema, "items": bounded(schema.get("items", {}))}
+        case "object" if "properties" in schema:
+            return {
+                **schema,
+                "properties": {name: bounded(part) for name, part in schema["properties"].items()},
+            }
+        case None if schema.keys().isdisjoint(("oneOf", "allOf", "properties")):
+            return {"anyOf": [bounded({"type": "string"}), {"type": "number"}, {"type": "boolean"}]}
+    return schema

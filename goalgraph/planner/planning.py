@@ -14,6 +14,7 @@ from goalgraph.errors import InputError, WorkError
 from goalgraph.plan.lint import lint
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
+from goalgraph.planner.reading import holds_steps, without_blanks
 from goalgraph.planner.request import Aim, means, plan_request
 from goalgraph.planner.review import Draft, reviewed
 from goalgraph.planner.streaming import EarlyStarter
@@ -29,7 +30,7 @@ async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
     goal, key = kit.goal, f"plan{retry_mark(scope)}"
     planner = None
     if goal.plan is not None:
-        draft = _draft(goal.plan, kit, "given in the goal", model_written=False)
+        draft = _persons_draft(goal.plan, kit, "given in the goal")
     else:
         written_answer = any(adviser.answer_rules for adviser in kit.advisers)
         aim = Aim(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
@@ -52,12 +53,6 @@ async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
 async def plan_subgoal(scope: Scope, kit: Kit, text: str, inputs: dict[str, Any]) -> dict[str, Any]:
     """A valid plan for a step's subgoal, as data. Raises WorkError."""
     return (await _Planner(scope, kit, "subgoal", Aim(text, inputs=inputs)).plan(None)).data
-
-
-def holds_steps(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(key.lower() in ("steps", "tasks") for key in value)
-    return isinstance(value, list) and bool(value) and all(isinstance(s, dict) and "id" in s for s in value)
 
 
 class _Planner:
@@ -91,10 +86,10 @@ class _Planner:
         return draft
 
     def _read(self, reply: Reply) -> Draft:
-        plan = Plan.read(json_in(reply, holds_steps, 'JSON object with "steps"'), lenient=True)
-        if plan.answer == "":
-            plan.answer = None
-        return _draft(plan, self._kit, "written by the planner", model_written=True)
+        data = without_blanks(json_in(reply, holds_steps, 'JSON object with "steps"'))
+        plan, rules = Plan.read(data, lenient=True), self._kit.rules(model_written=True)
+        change = compile_plan(plan, rules, self._aim.inputs or ())
+        return Draft(plan.to_dict(), change, "written by the planner")
 
     async def _criticised(self, draft: Draft) -> Draft:
         heard: set[str] = set()
@@ -131,11 +126,11 @@ class _Planner:
         return await verdict(critic, "critic", instructions, request)
 
 
-def _draft(plan: Plan, kit: Kit, reason: str, *, model_written: bool) -> Draft:
-    return Draft(plan.to_dict(), compile_plan(plan, kit.rules(model_written=model_written)), reason)
+def _persons_draft(plan: Plan, kit: Kit, reason: str) -> Draft:
+    return Draft(plan.to_dict(), compile_plan(plan, kit.rules()), reason)
 
 
 def _edited(data: Any, kit: Kit) -> Draft:
     if isinstance(data, dict) and "plan" in data:  # a whole goal file, as `goalgraph plan` prints it
         data = data["plan"]
-    return _draft(Plan.read(data), kit, "edited in review", model_written=False)
+    return _persons_draft(Plan.read(data), kit, "edited in review")

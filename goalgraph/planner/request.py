@@ -84,7 +84,7 @@ def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
 
 def _answer_note(aim: Aim) -> str:
     if aim.inputs is not None:
-        return 'This plan is part of a larger one. Its result is its "answer", or else its last output.'
+        return prompt("planner", "subgoal")
     if aim.output_schema:
         return f'Leave "answer" out. A writer will compose it in this form: {to_json(aim.output_schema)}'
     return 'A writer will compose the answer, so leave "answer" out.' if aim.written_answer else ""

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from goalgraph.agent.prompting import output_fields
-from goalgraph.agent.schemas import arguments_schema, closed_object
+from goalgraph.agent.schemas import SMALL_TEXT, arguments_schema, bounded, closed_object
 from goalgraph.models.protocol import ToolSpec
 
 _IDS = "abcdefgh"
 _PLAIN_CHARACTER = r'[^"\\{}\x00-\x1f]'
-_REMARK_LENGTH, _ARGUMENT_LENGTH = 120, 200
+_REMARK_LENGTH = 120
 
 
 class SmallForms:
@@ -47,7 +47,7 @@ class SmallForms:
 
     def _step(self, step_id: str, earlier: Sequence[str], *, agent: bool) -> dict[str, Any]:
         earlier = [name for name in earlier if re.fullmatch(r"\w+", name, re.ASCII)]
-        text = self._defined(_matching(self._text(earlier, _ARGUMENT_LENGTH)))
+        text = self._defined(_matching(self._text(earlier, SMALL_TEXT)))
         forms: list[dict[str, Any]] = []
         for index, tool in enumerate(self._tools):
             args = arguments_schema(tool.parameters, f"tool{index}", self._definitions)
@@ -67,6 +67,7 @@ class SmallForms:
         """The argument's own schema, or a reference to an earlier step."""
         if isinstance(schema, dict) and schema.get("type") == "string" and "enum" not in schema:
             return text
+        schema = bounded(schema)
         return {"anyOf": [schema, _matching(self._reference(earlier))]} if earlier else schema
 
     def _defined(self, schema: dict[str, Any]) -> dict[str, Any]:

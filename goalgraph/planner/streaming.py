@@ -12,6 +12,7 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.plan.steps import Step
 from goalgraph.plan.validation import compile_step
+from goalgraph.planner.reading import without_blanks
 from goalgraph.planner.stream_parser import StepParser
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class EarlyStarter:
 
     def _harmless_node(self, written: dict[str, Any]) -> ev.Node | None:
         try:
-            step = Step.read(written, lenient=True)
+            step = Step.read(without_blanks(written), lenient=True)
             tool = self._tools.get(step.tool or "")
             if tool is None or tool.permission != "safe" or not tool.idempotent or step.for_each is not None:
                 return None

@@ -14,7 +14,7 @@ from goalgraph.plan.lint import work_of
 from goalgraph.plan.patching import compile_patch
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
-from goalgraph.planner.planning import holds_steps
+from goalgraph.planner.reading import holds_steps, without_blanks
 from goalgraph.planner.review import Draft, reviewed
 from goalgraph.replanner.request import Request, patch_request, small_patch_request
 from goalgraph.replanner.situation import earlier_tries, failures_section, plan_state
@@ -133,10 +133,8 @@ class _Patcher:
         self._scope.emit(ev.PlanRefused(faults=faults, reply=text, replan=self._number))
 
     def _read(self, reply: Reply) -> Draft:
-        patch = Patch.read(json_in(reply, _is_patch, 'JSON object with "steps"'), lenient=True)
-        if patch.answer == "":
-            patch.answer = None
-        return self._draft(patch, model_written=True)
+        data = without_blanks(json_in(reply, _is_patch, 'JSON object with "steps"'))
+        return self._draft(Patch.read(data, lenient=True), model_written=True)
 
     def _edited(self, data: Any) -> Draft:
         patch = Patch.read(data)

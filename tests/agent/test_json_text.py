@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalgraph.agent.json_text import Unreadable, find_json
-from goalgraph.planner.planning import holds_steps
+from goalgraph.planner.reading import holds_steps
 
 PLAN = {
     "steps": [{"id": "a", "description": "Run\n```py\nprint({'x': [1]})\n```\nand say }"}],
@@ -35,6 +35,7 @@ def read(text):
         TEXT.replace('"answer"', '// the template\n"answer"'),
         TEXT.replace("\\n", "\n"),
         TEXT[:-1],
+        TEXT.replace('"{{a}}"', "{{a}}"),
     ],
 )
 def test_a_plan_is_read_however_it_is_wrapped(text):
@@ -63,8 +64,13 @@ def test_nesting_is_limited():
         read('{"steps": ' + "[" * 150 + "]" * 150 + "}")
 
 
-def test_not_a_number_stays_text():
-    assert read('{"steps": [{"id": "a", "args": {"x": NaN}}]}')["steps"][0]["args"] == {"x": "NaN"}
+def test_numbers_that_json_cannot_hold_stay_text():
+    assert read('{"steps": [NaN, 1e999, 1e3]}') == {"steps": ["NaN", "1e999", 1000.0]}
+
+
+def test_references_without_quotes_are_references():
+    plan = read('{"steps": [{"id": "b", "args": {"x": {{a.rows[0]}}, "y": [{{c}}], "z": "1 + {{a}}"}}]}')
+    assert plan["steps"][0]["args"] == {"x": "{{a.rows[0]}}", "y": ["{{c}}"], "z": "1 + {{a}}"}
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

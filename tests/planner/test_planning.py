@@ -55,6 +55,32 @@ async def test_a_fenced_plan_with_a_fence_inside_and_loose_fields(tools):
     assert result.record.steps["1"].node.spec["description"] == description
 
 
+async def test_fields_that_are_filled_with_blanks_mean_nothing(tools):
+    blanks = {
+        "for_each": [],
+        "when": "",
+        "steps": [],
+        "join": "",
+        "output_schema": {},
+        "agent": "",
+        "tools": [],
+    }
+    empty_loop = direct("none", "echo", {"value": "{{item}}"}, for_each=[])
+    model = ScriptedModel(planner={"steps": [TOKYO | blanks, empty_loop], "answer": ""}, synthesizer="37")
+    result = await run_goal(model, tools)
+    assert (result.steps["t"].output, result.steps["none"].output, result.answer) == (37, [], "37")
+    assert tools.calls == [("population", "Tokyo")]
+
+
+async def test_a_subgoals_plan_may_refer_to_its_inputs(tools):
+    inner = {"steps": [direct("n", "add", {"a": "{{t}}", "b": "{{item}}"})]}
+    outer = {"id": "s", "subgoal": "Add", "for_each": [1, 2], "depends_on": ["t"]}
+    result = await run_goal(
+        ScriptedModel(planner=inner), tools, plan={"steps": [TOKYO, outer], "answer": "{{s}}"}
+    )
+    assert result.answer == [38, 39]
+
+
 async def test_a_plan_sent_as_a_tool_call(tools):
     assert (await run_goal(ScriptedModel(planner=call("submit_plan", **PLAN)), tools)).answer == 48
 
