@@ -43,7 +43,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(Guard, access=access)
-    for kind in (GoalgraphError, HTTPException, RequestValidationError):
+    for kind in (GoalgraphError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, lambda request, error: refusal(error))
     for router in (steering.router, reading.router):
         app.include_router(router, responses={"4XX": {"model": bodies.Error}})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
@@ -11,11 +13,13 @@ from msgspec import structs
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from goalgraph import events as ev
+from goalgraph.journal.store import Store
 from goalgraph.record import encode_event, history_json, result_json
 from goalgraph.runs.handle import RunHandle
 from goalgraph.server import bodies
 from goalgraph.server.replies import Json
 from goalgraph.server.service import TheService, committed
+from goalgraph.tools.threads import in_thread
 from goalgraph.views.details import Details
 from goalgraph.views.page_data import MOST_PER_VALUE, page_data, shortened_details
 from goalgraph.views.render import render_graph
@@ -91,21 +95,24 @@ async def events(
     handle = await service.engine.attach(run)
     if handle.record.status != "running" and last_event_id >= len(handle.record.events):
         return Response(status_code=204)  # tells an EventSource not to connect again
-    return EventSourceResponse(_numbered(handle, last_event_id), sep="\n")
+    return EventSourceResponse(_numbered(service.engine.store, handle, last_event_id), sep="\n")
 
 
-async def _numbered(handle: RunHandle, number: int) -> AsyncIterator[ServerSentEvent]:
-    stored = 0
+async def _numbered(store: Store, handle: RunHandle, number: int) -> AsyncIterator[ServerSentEvent]:
+    """The handle says when; what is sent comes from the store. So it has no secret, and outlives a crash."""
+    stored: deque[ev.Event] = deque()
     async for event in handle.events(after=number):
-        data = encode_event(event).decode()
+        await asyncio.sleep(0)  # a long backlog must not hold up the runs, nor miss that its reader has left
         if isinstance(event, ev.TextStreamed):
-            yield ServerSentEvent(data, event=event.type)
+            yield ServerSentEvent(encode_event(event).decode(), event=event.type)
             continue
-        number += 1
-        if number > stored:  # a number that a crash could give to another event must not get out
-            stored = len(handle.record.events)
+        if not stored:
             await committed(handle)
-        yield ServerSentEvent(data, event=event.type, id=str(number))
+            stored += await in_thread(store.events, handle.run_id, number)
+        if not stored:  # the store has failed, which has also stopped the run
+            return
+        number += 1
+        yield ServerSentEvent(encode_event(stored.popleft()).decode(), event=event.type, id=str(number))
 
 
 # What the live page draws from. These change with the page, so they are not part of the API.

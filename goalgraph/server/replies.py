@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import logging
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from goalgraph.errors import InputError
+from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.journal.errors import RunConflict, UnknownRun
 from goalgraph.server.policy import Forbidden
 
@@ -30,4 +31,7 @@ def refusal(error: Exception) -> Json:
     if isinstance(error, InputError):
         status = next(status for kind, status in _STATUSES if isinstance(error, kind))
         return Json({"error": error.message, "faults": error.faults}, status)
+    if not isinstance(error, GoalgraphError):
+        logging.getLogger(__name__).error("a request failed", exc_info=error)
+        error = GoalgraphError("this is a fault in goalgraph; the server's log has the details")
     return Json({"error": str(error), "faults": []}, 500)

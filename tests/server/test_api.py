@@ -96,6 +96,13 @@ def test_events_arrive_live_and_go_on_from_the_last_id(client, gate):
     )
 
 
+def test_a_reader_who_leaves_a_long_backlog_is_let_go(client, caplog):
+    run_id = client.start(SUM | {"for_each": list(range(200))}, wait=True).json()["run_id"]
+    assert next(client.events(run_id))["id"] == "1"
+    assert client.get("/health").json() == {"status": "ok"}
+    assert [entry.message for entry in caplog.records if entry.name == "asyncio"] == []
+
+
 def test_streamed_text_has_no_id(tmp_path, gate):
     async def answer(request):
         await gate.passed()

@@ -54,10 +54,14 @@ def test_a_run_goes_on_after_the_server_was_killed(tmp_path):
     ):
         assert "token" not in address
         assert client.until(run_id, lambda result: result["status"] == "succeeded")["answer"] == "let go"
+        (tmp_path / "go").unlink()
+        events = client.events(client.start({"id": "hold", "tool": "hold"}).json()["run_id"])
+        next(events)
         process.send_signal(signal.SIGTERM)
         outcome = finish(process)
     assert (outcome.code, (tmp_path / "notes.txt").read_text()) == (0, "once\n")
-    assert f"Resumed run {run_id}" in outcome.stderr
+    assert f"Resumed run {run_id}" in outcome.stderr and "Traceback" not in outcome.stderr
+    assert goalgraph("show", "last", "--json").json["stop_reason"] == "the engine was closed"
 
 
 def test_bad_settings_are_refused_before_serving(tmp_path):

@@ -28,7 +28,9 @@ export async function get(path, signal) {
 /** `body` is data, or the text of a goal file as it was typed. */
 export async function post(path, body) {
   const text = typeof body === "string" ? body : JSON.stringify(body);
-  return (await send(path, { method: "POST", body: text, headers: { "Content-Type": "application/json" } })).json();
+  return (
+    await send(path, { method: "POST", body: text, headers: { "Content-Type": "application/json" } })
+  ).json();
 }
 
 /** Resolves when the run has more than `seen` events. EventSource can't send a token in a header. */

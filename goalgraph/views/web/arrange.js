@@ -62,6 +62,12 @@ function place(box, { group, members, lefts, moved, gap }, left, top, picture) {
       line += `H${start}C${middle} ${y} ${middle} ${nextY} ${end} ${nextY}`;
       y = nextY;
     });
-    picture.edges.push({ source, target, kind, line, head: `M${to.x - ARROW} ${y - 4}l${ARROW} 4l${-ARROW} 4z` });
+    picture.edges.push({
+      source,
+      target,
+      kind,
+      line,
+      head: `M${to.x - ARROW} ${y - 4}l${ARROW} 4l${-ARROW} 4z`,
+    });
   }
 }

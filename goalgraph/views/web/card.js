@@ -33,7 +33,12 @@ function face(step, summary, state) {
     { type: "button", tabindex: -1, title, onclick: () => state.select(step.id) },
     h("span.name", null, icon(step.status), h("span.tail", null, h("bdi", null, shortName(step, 20)))),
     h("span.action", null, step.problem || summary || step.action),
-    h("span.facts", null, joined(step.status, took), step.critical && [icon("critical"), h("span.unseen", null, "on the critical path")]),
+    h(
+      "span.facts",
+      null,
+      joined(step.status, took),
+      step.critical && [icon("critical"), h("span.unseen", null, "on the critical path")],
+    ),
   );
 }
 
@@ -41,7 +46,13 @@ function foldButton(step, children, unfolded, state) {
   const label = `${unfolded ? "Fold" : "Unfold"} ${count(children, "step")} of ${step.id}`;
   return h(
     "button.fold",
-    { type: "button", tabindex: -1, title: label, "aria-label": label, onclick: () => state.toggleFold(step.id) },
+    {
+      type: "button",
+      tabindex: -1,
+      title: label,
+      "aria-label": label,
+      onclick: () => state.toggleFold(step.id),
+    },
     number(children),
     icon(unfolded ? "down" : "right"),
   );

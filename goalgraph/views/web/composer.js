@@ -35,8 +35,19 @@ export function composer(onstarted) {
     ({ models, tools }) =>
       fill(
         offer,
-        models.length > 0 && h("p", null, h("span.quiet", null, "Model"), models.map((name) => h("code", null, name))),
-        h("p", null, h("span.quiet", null, "Tools"), tools.map(({ name, description }) => h("code", { title: description }, name))),
+        models.length > 0 &&
+          h(
+            "p",
+            null,
+            h("span.quiet", null, "Model"),
+            models.map((name) => h("code", null, name)),
+          ),
+        h(
+          "p",
+          null,
+          h("span.quiet", null, "Tools"),
+          tools.map(({ name, description }) => h("code", { title: description }, name)),
+        ),
       ),
     (error) => fill(fault, error.message),
   );
@@ -45,7 +56,13 @@ export function composer(onstarted) {
     "form.pane",
     { onsubmit },
     text,
-    h(".form-foot", null, h("label", null, review, "Let me review the plan first"), h("span.quiet", null, "Ctrl+Enter"), submit),
+    h(
+      ".form-foot",
+      null,
+      h("label", null, review, "Let me review the plan first"),
+      h("span.quiet", null, "Ctrl+Enter"),
+      submit,
+    ),
   );
   return h("main.composer", null, h("h1", null, "What should be done?"), form, fault, offer);
 }

@@ -35,7 +35,8 @@ export function fill(element, ...children) {
 
 // Codes that reorder a line could make a call that waits for approval read as another.
 const UNSEEN = /[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-const spelledOut = (text) => text.replace(UNSEEN, (code) => `\\u${code.charCodeAt(0).toString(16).padStart(4, "0")}`);
+const spelledOut = (text) =>
+  text.replace(UNSEEN, (code) => `\\u${code.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 const drawnFrom = new WeakMap();
 

@@ -9,7 +9,9 @@ export function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
   const whole = Math.round(seconds);
   const minutes = Math.floor(whole / 60);
-  return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return minutes < 60
+    ? `${minutes} min ${whole % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
 export const number = (value) => value.toLocaleString("en");
@@ -19,7 +21,10 @@ export const spaced = (name) => name.replaceAll("_", " ");
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 export function tokens(usage) {
-  return joined(`${number(usage.input_tokens)} tokens in, ${number(usage.output_tokens)} out`, usage.cost && dollars(usage.cost));
+  return joined(
+    `${number(usage.input_tokens)} tokens in, ${number(usage.output_tokens)} out`,
+    usage.cost && dollars(usage.cost),
+  );
 }
 
 export function moment(unixTime) {

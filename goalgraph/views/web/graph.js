@@ -33,7 +33,8 @@ export class Graph {
         "aria-label": HELP,
         onkeydown: (event) => this.#key(event),
         onclick: (event) => this.#click(event),
-        onmousemove: (event) => this.stage.dataset.detail === "blocks" && (this.stage.title = this.#boxAt(event)?.step.id ?? ""),
+        onmousemove: (event) =>
+          this.stage.dataset.detail === "blocks" && (this.stage.title = this.#boxAt(event)?.step.id ?? ""),
       },
       svg("svg", { "aria-hidden": true }, this.#drawing),
       this.#cardLayer,
@@ -90,24 +91,37 @@ export class Graph {
     const shapes = new Map();
     const add = (key, shape) => shapes.set(key, (shapes.get(key) ?? "") + shape);
     for (const { step, x, y, width, height, unfolded } of this.#picture.boxes.values()) {
-      const look = unfolded ? "frame" : !this.state.matches(step) ? "dimmed" : step.critical ? "critical" : "plain";
+      const look = unfolded
+        ? "frame"
+        : !this.state.matches(step)
+          ? "dimmed"
+          : step.critical
+            ? "critical"
+            : "plain";
       add(`${step.status} ${look}`, `M${x} ${y}h${width}v${height}h${-width}z`);
-      if (step.status === "failed") add("failed cross", `M${x} ${y}l${width} ${height}m0 ${-height}l${-width} ${height}`);
+      if (step.status === "failed")
+        add("failed cross", `M${x} ${y}l${width} ${height}m0 ${-height}l${-width} ${height}`);
     }
     fill(
       this.#blockLayer,
-      [...shapes].map(([key, d]) => svg("path", { "data-status": key.split(" ")[0], class: key.split(" ")[1], d })),
+      [...shapes].map(([key, d]) =>
+        svg("path", { "data-status": key.split(" ")[0], class: key.split(" ")[1], d }),
+      ),
     );
   }
 
   #drawVisible() {
     const { x, y, scale } = this.viewport;
     const { left, top, right, bottom } = this.viewport.visible();
-    const inSight = (box) => box.x < right && box.y < bottom && box.x + box.width > left && box.y + box.height > top;
+    const inSight = (box) =>
+      box.x < right && box.y < bottom && box.x + box.width > left && box.y + box.height > top;
     let boxes = scale < CARDS_FROM ? [] : [...this.#picture.boxes.values()].filter(inSight);
     const asBlocks = scale < CARDS_FROM || boxes.length > MOST_CARDS;
     if (asBlocks) boxes = [];
-    assign(this.stage, { "data-detail": asBlocks ? "blocks" : scale < DETAILED_FROM ? "names" : "full", title: null });
+    assign(this.stage, {
+      "data-detail": asBlocks ? "blocks" : scale < DETAILED_FROM ? "names" : "full",
+      title: null,
+    });
     assign(this.#drawing, { transform: `translate(${x} ${y}) scale(${scale})` });
     this.#cardLayer.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
 
@@ -131,7 +145,8 @@ export class Graph {
 
   #click(event) {
     this.stage.focus({ preventScroll: true }); // cards come and go, and would take the focus with them
-    const onBlocks = this.stage.dataset.detail === "blocks" && !event.composedPath().includes(this.#cardLayer);
+    const onBlocks =
+      this.stage.dataset.detail === "blocks" && !event.composedPath().includes(this.#cardLayer);
     const box = onBlocks && this.#boxAt(event);
     if (box) this.state.select(box.step.id);
   }

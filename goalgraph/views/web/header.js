@@ -11,23 +11,51 @@ export function header(state, extras) {
     const { id, goal, status, created, models } = state.run;
     redraw(title, [id, status], () => [
       h("h1", { title: goal }, goal),
-      h(".subtitle", null, statusPill(status), h("span.quiet", null, status === "pending" ? "a plan that has not run" : joined(`run ${id}`, moment(created), models.join(", ")))),
+      h(
+        ".subtitle",
+        null,
+        statusPill(status),
+        h(
+          "span.quiet",
+          null,
+          status === "pending"
+            ? "a plan that has not run"
+            : joined(`run ${id}`, moment(created), models.join(", ")),
+        ),
+      ),
     ]);
     const facts = figuresOf(state.run).filter(Boolean);
-    redraw(figures, facts, () => facts.map(([name, value, note]) => h("div", null, h("dt", null, name), h("dd", null, value), h("dd.quiet", null, note))));
+    redraw(figures, facts, () =>
+      facts.map(([name, value, note]) =>
+        h("div", null, h("dt", null, name), h("dd", null, value), h("dd.quiet", null, note)),
+      ),
+    );
   });
   return h("header.run-header", null, title, figures, extras);
 }
 
 function figuresOf({ revisions, seconds, why, usage }) {
-  const steps = revisions.at(-1).flatMap((group) => group.steps).filter((step) => step.mark !== "removed");
+  const steps = revisions
+    .at(-1)
+    .flatMap((group) => group.steps)
+    .filter((step) => step.mark !== "removed");
   const troubled = steps.filter((step) => ["failed", "waiting", "running"].includes(step.status));
   const path = why.critical_path.seconds;
   const allTokens = count(usage.input_tokens + usage.output_tokens, "token");
   return [
-    ["Steps", number(steps.length), revisions.length > 1 ? count(revisions.length - 1, "replan") : tally(troubled.length ? troubled : steps)],
+    [
+      "Steps",
+      number(steps.length),
+      revisions.length > 1
+        ? count(revisions.length - 1, "replan")
+        : tally(troubled.length ? troubled : steps),
+    ],
     path > 0 && ["Wall time", duration(seconds), `critical path ${duration(path)}`],
     path > 0 && ["Parallelism", `${why.parallelism.toFixed(1)} ×`, `${duration(why.total_work)} of work`],
-    usage.model_calls > 0 && ["Model calls", number(usage.model_calls), joined(allTokens, usage.cost && dollars(usage.cost))],
+    usage.model_calls > 0 && [
+      "Model calls",
+      number(usage.model_calls),
+      joined(allTokens, usage.cost && dollars(usage.cost)),
+    ],
   ];
 }

@@ -46,8 +46,10 @@ function showRun(runId) {
     await post(`runs/${runId}/${action}`, body);
     follower.refresh();
   }
-  const loadDetails = (step) => get(`runs/${runId}/view/details${step === null ? "" : `?${new URLSearchParams({ step })}`}`);
-  const button = (label, action) => h("button.plain", { type: "button", onclick: () => act(action).catch(report) }, label);
+  const loadDetails = (step) =>
+    get(`runs/${runId}/view/details${step === null ? "" : `?${new URLSearchParams({ step })}`}`);
+  const button = (label, action) =>
+    h("button.plain", { type: "button", onclick: () => act(action).catch(report) }, label);
   const view = runView(state, { loadDetails, act, extras: actions });
   document.onkeydown = view.onkeydown;
 
@@ -75,7 +77,13 @@ function route() {
 }
 
 const brand = h(".brand", null, icon("logo"), h("b", null, "goalgraph"), themeButton());
-const navigation = h("nav", { "aria-label": "Runs" }, brand, h("a.primary", { href: "#" }, icon("plus"), "New goal"), runs.element);
+const navigation = h(
+  "nav",
+  { "aria-label": "Runs" },
+  brand,
+  h("a.primary", { href: "#" }, icon("plus"), "New goal"),
+  runs.element,
+);
 document.body.append(h(".live", null, navigation, content, alert));
 window.onhashchange = route;
 setInterval(() => document.hidden || runs.refresh(), LIST_POLL);

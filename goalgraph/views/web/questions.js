@@ -20,7 +20,8 @@ export function questions(state, act) {
     if (change !== "run") return;
     const open = new Map(state.run.waiting.map((question) => [question.id, question]));
     for (const [id, card] of cards) if (!open.has(id) && cards.delete(id)) card.remove();
-    for (const [id, question] of open) if (!cards.has(id)) cards.set(id, element.appendChild(questionCard(question, state, act)));
+    for (const [id, question] of open)
+      if (!cards.has(id)) cards.set(id, element.appendChild(questionCard(question, state, act)));
     element.hidden = !open.size;
   });
   return element;
@@ -48,21 +49,38 @@ function decisions(question, act) {
   const fault = h("p.problem", { role: "alert" });
   const controls = h("fieldset.decisions");
   const button = (kind, label, action, body) =>
-    h(`button.${kind}`, { type: "button", async onclick() {
-      controls.disabled = true;
-      try {
-        await act(action, body());
-      } catch (error) {
-        fill(fault, error.message);
-        controls.disabled = false;
-      }
-    } }, label);
+    h(
+      `button.${kind}`,
+      {
+        type: "button",
+        async onclick() {
+          controls.disabled = true;
+          try {
+            await act(action, body());
+          } catch (error) {
+            fill(fault, error.message);
+            controls.disabled = false;
+          }
+        },
+      },
+      label,
+    );
   const step = question.id;
 
   if (question.kind === "ask") {
     const reply = h("textarea", { rows: 2, "aria-label": "Your answer", placeholder: "Your answer" });
     const send = button("primary", "Answer", "answer", () => ({ step, text: reply.value }));
-    return fill(controls, reply, h(".button-row", null, send, button("plain", "Decline", "reject", () => ({ step }))), fault);
+    return fill(
+      controls,
+      reply,
+      h(
+        ".button-row",
+        null,
+        send,
+        button("plain", "Decline", "reject", () => ({ step })),
+      ),
+      fault,
+    );
   }
   const original = JSON.stringify(question.proposal ?? question.args, null, 2);
   const editor = h("textarea.code", { rows: 6, spellcheck: "false", "aria-label": "Edit as JSON" });

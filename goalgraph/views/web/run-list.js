@@ -11,7 +11,12 @@ export class RunList {
   current = null;
   #limit = PAGE;
   #list = h("ul");
-  #filter = h("input", { type: "search", placeholder: "Find a run", "aria-label": "Find a run", oninput: () => this.refresh() });
+  #filter = h("input", {
+    type: "search",
+    placeholder: "Find a run",
+    "aria-label": "Find a run",
+    oninput: () => this.refresh(),
+  });
   element = h(".run-list", null, h("label.search", null, icon("search"), this.#filter), this.#list);
 
   constructor(onerror) {
@@ -36,14 +41,20 @@ export class RunList {
     return [
       runs.map((run) => h("li", null, this.#link(run))),
       !runs.length && h("li.quiet", null, "No runs"),
-      runs.length === this.#limit && h("li", null, h("button.plain", { type: "button", onclick: more }, "Older runs")),
+      runs.length === this.#limit &&
+        h("li", null, h("button.plain", { type: "button", onclick: more }, "Older runs")),
     ];
   }
 
   #link({ run_id: id, goal, status, seconds, created }) {
     return h(
       "a",
-      { href: `#${id}`, title: `${goal}\n${moment(created)}`, "data-status": status, "aria-current": id === this.current },
+      {
+        href: `#${id}`,
+        title: `${goal}\n${moment(created)}`,
+        "data-status": status,
+        "aria-current": id === this.current,
+      },
       icon(status),
       h("span.goal", null, goal),
       h("span.quiet", null, joined(spaced(status), status !== "running" && duration(seconds), id)),

@@ -13,10 +13,30 @@ export function runPanel(state) {
     const { answer, status, stopReason, warnings, chapters } = state.run;
     redraw(result, [answer, status, stopReason, warnings], () => [
       answer !== null && section("Answer", h(".answer", null, showValue(answer))),
-      status !== "succeeded" && status !== "waiting" && stopReason && section("Why it stopped", h("p.remark", { "data-status": status }, stopReason)),
-      warnings.length > 0 && section("Warnings", warnings.map((text) => h("p.remark", { "data-status": "waiting" }, text))),
+      status !== "succeeded" &&
+        status !== "waiting" &&
+        stopReason &&
+        section("Why it stopped", h("p.remark", { "data-status": status }, stopReason)),
+      warnings.length > 0 &&
+        section(
+          "Warnings",
+          warnings.map((text) => h("p.remark", { "data-status": "waiting" }, text)),
+        ),
     ]);
-    redraw(history, chapters, () => chapters.length > 0 && section("Plan history", h("ol.chapters", null, chapters.map((one) => chapter(one, state)))));
+    redraw(
+      history,
+      chapters,
+      () =>
+        chapters.length > 0 &&
+        section(
+          "Plan history",
+          h(
+            "ol.chapters",
+            null,
+            chapters.map((one) => chapter(one, state)),
+          ),
+        ),
+    );
     for (const item of history.querySelectorAll("[data-revision]")) {
       const current = Number(item.dataset.revision) === state.revision;
       item.setAttribute("aria-current", current);
@@ -28,7 +48,12 @@ export function runPanel(state) {
 
 function chapter(one, state) {
   const title = one.revision
-    ? h("button.chapter-title", { type: "button", onclick: () => state.setRevision(one.revision) }, `Revision ${one.revision}`, h("span.quiet", null, one.title))
+    ? h(
+        "button.chapter-title",
+        { type: "button", onclick: () => state.setRevision(one.revision) },
+        `Revision ${one.revision}`,
+        h("span.quiet", null, one.title),
+      )
     : h("span.chapter-title", null, one.title[0].toUpperCase() + one.title.slice(1));
   const changes = () => [
     one.changes.map((change) => stepChange(change, state)),
@@ -40,9 +65,18 @@ function chapter(one, state) {
     "li",
     { "data-revision": one.revision },
     h(".entry-head", null, title, h("time", null, `at ${duration(one.at)}`)),
-    one.failures.map(([step, error]) => h("p.problem", null, icon("failed"), stepLink(step, state), ` failed: ${error}`)),
+    one.failures.map(([step, error]) =>
+      h("p.problem", null, icon("failed"), stepLink(step, state), ` failed: ${error}`),
+    ),
     one.information.map((text) => h("p.remark", null, `New information: ${text}`)),
-    one.refusals.map((faults) => h(".remark", { "data-status": "waiting" }, h("b", null, "A reply was refused"), faults.map((fault) => h("p", null, fault)))),
+    one.refusals.map((faults) =>
+      h(
+        ".remark",
+        { "data-status": "waiting" },
+        h("b", null, "A reply was refused"),
+        faults.map((fault) => h("p", null, fault)),
+      ),
+    ),
     one.reason && h(one.revision === 1 ? "p.quiet" : "p.reason", null, one.reason),
     folded ? disclosure(count(one.changes.length + one.moreChanges, "step"), changes) : changes(),
     one.kept > 0 && h("p.quiet", null, `${count(one.kept, "step")} kept`),
@@ -54,11 +88,23 @@ function stepChange({ step, mark, action, fields }, state) {
   return h(
     ".change",
     null,
-    h(".change-head", null, h("span.mark", { "data-mark": mark, title: mark }, SIGNS[mark]), stepLink(step, state), !fields.length && h("span.quiet", null, plain)),
+    h(
+      ".change-head",
+      null,
+      h("span.mark", { "data-mark": mark, title: mark }, SIGNS[mark]),
+      stepLink(step, state),
+      !fields.length && h("span.quiet", null, plain),
+    ),
     fields.map(fieldChange),
   );
 }
 
 function fieldChange([field, before, after]) {
-  return h(".field-change", null, h("span.quiet", null, `${field} `), before !== null && [h("del", null, before), " → "], h("ins", null, after ?? "(unset)"));
+  return h(
+    ".field-change",
+    null,
+    h("span.quiet", null, `${field} `),
+    before !== null && [h("del", null, before), " → "],
+    h("ins", null, after ?? "(unset)"),
+  );
 }

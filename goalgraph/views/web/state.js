@@ -1,6 +1,7 @@
 // What the reader is looking at: a run, one of its revisions, a step, and which steps are unfolded.
 
-const UNFOLDED_UP_TO = 6;
+const FEW_CHILDREN = 6;
+const FEW_STEPS = 24;
 
 export class RunState {
   run = null;
@@ -44,7 +45,9 @@ export class RunState {
   }
 
   matches(step) {
-    return `${step.id} ${step.action ?? ""} ${step.status ?? ""} ${step.problem ?? ""}`.toLowerCase().includes(this.query);
+    return `${step.id} ${step.action ?? ""} ${step.status ?? ""} ${step.problem ?? ""}`
+      .toLowerCase()
+      .includes(this.query);
   }
 
   /** Also brings the step into the picture: it turns to a revision that has it and unfolds its parents. */
@@ -54,7 +57,11 @@ export class RunState {
       const found = this.run.revisions.findLastIndex(has);
       if (found >= 0) this.setRevision(found + 1);
     }
-    for (let parent = this.steps.get(id)?.parent; parent !== undefined; parent = this.steps.get(parent).parent) {
+    for (
+      let parent = this.steps.get(id)?.parent;
+      parent !== undefined;
+      parent = this.steps.get(parent).parent
+    ) {
       if (!this.isUnfolded(parent)) this.toggleFold(parent);
     }
     this.selected = id;
@@ -68,8 +75,8 @@ export class RunState {
 
   isUnfolded(id) {
     const children = this.childrenOf(id).length;
-    const fewAtTheTop = children <= UNFOLDED_UP_TO && this.steps.get(id)?.parent === undefined;
-    return children > 0 && (this.#folds.get(id) ?? fewAtTheTop);
+    const fewAtTheTop = children <= FEW_CHILDREN && this.steps.get(id)?.parent === undefined;
+    return children > 0 && (this.#folds.get(id) ?? (fewAtTheTop || this.steps.size <= FEW_STEPS));
   }
 
   toggleFold(id) {

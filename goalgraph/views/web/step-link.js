@@ -4,5 +4,9 @@ import { h } from "./dom.js";
 import { shortName } from "./format.js";
 
 export function stepLink(id, state) {
-  return h("button.step-link", { type: "button", title: id, onclick: () => state.select(id) }, shortName({ id }, 24));
+  return h(
+    "button.step-link",
+    { type: "button", title: id, onclick: () => state.select(id) },
+    shortName({ id }, 24),
+  );
 }

@@ -32,10 +32,16 @@ export function stepPanel(state, loadDetails) {
 function draw(details, state) {
   if (details.unavailable) return h("p.problem", null, details.unavailable);
   const { usage } = details;
-  const spent = usage.model_calls > 0 && h("p.quiet", null, joined(count(usage.model_calls, "model call"), tokens(usage)));
+  const spent =
+    usage.model_calls > 0 &&
+    h("p.quiet", null, joined(count(usage.model_calls, "model call"), tokens(usage)));
   if (details.id === undefined) {
     const { entries } = details.transcript[0];
-    return [h("h2.step-title", null, "Planning and answering"), spent, section("Transcript", transcript(entries))];
+    return [
+      h("h2.step-title", null, "Planning and answering"),
+      spent,
+      section("Transcript", transcript(entries)),
+    ];
   }
   const { description } = details.definition;
   const timed = details.started !== null && details.finished !== null;
@@ -67,7 +73,8 @@ function inputs(details, state) {
     "Inputs",
     details.bindings && showValue(details.bindings),
     details.inputs.slice(0, MOST_INPUTS).map(input),
-    details.inputs.length > MOST_INPUTS && h("p.quiet", null, `and ${count(details.inputs.length - MOST_INPUTS, "more input")}`),
+    details.inputs.length > MOST_INPUTS &&
+      h("p.quiet", null, `and ${count(details.inputs.length - MOST_INPUTS, "more input")}`),
   );
 }
 

@@ -40,10 +40,20 @@ function note(chapter, state) {
     h(
       ".note-text",
       null,
-      failure && h("p", { "data-status": "failed", title: failure[1] }, icon("failed"), h("b", null, failure[0]), ` failed: ${failure[1]}`),
+      failure &&
+        h(
+          "p",
+          { "data-status": "failed", title: failure[1] },
+          icon("failed"),
+          h("b", null, failure[0]),
+          ` failed: ${failure[1]}`,
+        ),
       chapter.information.map((text) => h("p", { title: text }, icon("partial"), text)),
       h("p", { title: reason }, icon("replan"), reason || chapter.title),
     ),
-    counts.map(([mark, times]) => times > 0 && h("span.mark", { "data-mark": mark }, `${SIGNS[mark]} ${times} ${mark}`)),
+    counts.map(
+      ([mark, times]) =>
+        times > 0 && h("span.mark", { "data-mark": mark }, `${SIGNS[mark]} ${times} ${mark}`),
+    ),
   ];
 }

@@ -24,7 +24,11 @@ export function timeScale(rows, seconds) {
       return place - passed * (1 - drawn / (end - start));
     }, time);
   const whole = shortened(seconds) || 1;
-  return { breaks, share: (time) => shortened(time) / whole, ticks: (most) => ticks(breaks, seconds, whole / most) };
+  return {
+    breaks,
+    share: (time) => shortened(time) / whole,
+    ticks: (most) => ticks(breaks, seconds, whole / most),
+  };
 }
 
 function ticks(breaks, seconds, roughStep) {

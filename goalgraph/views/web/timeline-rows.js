@@ -4,7 +4,12 @@ export const WORK = new Set(["step", "planning", "replanning", "answering"]);
 
 /** The attempts with what the graph knows of their steps. The planner comes first, unless it did next to nothing. */
 export function attemptsOf(run) {
-  const known = new Map(run.revisions.flat().flatMap((group) => group.steps).map((step) => [step.id, step]));
+  const known = new Map(
+    run.revisions
+      .flat()
+      .flatMap((group) => group.steps)
+      .map((step) => [step.id, step]),
+  );
   const last = new Map(run.timeline.map((row) => [row.step, row.attempt]));
   const steps = run.timeline
     .filter((row) => row.step !== null)

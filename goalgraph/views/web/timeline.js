@@ -8,7 +8,7 @@ import { attemptsOf, listed, packed } from "./timeline-rows.js";
 
 const ROW = 24;
 const LANE = 17;
-const PACKED_FROM = 30; // rows
+const PACKED_FROM = 30; // attempts
 const NARROWEST = 3; // pixels; of the bars that would share them, one is drawn
 const PHASES = { planning: "plan", replanning: "replan", answering: "answer" };
 const LEGEND = { planning: "planning", model: "model", tool: "tool", wait: "waiting", person: "person" };
@@ -16,7 +16,10 @@ const percent = (share) => `${share * 100}%`;
 
 /** After a break, times count from its end: an hour in, milliseconds would all read alike. */
 function tickLabel(time, from) {
-  const short = (seconds) => duration(seconds).replace(/\d+\.\d+/, Number).replace(/ 0 (s|min)$/, "");
+  const short = (seconds) =>
+    duration(seconds)
+      .replace(/\d+\.\d+/, Number)
+      .replace(/ 0 (s|min)$/, "");
   if (!time) return "0";
   return from && time > from ? `+${short(time - from)}` : short(time);
 }
@@ -32,18 +35,32 @@ export class Timeline {
   #grid = h(".grid");
   #list = h(".rows");
   #sheet = h(".sheet", null, this.#axis, this.#grid, this.#list);
-  #modes = ["By step", "Packed"].map((name) => h("button", { type: "button", onclick: () => this.#setPacked(name === "Packed") }, name));
+  #modes = ["By step", "Packed"].map((name) =>
+    h("button", { type: "button", onclick: () => this.#setPacked(name === "Packed") }, name),
+  );
 
   constructor(state) {
     this.state = state;
-    const properties = { tabindex: 0, role: "group", "aria-label": "Timeline", onscroll: () => this.#drawRows() };
+    const properties = {
+      tabindex: 0,
+      role: "group",
+      "aria-label": "Timeline",
+      onscroll: () => this.#drawRows(),
+    };
     this.scroller = h(".timeline", properties, this.#sheet);
-    const legend = Object.entries(LEGEND).map(([look, name]) => h("span", null, h(`i.segment.${look}`), name));
+    const legend = Object.entries(LEGEND).map(([look, name]) =>
+      h("span", null, h(`i.segment.${look}`), name),
+    );
     const zoom = [
       iconButton("minus", "Shrink the timeline", () => this.#setZoom(this.#zoom / 2)),
       iconButton("plus", "Stretch the timeline", () => this.#setZoom(this.#zoom * 2)),
     ];
-    const toolbar = [h("h2", null, "Timeline"), h(".choice", null, this.#modes), h(".legend", null, legend), h(".button-row", null, zoom)];
+    const toolbar = [
+      h("h2", null, "Timeline"),
+      h(".choice", null, this.#modes),
+      h(".legend", null, legend),
+      h(".button-row", null, zoom),
+    ];
     this.element = h("section.pane.timeline-pane", null, h(".toolbar", null, toolbar), this.scroller);
     new ResizeObserver(() => state.run && this.#draw()).observe(this.#axis);
     state.watch((change) => this.#update(change));
@@ -56,18 +73,19 @@ export class Timeline {
   #update(change) {
     const { run, selected } = this.state;
     if (change === "tab") return;
-    if (change === "run") [this.#attempts, this.#scale] = [attemptsOf(run), timeScale(run.timeline, run.seconds)];
+    if (change === "run")
+      [this.#attempts, this.#scale] = [attemptsOf(run), timeScale(run.timeline, run.seconds)];
     if (change !== "selection") {
-      const rows = listed(this.#attempts, this.state);
-      this.#packed = this.#wantsPacked ?? rows.length >= PACKED_FROM;
-      this.#rows = this.#packed ? packed(this.#attempts) : rows;
+      this.#packed = this.#wantsPacked ?? this.#attempts.length >= PACKED_FROM;
+      this.#rows = this.#packed ? packed(this.#attempts) : listed(this.#attempts, this.state);
     }
     this.element.hidden = !this.#attempts.length;
     this.#draw();
     const holds = (row) => [row].flat().some((attempt) => attempt.step === selected);
     const top = change === "selection" ? this.#rows.findIndex(holds) * this.#height : -1;
     const { scrollTop, clientHeight } = this.scroller;
-    if (top >= 0 && (top < scrollTop || top + 2 * ROW > scrollTop + clientHeight)) this.scroller.scrollTop = top - clientHeight / 2;
+    if (top >= 0 && (top < scrollTop || top + 2 * ROW > scrollTop + clientHeight))
+      this.scroller.scrollTop = top - clientHeight / 2;
   }
 
   #setPacked(wanted) {
@@ -85,17 +103,28 @@ export class Timeline {
 
   #draw() {
     const { share, breaks, ticks } = this.#scale;
-    this.#modes.forEach((button, index) => assign(button, { "aria-pressed": this.#packed === (index === 1) }));
+    this.#modes.forEach((button, index) =>
+      assign(button, { "aria-pressed": this.#packed === (index === 1) }),
+    );
     assign(this.scroller, { "data-packed": this.#packed });
     this.#sheet.style.width = percent(this.#zoom);
     this.#list.style.height = `${this.#rows.length * this.#height}px`;
     const marks = ticks(Math.max(2, this.#grid.clientWidth / 80));
     const at = (time) => ({ left: percent(share(time)) });
-    fill(this.#axis, h(".track", null, marks.map(([time, from]) => h("span", { style: at(time) }, tickLabel(time, from)))));
+    fill(
+      this.#axis,
+      h(
+        ".track",
+        null,
+        marks.map(([time, from]) => h("span", { style: at(time) }, tickLabel(time, from))),
+      ),
+    );
     fill(
       this.#grid,
       marks.map(([time]) => h("i", { style: at(time) })),
-      breaks.map(([start, end]) => h(".break", { style: this.#extent(start, end) }, `⋯ ${duration(end - start)} ⋯`)),
+      breaks.map(([start, end]) =>
+        h(".break", { style: this.#extent(start, end) }, `⋯ ${duration(end - start)} ⋯`),
+      ),
     );
     this.#drawRows();
   }
@@ -109,7 +138,10 @@ export class Timeline {
     const first = Math.max(0, Math.floor(this.scroller.scrollTop / this.#height) - 3);
     const shown = this.#rows.slice(first, first + Math.ceil(innerHeight / 2 / this.#height) + 6);
     const draw = (row) => (this.#packed ? this.#lane(row) : this.#row(row));
-    fill(this.#list, shown.map((row, index) => assign(draw(row), { style: { top: `${(first + index) * this.#height}px` } })));
+    fill(
+      this.#list,
+      shown.map((row, index) => assign(draw(row), { style: { top: `${(first + index) * this.#height}px` } })),
+    );
   }
 
   #chooses({ step, status, about }) {
@@ -135,7 +167,16 @@ export class Timeline {
       row.tries > 1 && h("small", null, `try ${row.attempt}`),
       row.about.critical && icon("critical"),
     );
-    return h(".row", this.#chooses(row), label, h(".track", null, row.segments.map((segment) => this.#segment(row, ...segment))));
+    return h(
+      ".row",
+      this.#chooses(row),
+      label,
+      h(
+        ".track",
+        null,
+        row.segments.map((segment) => this.#segment(row, ...segment)),
+      ),
+    );
   }
 
   #lane(stints) {
@@ -143,7 +184,8 @@ export class Timeline {
     const pixels = (time) => this.#scale.share(time) * width;
     let drawnUpTo = -Infinity;
     const worthDrawing = ({ end, status, step }) => {
-      if (pixels(end) < drawnUpTo + NARROWEST && status !== "failed" && step !== this.state.selected) return false;
+      if (pixels(end) < drawnUpTo + NARROWEST && status !== "failed" && step !== this.state.selected)
+        return false;
       drawnUpTo = pixels(end);
       return true;
     };
@@ -161,8 +203,13 @@ export class Timeline {
 
   #segment({ about }, kind, start, end) {
     const awaited = kind === "children" ? "its children" : this.state.run.waitNames[kind];
-    const look = kind in PHASES ? "planning" : awaited && kind !== "person" && kind !== "children" ? "wait" : kind;
+    const look =
+      kind in PHASES ? "planning" : awaited && kind !== "person" && kind !== "children" ? "wait" : kind;
     const title = `${about.id}\n${awaited ? `waiting for ${awaited}` : kind}: ${duration(end - start)}, from ${duration(start)}`;
-    return h(`.segment.${look}`, { title, style: this.#extent(start, end) }, kind in PHASES && h("span", null, PHASES[kind]));
+    return h(
+      `.segment.${look}`,
+      { title, style: this.#extent(start, end) },
+      kind in PHASES && h("span", null, PHASES[kind]),
+    );
   }
 }

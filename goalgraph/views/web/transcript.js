@@ -7,7 +7,11 @@ import { showValue } from "./values.js";
 const ENTRIES = { model, tool, wait, question, refusal, note };
 
 export function transcript(entries) {
-  return h("ol.transcript", null, entries.map((entry) => h(`li.entry-${entry.kind}`, null, ENTRIES[entry.kind](entry))));
+  return h(
+    "ol.transcript",
+    null,
+    entries.map((entry) => h(`li.entry-${entry.kind}`, null, ENTRIES[entry.kind](entry))),
+  );
 }
 
 function heading(entry, title, ...facts) {
@@ -27,7 +31,12 @@ function message({ text, calls }) {
 function model(entry) {
   const sent = () => entry.sent.map((one) => h(".message", null, h("small", null, one.role), message(one)));
   return [
-    heading(entry, `Model, as ${entry.role}`, entry.model, entry.reply ? tokens(entry) : !entry.error && "no reply yet"),
+    heading(
+      entry,
+      `Model, as ${entry.role}`,
+      entry.model,
+      entry.reply ? tokens(entry) : !entry.error && "no reply yet",
+    ),
     entry.sent.length > 0 && disclosure("What it was sent", sent),
     entry.reply && message(entry.reply),
     problem(entry.error),
@@ -41,7 +50,8 @@ function tool(entry) {
   return [
     heading(entry, entry.tool, entry.outcome ?? "no result yet", ...entry.remarks),
     Object.keys(entry.args).length > 0 && showValue(entry.args),
-    fraction !== undefined && h("progress", { value: entry.outcome === "ok" ? 1 : fraction, "aria-label": "Progress" }),
+    fraction !== undefined &&
+      h("progress", { value: entry.outcome === "ok" ? 1 : fraction, "aria-label": "Progress" }),
     reports.length > 0 && disclosure(reports.at(-1).text, log),
     entry.outcome === "ok" && h(".returned", null, showValue(entry.value)),
     problem(entry.error),
@@ -54,7 +64,12 @@ function wait(entry) {
 
 function question(entry) {
   return [
-    heading(entry, entry.question.kind === "message" ? "Waited for a message" : "Asked a person", entry.decision ?? "not answered", entry.reason),
+    heading(
+      entry,
+      entry.question.kind === "message" ? "Waited for a message" : "Asked a person",
+      entry.decision ?? "not answered",
+      entry.reason,
+    ),
     h(".value-text", null, entry.question.text),
     entry.value !== null && h(".returned", null, showValue(entry.value)),
   ];

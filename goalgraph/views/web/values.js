@@ -18,8 +18,14 @@ export function showValue(value, depth = 0) {
   if (typeof value === "string") return h(".value-text", null, value || '""');
   const entries = value && typeof value === "object" ? Object.entries(value) : [];
   const flat = JSON.stringify(value ?? null);
-  if (!entries.length || (flat.length < 70 && (depth > 0 || Array.isArray(value)))) return h("code.value-code", null, flat);
-  const fields = () => h("dl.fields", null, entries.map(([key, item]) => [h("dt", null, key), h("dd", null, showValue(item, depth + 1))]));
+  if (!entries.length || (flat.length < 70 && (depth > 0 || Array.isArray(value))))
+    return h("code.value-code", null, flat);
+  const fields = () =>
+    h(
+      "dl.fields",
+      null,
+      entries.map(([key, item]) => [h("dt", null, key), h("dd", null, showValue(item, depth + 1))]),
+    );
   return depth < 3 ? fields() : disclosure(`${number(entries.length)} items`, fields);
 }
 
@@ -39,21 +45,38 @@ function asTable(value) {
   if (!rows.length || !rows.every(isObject) || rows.some(imageSource)) return null;
   const columns = [...new Set(rows.flatMap(Object.keys))];
   if (!columns.length || columns.length > MOST_COLUMNS) return null;
-  return { columns, rows: rows.map((row) => columns.map((name) => (Object.hasOwn(row, name) ? row[name] : ""))), note };
+  return {
+    columns,
+    rows: rows.map((row) => columns.map((name) => (Object.hasOwn(row, name) ? row[name] : ""))),
+    note,
+  };
 }
 
 function showTable({ columns, rows, note }) {
   const numeric = columns.map((_, index) => rows.some((row) => typeof row[index] === "number"));
   const kind = (tag, index) => (numeric[index] ? `${tag}.numeric` : tag);
-  const cell = (value, index) => h(kind("td", index), null, imageSource(value) ? showValue(value) : asText(value));
+  const cell = (value, index) =>
+    h(kind("td", index), null, imageSource(value) ? showValue(value) : asText(value));
   return h(
     ".value-table",
     { tabindex: 0 },
     h(
       "table",
       null,
-      h("thead", null, h("tr", null, columns.map((name, index) => h(kind("th", index), { scope: "col" }, name)))),
-      h("tbody", null, rows.slice(0, MOST_ROWS).map((row) => h("tr", null, row.map(cell)))),
+      h(
+        "thead",
+        null,
+        h(
+          "tr",
+          null,
+          columns.map((name, index) => h(kind("th", index), { scope: "col" }, name)),
+        ),
+      ),
+      h(
+        "tbody",
+        null,
+        rows.slice(0, MOST_ROWS).map((row) => h("tr", null, row.map(cell))),
+      ),
     ),
     rows.length > MOST_ROWS && h("p.quiet", null, `The first ${MOST_ROWS} of ${number(rows.length)} rows`),
     note && h("p.quiet", null, note),

@@ -22,7 +22,11 @@ export class Viewport {
     for (const type of ["pointerup", "pointercancel", "pointerleave"]) {
       element.addEventListener(type, (event) => this.#pointers.delete(event.pointerId));
     }
-    element.addEventListener("click", (event) => event.detail && this.#dragged > DRAG_FROM && event.stopPropagation(), true);
+    element.addEventListener(
+      "click",
+      (event) => event.detail && this.#dragged > DRAG_FROM && event.stopPropagation(),
+      true,
+    );
     new ResizeObserver(() => this.setPicture(this.#size)).observe(element);
   }
 
@@ -72,7 +76,10 @@ export class Viewport {
   #fittingScale() {
     const room = (length) => Math.max(length - 2 * MARGIN, 1);
     const { width, height } = this.#size;
-    return Math.min(room(this.element.clientWidth) / (width || 1), room(this.element.clientHeight) / (height || 1));
+    return Math.min(
+      room(this.element.clientWidth) / (width || 1),
+      room(this.element.clientHeight) / (height || 1),
+    );
   }
 
   #offset({ clientX, clientY }) {

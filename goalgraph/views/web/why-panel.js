@@ -15,7 +15,12 @@ export function whyPanel(state) {
 
 function draw(why, state) {
   const path = why.critical_path;
-  const failures = why.failures.length > 0 && section("What went wrong", why.failures.map((one) => failure(one, state)));
+  const failures =
+    why.failures.length > 0 &&
+    section(
+      "What went wrong",
+      why.failures.map((one) => failure(one, state)),
+    );
   if (!path.seconds) return failures || h("p.quiet", null, "Nothing has run yet.");
   const longest = new Set(path.parts.toSorted((a, b) => b.seconds - a.seconds).slice(0, MOST_LINES));
   const waits = Object.entries(why.waits).filter(([kind]) => kind !== "input");
@@ -24,32 +29,56 @@ function draw(why, state) {
     failures,
     section(
       "Time",
-      bars([["Wall time", why.seconds, "step"], ["Critical path", path.seconds, "critical"], ["Total work", why.total_work, "tool"]]),
-      h("p.quiet", null, `The run took ${(why.seconds / path.seconds).toFixed(2)} × the least that this plan allows.`),
+      bars([
+        ["Wall time", why.seconds, "step"],
+        ["Critical path", path.seconds, "critical"],
+        ["Total work", why.total_work, "tool"],
+      ]),
+      h(
+        "p.quiet",
+        null,
+        `The run took ${(why.seconds / path.seconds).toFixed(2)} × the least that this plan allows.`,
+      ),
     ),
     why.savings.length > 0 &&
       section(
         "What would save time",
-        h("dl.savings", null, why.savings.map((one) => saving(one, state))),
+        h(
+          "dl.savings",
+          null,
+          why.savings.map((one) => saving(one, state)),
+        ),
         h("p.quiet", null, "Simulated on the recorded times, one change at a time."),
       ),
     section(
       "Critical path",
       bars(path.parts.filter((part) => longest.has(part)).map((part) => partBar(part, state))),
-      path.parts.length > longest.size && h("p.quiet", null, `and ${count(path.parts.length - longest.size, "shorter part")}`),
+      path.parts.length > longest.size &&
+        h("p.quiet", null, `and ${count(path.parts.length - longest.size, "shorter part")}`),
     ),
-    waits.length > 0 && section("All steps together waited for", bars(waits.map(([kind, seconds]) => [state.run.waitNames[kind], seconds, "wait"]))),
-    waiting.length > 0 && section("Longest waits", waiting.map((step) => stepWaits(step, state))),
+    waits.length > 0 &&
+      section(
+        "All steps together waited for",
+        bars(waits.map(([kind, seconds]) => [state.run.waitNames[kind], seconds, "wait"])),
+      ),
+    waiting.length > 0 &&
+      section(
+        "Longest waits",
+        waiting.map((step) => stepWaits(step, state)),
+      ),
   ];
 }
 
 function saving({ seconds, text, edge, remark }, state) {
-  const change = edge ? ["dropping the edge ", stepLink(edge[0], state), " → ", stepLink(edge[1], state), `, ${remark}`] : text;
+  const change = edge
+    ? ["dropping the edge ", stepLink(edge[0], state), " → ", stepLink(edge[1], state), `, ${remark}`]
+    : text;
   return [h("dt", null, `− ${duration(seconds)}`), h("dd", null, change)];
 }
 
 function partBar({ kind, step, seconds }, state) {
-  if (kind in state.run.waitNames) return [state.run.waitNames[kind], seconds, kind === "person" ? kind : "wait"];
+  if (kind in state.run.waitNames)
+    return [state.run.waitNames[kind], seconds, kind === "person" ? kind : "wait"];
   return step === null ? [kind, seconds, "planning"] : [stepLink(step, state), seconds, "critical"];
 }
 
@@ -64,16 +93,29 @@ function bars(lines) {
 }
 
 function stepWaits(step, state) {
-  const reason = ([kind, seconds]) => `${duration(seconds)} for ${kind === "input" ? shortName({ id: step.last_input }, 24) : state.run.waitNames[kind]}`;
-  return h("p.waited", null, stepLink(step.id, state), h("span.quiet", null, ` ${Object.entries(step.waits).map(reason).join("; ")}`));
+  const reason = ([kind, seconds]) =>
+    `${duration(seconds)} for ${kind === "input" ? shortName({ id: step.last_input }, 24) : state.run.waitNames[kind]}`;
+  return h(
+    "p.waited",
+    null,
+    stepLink(step.id, state),
+    h("span.quiet", null, ` ${Object.entries(step.waits).map(reason).join("; ")}`),
+  );
 }
 
 function failure({ step, error, replan_abandoned: abandoned, skipped }, state) {
-  const fallen = (one) => h("p.waited", null, stepLink(one.step, state), h("span.quiet", null, ` was skipped: it needs ${one.through}`));
+  const fallen = (one) =>
+    h(
+      "p.waited",
+      null,
+      stepLink(one.step, state),
+      h("span.quiet", null, ` was skipped: it needs ${one.through}`),
+    );
   return [
     h("p.problem", null, icon("failed"), stepLink(step, state), ` failed: ${error}`),
     abandoned !== null && h("p.reason", null, `The replan came to nothing: ${abandoned}`),
     skipped.slice(0, MOST_LINES).map(fallen),
-    skipped.length > MOST_LINES && h("p.quiet", null, `and ${count(skipped.length - MOST_LINES, "more step")}`),
+    skipped.length > MOST_LINES &&
+      h("p.quiet", null, `and ${count(skipped.length - MOST_LINES, "more step")}`),
   ];
 }
