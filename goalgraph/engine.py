@@ -91,6 +91,7 @@ class Engine:
         self._is_open = False
 
     async def __aenter__(self) -> Self:
+        await anyio.sleep(0)  # anyio loads its backend at first use, which would count as a run's time
         await self._equipment.__aenter__()
         self._is_open = True
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -133,7 +133,13 @@ def _ping(model: str | None) -> Check:
     from goalgraph.views.phrases import duration
 
     plan = {"steps": [{"id": "ping", "description": "Reply with the word: ready"}], "answer": "{{ping}}"}
-    goal = {"goal": "Check the model", "model": model, "tools": [], "plan": plan, "replan": "never"}
+    goal: dict[str, Any] = {
+        "goal": "Check the model",
+        "model": model,
+        "tools": [],
+        "plan": plan,
+        "replan": "never",
+    }
     session = Session({}, shows_steps=False, stores=False)
 
     async def work() -> RunRecord:

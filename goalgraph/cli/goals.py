@@ -115,6 +115,7 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
     from goalgraph.views.phrases import count
 
     keys = options.goal_keys(flags) | {"role": flags["role"]}
+    verdict: dict[str, Any]
     if is_batch(file):
         path = Path(file).expanduser().absolute()
         goals = with_engine({"quiet": True}, lambda engine: _validate_batch(engine, path, keys), path.parent)
@@ -165,7 +166,8 @@ def tools(file: str | None, as_json: bool, **flags: Any) -> None:
     from goalgraph.tools.builtin import BUILTINS
 
     if file and file.lower().endswith(".py"):
-        file, flags["tools"] = None, [os.path.abspath(file), *(flags["tools"] or ())]
+        flags["tools"] = [os.path.abspath(file), *(flags["tools"] or ())]
+        file = None
     goal, keys = goal_in_file(file) if file else None, options.goal_keys(flags)
     found = with_engine(
         {"quiet": True},

@@ -50,6 +50,11 @@ def next_commands(record: RunRecord) -> list[tuple[str, str]]:
     if record.status in ("interrupted", "timed_out"):
         limit = " --total-timeout 30m" if record.status == "timed_out" else ""
         commands.append((f"resume {run}{limit}", "go on; what is done is kept"))
+    for budget, value in (("max_cost", "USD"), ("max_tokens", "N")):
+        if budget in record.stop_reason and budget in record.goal.get("limits", {}):
+            commands.append(
+                (f"resume {run} --{budget.replace('_', '-')} {value}", "go on with a higher budget")
+            )
     if failed := next((step.id for step in record.plan_steps() if step.status == "failed"), None):
         commands.append((f"show {run} {_word(failed)}", "what the step was given and what it tried"))
         commands.append((f"rerun {run} --from {_word(failed)}", "do it again and reuse the rest"))

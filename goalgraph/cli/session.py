@@ -181,14 +181,17 @@ class Session:
     async def _work_with_engine(self, work: Callable[[], Awaitable[T]]) -> T:
         self.display = display_for(self.flags, shows_steps=self._shows_steps)
         with self._watchdog, self.display, self._observers:
-            listeners = [self._listen, self.display, *self._observers.enter_context(observers(self.flags))]
+            observing = self._observers.enter_context(observers(self.flags))
             async with Engine(
                 store=self._store,
                 local_fallback=True,
-                listeners=listeners,
+                listeners=[self._listen, self.display, *observing],
                 progress=self.display.preparing,
                 on_question=self._prompter(),
-                **{name: self.flags.get(name) for name in ("record", "replay", "backend", "max_runs")},
+                record=self.flags.get("record"),
+                replay=self.flags.get("replay"),
+                backend=self.flags.get("backend"),
+                max_runs=self.flags.get("max_runs"),
             ) as self.engine:
                 return await work()
 

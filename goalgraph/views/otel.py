@@ -97,7 +97,7 @@ class _RunSpans:
     ) -> None:
         self._tracer, self._record = tracer, record
         self._origin = time.time_ns() - int(first.at * 1e9)
-        attributes = {
+        attributes: dict[str, Any] = {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": "goalgraph",
             "gen_ai.conversation.id": record.run_id,

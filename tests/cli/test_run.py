@@ -119,6 +119,13 @@ def test_a_rejected_key_ends_the_run_at_once():
     assert "OPENAI_API_KEY" in ran.json["stop_reason"]
 
 
+def test_a_spent_budget_says_how_to_go_on():
+    with ModelServer(planner={"steps": [SUM]}, synthesizer="Three.") as server:
+        ran = goalgraph("run", "Add them up", "--max-tokens", 10, env=server.env)
+        assert ran.code == 1 and "--max-tokens N" in ran.stderr
+        assert goalgraph("resume", "last", "--max-tokens", "none", env=server.env).stdout == "Three.\n"
+
+
 def test_a_recording_replays_without_the_server(tmp_path):
     (tmp_path / "goals").mkdir()
     path = write_goal(tmp_path / "goals")
