@@ -75,7 +75,7 @@ def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
         section("Outputs of earlier steps", shelf.show_all(unquoted, conversation.room_for_outputs)),
         section("What is needed from them", bullets(needs)),
         section("This item", [shelf.show(name, value) for name, value in (task.bindings or {}).items()]),
-        section("Your task", description(shelf, kit, task) or "Get the call below to succeed."),
+        section("Your task", description(shelf, kit, task) or "Do what the call below was for."),
         section("Expected output", step.expected_output),
         f"A tool that is likely to help: {step.tool_hint}" if step.tool_hint else "",
         schema_request(step.output_schema, "The output"),
@@ -104,9 +104,13 @@ def _takeover_section(shelf: Shelf, task: Task) -> str:
     if call is None or call.returned is None:
         return ""
     tool = call.called.tool
+    if call.returned.unknown:
+        way_on = "Don't do it again in other words. Find out whether it took effect, or give up."
+    elif call.returned.outcome == "refused":
+        way_on = "Heed the reason for the refusal, and don't get round it. If it leaves no way, give up."
+    else:
+        way_on = f"Call {tool} with arguments that do the same job, or find another way, or give up."
     return (
         f"This call was tried first: {tool} {shelf.shortened('arguments', to_json(call.called.args))}\n"
-        f"{result_text(shelf, tool, call.returned)}\n"
-        f"If other arguments would do the same job, call {tool} with them. "
-        "Otherwise get the same result in another way, or give up."
+        f"{result_text(shelf, tool, call.returned)}\n{way_on}"
     )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import reduce
+from operator import or_
 
 from goalgraph.plan.analysis import dependents_of, edges_of, topological
 from goalgraph.plan.node import Node
@@ -51,11 +53,12 @@ def _needless_edges(plan: dict[str, Node], effectless: set[str]) -> Iterator[str
     ancestors = _sure_ancestors(plan) if len(plan) <= _MOST_FOR_REACH else {}
     place = {step_id: index for index, step_id in enumerate(plan)}
     for node in plan.values():
+        earlier = reduce(or_, (ancestors.get(need, 0) for need in node.needs), 0)
         for need in _unread_needs(node):
             if need not in plan or "when" in plan[need].spec:  # the edge passes a skip on
                 continue
-            through = next((n for n in node.needs if ancestors.get(n, 0) >> place[need] & 1), None)
-            if through is not None:
+            if earlier >> place[need] & 1:
+                through = next(other for other in node.needs if ancestors.get(other, 0) >> place[need] & 1)
                 yield f"step {node.id!r}: needless edge from {need!r}, which {through!r} already waits for"
             elif need in effectless and not plan[need].needs:
                 yield f"step {node.id!r} waits for {need!r} without using its output: both could run at once"

@@ -171,7 +171,7 @@ async def test_an_unknown_outcome_is_told_and_not_repeated():
 
     script = [call("send", text="hi"), call("give_up", reason="unsure")]
     step, requests = await run_step(script, send, step={"tool": "send", "args": {"text": "hi"}})
-    assert sent == ["hi"]
+    assert sent == ["hi"] and "Don't do it again" in requests[0].text
     assert "may have taken effect" in requests[0].text and "may have taken effect" in step.error
 
 

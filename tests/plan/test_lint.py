@@ -59,3 +59,8 @@ def test_sound_plans_get_none(steps, answer):
 def test_a_long_list_is_cut_short():
     found = remarks(*(step(f"s{number}", "read", "x") for number in range(200)))
     assert len(found) == 51 and found[-1] == "and 149 more"
+
+
+def test_a_step_with_very_many_inputs_is_no_trouble():
+    sources = [step(f"s{number}", "write") for number in range(20_000)]
+    assert remarks(*sources, step("sink", "write", depends_on=[each["id"] for each in sources])) == []
