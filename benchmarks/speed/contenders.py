@@ -1,8 +1,7 @@
 """One graph, written for each library in the way that library advises.
 
 Each builder takes a workload and gives an async function that runs it. The peers' graphs are built and
-compiled beforehand and untimed, while goalgraph reads and validates its plan on the clock. A step without a
-time does nothing at all.
+compiled beforehand and untimed, while goalgraph reads and validates its plan on the clock.
 """
 
 import asyncio
@@ -25,13 +24,19 @@ from goalgraph.plan.analysis import dependents_of, topological
 class Body:
     """The work of every step, which also counts that each was done once."""
 
-    def __init__(self):
+    def __init__(self, waits=True):
         self.runs = 0
+        self.work = self._wait if waits else self._do_nothing
 
-    async def __call__(self, seconds):
+    async def _wait(self, seconds: float) -> int:
+        """Wait. At 0 seconds, that is one turn of the event loop."""
         self.runs += 1
-        if seconds:
-            await asyncio.sleep(seconds)
+        await asyncio.sleep(seconds)
+        return 1
+
+    async def _do_nothing(self, seconds: float) -> int:
+        """Return at once."""
+        self.runs += 1
         return 1
 
 
@@ -42,17 +47,15 @@ def edges(workload):
 
 @asynccontextmanager
 async def goalgraph(workload, body, folder=None, fsync=False):
-    async def work(seconds: float) -> int:
-        """One step."""
-        return await body(seconds)
-
     steps = [
         {"id": name, "tool": "work", "args": {"seconds": step.seconds}, "depends_on": list(step.needs)}
         for name, step in workload.tasks.items()
     ]
     goal = {"goal": workload.name, "limits": {**NO_TIME_LIMITS, "max_parallel": None}, "plan": steps}
     # The intent to call a tool that is not idempotent is synced to disk first.
-    async with Engine(store=folder, tools=[tool(work, idempotent=not fsync)], model="none") as engine:
+    async with Engine(
+        store=folder, tools=[tool(body.work, name="work", idempotent=not fsync)], model="none"
+    ) as engine:
 
         async def run():
             assert (await (await engine.start(goal)).result()).ok
@@ -70,7 +73,7 @@ async def bare_asyncio(workload, body):
         async def step(name):
             for need in order[name]:
                 await tasks[need]
-            return await body(workload.tasks[name].seconds)
+            return await body.work(workload.tasks[name].seconds)
 
         async with asyncio.TaskGroup() as group:
             for name in order:
@@ -109,7 +112,7 @@ class Count(TypedDict):
 async def langgraph_state_graph(workload, body, folder=None, fsync=False):
     def node(seconds):
         async def step(state):
-            return {"done": await body(seconds)}
+            return {"done": await body.work(seconds)}
 
         return step
 
@@ -131,7 +134,7 @@ async def langgraph_task(workload, body, folder=None, fsync=False):
 
     @task
     async def work(seconds):
-        return await body(seconds)
+        return await body.work(seconds)
 
     async def flow(_):
         futures = {}
@@ -153,7 +156,7 @@ async def langgraph_task(workload, body, folder=None, fsync=False):
 async def pydantic_graph(workload, body):
     def node(seconds):
         async def step(ctx):
-            return await body(seconds)
+            return await body.work(seconds)
 
         return step
 

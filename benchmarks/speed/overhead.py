@@ -13,12 +13,12 @@ from goalgraph.bench.workloads import shaped
 SHAPES = ("chain", "fan-out", "layered")
 
 
-async def compare(title, builders, options):
+async def compare(title, builders, options, waits=False):
     steps = 30 if options.quick else 1000
     print_table(title, ["shape", *builders, "goalgraph / LangGraph's better"], [])
     groups = {}
     for shape in SHAPES:
-        times = await interleaved(builders, shaped(shape, steps, 0), options.repeats)
+        times = await interleaved(builders, shaped(shape, steps, 0), options.repeats, waits=waits)
         micros = {name: each.cpu / steps * 1e6 for name, each in times.items()}
         better = min(value for name, value in micros.items() if name.startswith("LangGraph"))
         print_row(
@@ -35,6 +35,7 @@ async def in_memory(options):
     if options.chart:
         legend = "1,000 async steps that do nothing, in memory. Shorter is better."
         options.chart.write_text(bar_chart("CPU time per step", legend, groups), encoding="utf-8")
+    await compare("CPU µs per step that awaits once, in memory", contenders.ALL, options, waits=True)
 
 
 async def with_journal(options):
@@ -62,7 +63,7 @@ async def at_scale(options):
     for shape in SHAPES:
         micros, kilobytes = [], []
         for steps in (small, large):
-            async with contenders.goalgraph(shaped(shape, steps, 0), contenders.Body()) as run:
+            async with contenders.goalgraph(shaped(shape, steps, 0), contenders.Body(waits=False)) as run:
                 times = sorted([(await timed(run)).wall for _ in range(9 if steps == small else 1)])
                 micros.append(times[len(times) // 2] / steps * 1e6)
                 tracemalloc.start()

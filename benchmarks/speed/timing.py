@@ -14,12 +14,12 @@ class Times(NamedTuple):
     cpu: float  # of all threads
 
 
-async def interleaved(builders, workload, repeats, warm_up=None):
+async def interleaved(builders, workload, repeats, warm_up=None, waits=True):
     """Each builder's median times. The first, untimed run is of `warm_up` if that is given."""
     async with AsyncExitStack() as stack:
         runners = {}
         for name, build in builders.items():
-            body = Body()
+            body = Body(waits)
             runners[name] = body, await stack.enter_async_context(build(workload, body))
             if warm_up is None:
                 await runners[name][1]()

@@ -35,7 +35,7 @@ def _choices(
 
 
 def _sweep(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[int | None]:
-    slots = click.IntRange(1)
+    slots: click.ParamType[Any] = click.IntRange(1)
     names = options.split_names(values) or ["4", "none"]
     return list(dict.fromkeys(None if n.lower() == "none" else slots.convert(n, param, ctx) for n in names))
 

@@ -26,7 +26,8 @@ class Stage:
     def play(self, write: Callable[[Draft, Any], Template], given: Template) -> Output:
         """Run the steps that `write` drafts. Raises Suspended until they have ended."""
         self._played += 1
-        key, taken = f"{self._call}:{self._played}", []
+        key = f"{self._call}:{self._played}"
+        taken: list[str] = []
         for earlier, batch in (self.scope.past.batches or {}).items():
             if earlier == key:
                 break

@@ -126,7 +126,7 @@ def _assignment_faults(spec: dict[str, Any], rules: Rules, tools: Mapping[str, C
     if agent is not None and agent not in rules.agents:
         known = f"the agents are {', '.join(rules.agents)}" if rules.agents else "the goal has no agents"
         yield f"unknown agent {agent!r}{did_you_mean(agent, rules.agents)}; {known}"
-    elif tool in tools:
+    elif tool is not None and tool in tools:
         if not tools[tool].is_among(spec.get("tools", [tool])):
             yield f"its tool {tool!r} is not among its own tools"
         permitted = rules.agents[agent] if agent is not None else None

@@ -33,8 +33,10 @@ def test_a_single_agent_uses_its_own_tools_and_fits_its_schema():
 
 def test_an_agent_that_gives_up_says_why():
     result = Agent("a").run("Fly", model=ScriptedModel(call("give_up", reason="no wings")))
-    assert (result.status, result.stop_reason) == ("failed", "step 'a' failed")
-    assert "no wings" in result.steps["a"].error
+    assert (result.status, result.stop_reason) == (
+        "failed",
+        "step 'a' failed (the sub-agent gave up: no wings)",
+    )
 
 
 def test_functions_in_turn_and_side_by_side_need_no_model_and_make_one_flat_graph():

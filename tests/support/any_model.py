@@ -11,7 +11,7 @@ def plausible_reply(request):
 
 
 def _schema_in(messages):
-    _, found, rest = messages[-1]["content"].rpartition("JSON Schema")
+    _, found, rest = messages[-1]["content"].rpartition("fits this schema:")
     return json.JSONDecoder().raw_decode(rest[rest.index("{") :])[0] if found and "{" in rest else None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from goalgraph.events import AnswerWritten, RunStatus, StepCancelled, StepSuspended, StopRequested
 from goalgraph.executor.machine.commands import CancelOwnWork, Finish
 from goalgraph.executor.machine.flow import cancel_executing
-from goalgraph.executor.machine.state import Slot, State
+from goalgraph.executor.machine.state import ERROR_LENGTH, Slot, State
 
 _NAMED = 3
 
@@ -61,8 +61,13 @@ def finish_settled(state: State, answer_error: str | None = None) -> None:
         whole = all(slot.status == "done" for slot in state.plan())
         _finish(state, "succeeded", "all steps are done" if whole else "all steps that were needed are done")
         return
-    failed = [slot.id for slot in short if slot.status == "failed"]
-    reasons = [f"{_listed(failed)} failed"] if failed else []
+    failed = [slot for slot in short if slot.status == "failed"]
+    reasons = []
+    if failed:
+        error = failed[0].error + "…" * (len(failed[0].error) == ERROR_LENGTH)
+        reasons.append(
+            f"{_listed([slot.id for slot in failed])} failed ({'the first: ' * (len(failed) > 1)}{error})"
+        )
     if len(short) > len(failed):
         reasons.append(f"{_listed([slot.id for slot in short if slot.status != 'failed'])} could not run")
     if short and state.no_repair:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from goalgraph import events as ev
 from goalgraph.executor.machine import graph, locks, people
 from goalgraph.executor.machine.commands import RunOwnWork
-from goalgraph.executor.machine.state import ReplanRequest, Settings, Slot, State
+from goalgraph.executor.machine.state import ERROR_LENGTH, ReplanRequest, Settings, Slot, State
 from goalgraph.record.shapes import RunRecord, StepRecord
 
 
@@ -54,7 +54,7 @@ def _restore_step(state: State, slot: Slot, step: StepRecord) -> None:
     if not step.in_plan or step.status in ("done", "skipped", "cancelled"):
         slot.phase = "ended"
     elif step.status == "failed":
-        slot.phase = "failing"
+        slot.phase, slot.error = "failing", (step.error or "")[:ERROR_LENGTH]
     if not step.in_plan and step.status == "running":
         state.commands.append(ev.StepCancelled(step=step.id, attempt=step.attempt, reason="it left the plan"))
 

@@ -19,6 +19,7 @@ from goalgraph.events import Node, RunStatus, StepStatus
 from goalgraph.executor.machine.commands import OwnWork
 
 Phase = Literal["blocked", "ready", "parked", "held", "executing", "suspended", "failing", "ended"]
+ERROR_LENGTH = 200
 QueueEntry = tuple[int, float, int, str]  # level, negated priority, arrival, step
 
 
@@ -76,6 +77,7 @@ class Slot(Struct, omit_defaults=True, gc=False):
     phase: Phase = "blocked"
     status: StepStatus = "pending"
     cause: str | None = None  # the failed step for which it was skipped
+    error: str = ""  # the beginning of it
     winner: str | None = None
     wanted: bool = False  # an answer template refers to it
     lost: bool = False  # nothing needs it any more

@@ -11,7 +11,7 @@ from goalgraph.executor.machine.commands import AwaitPeople, Command, RunOwnWork
 from goalgraph.executor.machine.dispatch import leave, make_ready, start_ready_steps, take_up
 from goalgraph.executor.machine.failures import judge, start_replan
 from goalgraph.executor.machine.flow import cancel_executing, end, let_go
-from goalgraph.executor.machine.state import Slot, State
+from goalgraph.executor.machine.state import ERROR_LENGTH, Slot, State
 
 
 def apply(state: State, event: ev.Event | Tick) -> list[Command]:
@@ -81,6 +81,7 @@ def _on_failed(state: State, event: ev.StepFailed) -> None:
 
 def _fail(state: State, slot: Slot, event: ev.StepFailed) -> None:
     slot.status, slot.phase, slot.fate = "failed", "failing", None
+    slot.error = event.error[:ERROR_LENGTH]
     state.commands.append(event)
     let_go(state, slot)
     judge(state, slot)
