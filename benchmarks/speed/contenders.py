@@ -46,12 +46,12 @@ def edges(workload):
 
 
 @asynccontextmanager
-async def goalgraph(workload, body, folder=None, fsync=False):
+async def goalgraph(workload, body, folder=None, fsync=False, slots=None):
     steps = [
         {"id": name, "tool": "work", "args": {"seconds": step.seconds}, "depends_on": list(step.needs)}
         for name, step in workload.tasks.items()
     ]
-    goal = {"goal": workload.name, "limits": {**NO_TIME_LIMITS, "max_parallel": None}, "plan": steps}
+    goal = {"goal": workload.name, "limits": {**NO_TIME_LIMITS, "max_parallel": slots}, "plan": steps}
     # The intent to call a tool that is not idempotent is synced to disk first.
     async with Engine(
         store=folder, tools=[tool(body.work, name="work", idempotent=not fsync)], model="none"

@@ -59,11 +59,15 @@ async def at_scale(options):
         f"kB at {large:,}",
         "ratio",
     ]
-    print_table("Time and peak memory per step, by the size of the plan", headings, [])
+    print_table(
+        "Time and peak memory per step, by the size of the plan, on the default 32 slots", headings, []
+    )
     for shape in SHAPES:
         micros, kilobytes = [], []
         for steps in (small, large):
-            async with contenders.goalgraph(shaped(shape, steps, 0), contenders.Body(waits=False)) as run:
+            async with contenders.goalgraph(
+                shaped(shape, steps, 0), contenders.Body(waits=False), slots=32
+            ) as run:
                 times = sorted([(await timed(run)).wall for _ in range(9 if steps == small else 1)])
                 micros.append(times[len(times) // 2] / steps * 1e6)
                 tracemalloc.start()

@@ -6,7 +6,7 @@ The parent adds them as a patch and is suspended. When they have ended it is ent
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -78,15 +78,15 @@ def run_group(scope: Scope, kit: Kit, node: Node) -> Any:
     return collect(scope, kit, "steps")
 
 
-def run_plan(scope: Scope, kit: Kit, key: str, data: dict[str, Any]) -> Any:
-    """The answer of a plan made at run time. It may refer to the step's earlier children."""
+def run_plan(scope: Scope, kit: Kit, key: str, data: dict[str, Any], inputs: Collection[str] = ()) -> Any:
+    """The answer of a plan made at run time. It may refer to `inputs` and to the step's earlier children."""
     if not has_batch(scope, key):
         prefix = f"{scope.step}/"
         batches = (scope.past.batches or {}).values()
         earlier = {node.id.removeprefix(prefix): node.id for batch in batches for node in batch.nodes}
         try:
             plan = Plan.read(data)
-            specs = [node.spec for node in compile_plan(plan, kit.rules(), earlier).nodes]
+            specs = [node.spec for node in compile_plan(plan, kit.rules(), [*inputs, *earlier]).nodes]
         except InputError as error:
             raise WorkError(str(error)) from None
         if taken := [spec["id"] for spec in specs if spec["id"] in earlier]:

@@ -121,7 +121,7 @@ async def _subgoal(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
         raise WorkError(f"subgoals are nested more than the limit of {MAX_SUBGOAL_DEPTH} deep")
     inputs = {**inputs_of(record, node, lookup), **(bindings_of(record, node) or {})}
     plan = await plan_subgoal(scope, kit, _text(node, "subgoal", lookup), inputs)
-    return children.run_plan(scope, kit, "subgoal", plan)
+    return children.run_plan(scope, kit, "subgoal", plan, inputs)
 
 
 def _ask(scope: Scope, node: Node, lookup: Lookup) -> Any:

@@ -11,6 +11,7 @@ from pydantic import model_validator as _model_validator
 from pydantic_core import ErrorDetails
 
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.plan.bulk import in_bulk
 
 _UNITS = {
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
@@ -77,7 +78,7 @@ class Form(BaseModel):
         if not isinstance(data, dict):
             return data
         keys, by_spelling, nullable = _spellings(cls)
-        if keys.issuperset(data) and not any(value is None for value in data.values()):
+        if keys.issuperset(data) and None not in data.values():
             return data
         lenient = bool(info.context and info.context.get("lenient"))
         tidy: dict[str, Any] = {}
@@ -99,7 +100,8 @@ class Form(BaseModel):
     def read(cls, data: Any, *, what: str = "", lenient: bool = False) -> Self:
         """Validate JSON data. Raises InputError with every fault and its place."""
         try:
-            return cls.model_validate(data, context={"lenient": lenient})
+            with in_bulk():
+                return cls.model_validate(data, context={"lenient": lenient})
         except ValidationError as error:
             faults = dict.fromkeys(_fault(details, data) for details in error.errors()[:_MOST_FAULTS])
             raise InputError(f"{what or 'the ' + cls.__name__.lower()} is not valid", list(faults)) from None

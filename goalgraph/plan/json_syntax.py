@@ -12,6 +12,7 @@ from math import isfinite
 from typing import Any
 
 from goalgraph.plan.bounds import MAX_NESTING
+from goalgraph.plan.bulk import in_bulk
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _COMMENT = r"(?://|\#)[^\n]*+|/\*.*?(?:\*/|\Z)"
@@ -50,6 +51,7 @@ class _DuplicateKey(Exception):
     pass
 
 
+@in_bulk()
 def parse_json(text: str) -> Any:
     """Raises SyntaxFault."""
     try:

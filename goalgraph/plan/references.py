@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ _REFERENCE = re.compile(rf"\{{\{{\s*+({_QUOTED}|{_BARE})((?:{_ACCESS})*+)\s*+\}}
 _ACCESSES = re.compile(_ACCESS)
 _PLAIN_NAME = re.compile(r'[^.\[\]{}"\s]+')
 _CACHED_LENGTH = 2000
+_CONTAINERS = (dict, list)
 
 
 class BadReference(WorkError):
@@ -112,14 +113,17 @@ def _written(name: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)
 
 
-def references(value: Any) -> Iterator[Reference]:
+def references(value: Any) -> list[Reference]:
     """Every reference in the strings of a JSON value. Object keys are not templates."""
+    found: list[Reference] = []
     if isinstance(value, str):
         if "{{" in value:
-            yield from (part for part in parse(value) if isinstance(part, Reference))
-    elif isinstance(value, dict | list):
+            found += (part for part in parse(value) if isinstance(part, Reference))
+    elif isinstance(value, _CONTAINERS):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from references(item)
+            if isinstance(item, _CONTAINERS) or (isinstance(item, str) and "{{" in item):
+                found += references(item)
+    return found
 
 
 def whole_reference(value: Any) -> Reference | None:
@@ -172,18 +176,22 @@ def fill(value: Any, lookup: Lookup, join: Joiner | None = None) -> Any:
 
     `join` builds the strings instead, for arguments in which an inserted value has to be quoted.
     """
+    if isinstance(value, str):
+        return _filled_text(value, lookup, join) if "{{" in value else value
+    if isinstance(value, dict):
+        return {key: fill(item, lookup, join) for key, item in value.items()}
+    if isinstance(value, list):
+        return [fill(item, lookup, join) for item in value]
+    return value
 
-    def filled(text: str) -> Any:
-        if "{{" not in text:
-            return text
-        parts = [part if isinstance(part, str) else Inserted(follow(part, lookup)) for part in parse(text)]
-        if join is not None:
-            return join(parts)
-        if len(parts) == 1 and isinstance(parts[0], Inserted):
-            return parts[0].value
-        return "".join(part if isinstance(part, str) else as_text(part.value) for part in parts)
 
-    return _map_strings(value, filled)
+def _filled_text(text: str, lookup: Lookup, join: Joiner | None) -> Any:
+    parts = [part if isinstance(part, str) else Inserted(follow(part, lookup)) for part in parse(text)]
+    if join is not None:
+        return join(parts)
+    if len(parts) == 1 and isinstance(parts[0], Inserted):
+        return parts[0].value
+    return "".join(part if isinstance(part, str) else as_text(part.value) for part in parts)
 
 
 def follow(reference: Reference, lookup: Lookup) -> Any:

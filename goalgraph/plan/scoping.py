@@ -24,7 +24,7 @@ def mentions(spec: dict[str, Any]) -> tuple[list[str], list[Reference]]:
             found += references(spec[key])
     if "steps" in spec:
         siblings = {child["id"] for child in spec["steps"]}
-        inner = list(references(spec.get("answer")))
+        inner = references(spec.get("answer"))
         for child in spec["steps"]:
             child_stated, child_found = mentions(child)
             stated += (name for name in child_stated if name not in siblings)

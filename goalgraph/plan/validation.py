@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.analysis import Edges, cycles
 from goalgraph.plan.bounds import MAX_RUN_STEPS
+from goalgraph.plan.bulk import in_bulk
 from goalgraph.plan.node import Node
 from goalgraph.plan.references import BadReference, Reference, follow, references
 from goalgraph.plan.rules import Rules as Rules
@@ -30,6 +31,7 @@ class Change(NamedTuple):
     answer_needs: list[str]
 
 
+@in_bulk()
 def compile_plan(plan: Plan, rules: Rules, outer: Collection[str] = ()) -> Change:
     """`outer` holds the names that the steps may use besides their own ids, for a plan within a step."""
     specs = [step.to_spec() for step in plan.steps]
@@ -128,7 +130,7 @@ class Check:
     def answer(self, template: Any, known: Mapping[str, Any]) -> list[str]:
         needs: list[str] = []
         try:
-            faults = self._resolve(list(references(template)), known, False, needs)
+            faults = self._resolve(references(template), known, False, needs)
         except BadReference as error:
             faults = [str(error)]
         self.faults += (f"answer: {fault}" for fault in faults)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from goalgraph import events as ev
+from goalgraph.plan.bulk import in_bulk
 from goalgraph.record.shapes import (
     Attempt,
     ModelCall,
@@ -21,6 +22,7 @@ from goalgraph.record.shapes import (
 _STOPS_NAMED = 5
 
 
+@in_bulk()
 def fold(events: Iterable[ev.Event]) -> RunRecord:
     record = RunRecord()
     for event in events:

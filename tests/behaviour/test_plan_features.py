@@ -151,10 +151,10 @@ async def test_a_groups_own_timeout_covers_its_children(drive):
 
 
 async def test_a_subgoal_is_planned_as_a_graph_within_the_parents_slots(drive, stage):
-    model = ScriptedModel(planner={"steps": [step("x"), step("y")], "answer": "{{x}}+{{y}}"})
+    model = ScriptedModel(planner={"steps": [step("x", "{{topic}}"), step("y")], "answer": "{{x}}+{{y}}"})
     steps = [step("topic", "owls"), {"id": "sub", "subgoal": "Study {{topic}}"}]
     result = await drive(steps, model=model, answer="{{sub}}", limits={"max_parallel": 1})
-    assert (result.answer, result.steps["sub/x"].parent, stage.most_running) == ("x+y", "sub", 1)
+    assert (result.answer, result.steps["sub/x"].parent, stage.most_running) == ("owls+y", "sub", 1)
     assert "Study owls" in model.asked("planner")[0].text
 
 

@@ -22,14 +22,16 @@ def end(state: State, slot: Slot) -> None:
     ended = [slot]  # a list, since a skip may run down a chain of 100,000
     _close(state, slot)
     for slot in ended:
+        is_done = slot.status == "done"
         for step_id in slot.dependents:
             dependent = state.slots[step_id]
             dependent.open_needs -= 1
+            dependent.undone_needs -= is_done
             if dependent.phase != "blocked":
                 continue
-            if slot.status == "done" and dependent.rule.races:
+            if is_done and dependent.rule.races:
                 dependent.winner = dependent.winner or slot.id
-            elif dependent.open_needs and (dependent.rule.races or not blocks(slot)):
+            elif dependent.open_needs and (is_done or dependent.rule.races or not blocks(slot)):
                 continue
             if _must_skip(state, dependent):
                 _close(state, dependent)
@@ -46,6 +48,9 @@ def _must_skip(state: State, slot: Slot) -> bool:
     """True if the step was skipped. Otherwise it is made ready, or stays blocked."""
     if slot.begun:
         take_up(state, slot)
+        return False
+    if not (slot.undone_needs or slot.open_children or slot.rule.races):
+        make_ready(state, slot)
         return False
     ended = [need for step_id in slot.needs if (need := state.slots[step_id]).phase == "ended"]
     done = [need for need in ended if need.status == "done"]

@@ -85,11 +85,13 @@ def _link(state: State, added: Sequence[Slot]) -> None:
     slots = state.slots
     children: dict[str, list[str]] = {}
     for slot in added:
-        slot.open_needs = 0
+        slot.open_needs = slot.undone_needs = 0
         for step_id in slot.needs:
             need = slots[step_id]
             need.dependents.append(slot.id)
-            slot.open_needs += need.phase != "ended"
+            if need.status != "done":
+                slot.undone_needs += 1
+                slot.open_needs += need.phase != "ended"
         is_open = slot.phase != "ended"
         state.open += is_open
         if slot.parent is not None:

@@ -88,7 +88,8 @@ class Slot(Struct, omit_defaults=True, gc=False):
     # Derived from the above
     dependents: list[str] = []
     children: tuple[str, ...] = ()
-    open_needs: int = 0
+    open_needs: int = 0  # those that have not ended
+    undone_needs: int = 0
     open_children: int = 0
     failed_items: tuple[str, ...] = ()
     level: int = 0
