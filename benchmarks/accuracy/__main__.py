@@ -9,12 +9,11 @@ from typing import TextIO
 
 import click
 
+from benchmarks import DATA
 from benchmarks.accuracy.measuring import WAYS, Measurement, measure, table
 from benchmarks.accuracy.questions import SETS, Question, with_answers
 from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
-
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
 @click.command(context_settings={"show_default": True})

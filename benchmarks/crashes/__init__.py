@@ -1,0 +1,1 @@
+"""What a killed run loses or repeats."""

@@ -1,13 +1,21 @@
 """Recall of the supporting titles in the top 5 passages, for each part of the search and for the whole."""
 
-import json
 from contextlib import closing
 from tempfile import TemporaryDirectory
 
-from common import TOP, build, load, parser, progress, recall
-
+from benchmarks.retrieval.corpus import TOP, build, progress
 from goalgraph.memory.ranking import fused
 from goalgraph.memory.search import CANDIDATES, Searcher
+
+
+def recall(questions, search):
+    """The mean share of a question's supporting titles that are among its top passages."""
+    shares = []
+    for question in questions:
+        wanted = set(question["supporting_titles"])
+        found = {passage["title"] for passage in search(question["question"])[:TOP]}
+        shares.append(len(wanted & found) / len(wanted))
+    return round(sum(shares) / len(shares), 3)
 
 
 def measure(index, embedder, questions):
@@ -36,18 +44,12 @@ def measure(index, embedder, questions):
     }
 
 
-def main():
-    options = parser(__doc__).parse_args()
-    corpus, questions, embedder = load(options)
+def run(corpus, questions, embedder, options):
     with TemporaryDirectory() as folder, closing(build(folder, [corpus], embedder)) as index:
-        result = measure(index, embedder, questions)
-    if options.json:
-        print(json.dumps(result))
-        return
-    print(f"Recall in the top {TOP}: {result['questions']} questions, {result['passages']} passages")
+        return measure(index, embedder, questions)
+
+
+def lines(result):
+    yield f"Recall in the top {TOP}: {result['questions']} questions, {result['passages']} passages"
     for name, value in result["recall"].items():
-        print(f"  {value:.3f}  {name}")
-
-
-if __name__ == "__main__":
-    main()
+        yield f"  {value:.3f}  {name}"

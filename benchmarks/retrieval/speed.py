@@ -14,8 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from common import TOP, build, load, parser, progress, read_lines
 
+from benchmarks.retrieval.corpus import TOP, build, progress, read_lines
 from goalgraph.memory.embeddings import Embedder
 from goalgraph.memory.search import Searcher
 from goalgraph.memory.words import words
@@ -65,12 +65,7 @@ def measure(index, embedder, queries, rounds):
     return result
 
 
-def main():
-    arguments = parser(__doc__)
-    arguments.add_argument("--passages", type=int, default=100_000, help="generated passages to add")
-    arguments.add_argument("--rounds", type=int, default=3, help="how often each question is asked")
-    options = arguments.parse_args()
-    corpus, questions, embedder = load(options)
+def run(corpus, questions, embedder, options):
     random = np.random.default_rng(0)
     width = embedder.embed(["width"]).shape[1]
     stand_in = Embedder("random", lambda texts: random.standard_normal((len(texts), width), dtype=np.float32))
@@ -78,17 +73,11 @@ def main():
         padding = Path(folder) / "padding.jsonl"
         write_padding(padding, corpus, options.passages, random)
         with closing(build(folder, [corpus, padding], stand_in)) as index:
-            result = measure(
-                index, embedder, [question["question"] for question in questions], options.rounds
-            )
-    if options.json:
-        print(json.dumps(result))
-        return
-    print("{passages} passages, opened in {open_seconds} s; medians of {searches} searches".format(**result))
+            return measure(index, embedder, [question["question"] for question in questions], options.rounds)
+
+
+def lines(result):
+    yield "{passages} passages, opened in {open_seconds} s; medians of {searches} searches".format(**result)
     for clock in ("wall", "cpu"):
         line = "scan {scan_ms} ms, search {search_ms} ms (95% within {search_p95_ms}), ratio {ratio}"
-        print(f"  {clock:<4}  {line.format(**result[clock])}")
-
-
-if __name__ == "__main__":
-    main()
+        yield f"  {clock:<4}  {line.format(**result[clock])}"

@@ -5,7 +5,8 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.speed import agents, latency, overhead, scheduling
+from benchmarks import DATA
+from benchmarks.speed import agents, latency, overhead, reading, scheduling
 
 PARTS = {
     "memory": overhead.in_memory,
@@ -17,6 +18,8 @@ PARTS = {
     "replan": latency.failure_to_replanner,
     "streams": latency.many_streams,
     "startup": latency.start_up,
+    "listing": reading.listing,
+    "report": reading.report,
 }
 
 
@@ -25,7 +28,7 @@ def main():
         prog="python -m benchmarks.speed", description="Run it on an idle machine."
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[3] / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--repeats", type=int, default=5, help="of each CPU measurement")
     parser.add_argument("--chart", type=Path, help="where the part `memory` writes its SVG chart")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that it all runs")
