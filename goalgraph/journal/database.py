@@ -1,4 +1,4 @@
-"""The SQLite file: private to its owner, shared by threads and processes, with errors a user can act on."""
+"""A SQLite file: private to its owner, shared by threads and processes, with errors a user can act on."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from goalgraph.errors import StoreError
-from goalgraph.journal.migrations import APPLICATION_ID, MIGRATIONS
 
 _BUSY_SECONDS = 60
 
@@ -21,11 +21,21 @@ _BUSY_SECONDS = 60
 _creating = threading.Lock()
 
 
+class Schema(NamedTuple):
+    """A kind of file. Its format number counts the migrations applied. A released one is never edited."""
+
+    name: str  # for messages
+    application_id: int
+    migrations: tuple[tuple[str, ...], ...]
+    pragmas: tuple[str, ...] = ()  # for each connection
+    if_damaged: str = "Restore it from a backup, or move it away to begin a new one"
+
+
 class Database:
     """A pool of connections to one file or, with no path, to a database in memory."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    def __init__(self, path: Path | None, schema: Schema) -> None:
+        self.path, self._schema = path, schema
         self._idle: list[sqlite3.Connection] = []
         weakref.finalize(self, _close_all, self._idle).atexit = False
         # A database in memory lives in its only connection. In a file, threads queue here for the write lock
@@ -35,13 +45,13 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view. A store that doesn't exist reads as empty, and is not created."""
+        """One consistent view. A file that doesn't exist reads as empty, and is not created."""
         with self._explained(), self._reading:
             if self._idle or self.path is None or self.path.exists():
                 with self._transaction("BEGIN") as connection:
                     yield connection
             else:
-                empty = _connect(":memory:")
+                empty = _connect(":memory:", self._schema)
                 try:
                     yield empty
                 finally:
@@ -54,12 +64,13 @@ class Database:
         with self._explained(), self._writing, self._transaction(setting, "BEGIN IMMEDIATE") as connection:
             yield connection
 
-    def shrink(self) -> None:
-        """Give the space of deleted runs back to the disk, as far as other processes allow just now."""
+    def shrink(self, *, patient: bool = False) -> None:
+        """Take what was deleted off the disk: unless `patient`, as far as other processes allow just now."""
+        wait = _BUSY_SECONDS * 1000
         with self._explained(), self._writing, self._transaction() as connection:
             connection.executescript(
-                "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE);"
-                f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}"
+                f"PRAGMA incremental_vacuum; PRAGMA busy_timeout = {wait if patient else 0};"
+                f"PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = {wait}"
             )
 
     def close(self) -> None:
@@ -72,7 +83,7 @@ class Database:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = _connect(_private_file(self.path) if self.path else ":memory:")
+            connection = _connect(_private_file(self.path) if self.path else ":memory:", self._schema)
         try:
             for statement in opening:
                 connection.execute(statement)
@@ -87,7 +98,8 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError, _Unusable) as error:
-            raise StoreError(f"the store {self.path or 'in memory'} {_trouble(error)}") from error
+            trouble = _trouble(error, self._schema)
+            raise StoreError(f"{self._schema.name} {self.path or 'in memory'} {trouble}") from error
 
 
 def _close_all(connections: list[sqlite3.Connection]) -> None:
@@ -100,7 +112,7 @@ class _Unusable(Exception):
     """A sound database that this release must not touch."""
 
 
-def _trouble(error: Exception) -> str:
+def _trouble(error: Exception, schema: Schema) -> str:
     name = getattr(error, "sqlite_errorname", "")
     if isinstance(error, _Unusable):
         return str(error)
@@ -109,7 +121,7 @@ def _trouble(error: Exception) -> str:
     if name.startswith("SQLITE_IOERR"):
         return f"can't be used: {error}. The disk may be full or failing; all that was committed is safe"
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        return f"is damaged ({error}). Restore it from a backup, or move it away to begin a new one"
+        return f"is damaged ({error}). {schema.if_damaged}"
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return f"has been locked by another process for {_BUSY_SECONDS} s"
     cause = error.strerror if isinstance(error, OSError) else error
@@ -119,18 +131,22 @@ def _trouble(error: Exception) -> str:
 def _private_file(path: Path) -> str:
     """SQLite gives its side files the permissions of this one."""
     with _creating:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(mode=0o700, exist_ok=True)
         with suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     return str(path)
 
 
-def _connect(name: str) -> sqlite3.Connection:
+def _connect(name: str, schema: Schema) -> sqlite3.Connection:
     connection = sqlite3.connect(name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
-        if _format(connection) < len(MIGRATIONS):
-            _migrate(connection)
+        if _format(connection, schema) < len(schema.migrations):
+            _migrate(connection, schema)
         connection.execute("PRAGMA fullfsync = ON")  # a plain fsync on macOS stops at the drive's cache
+        for pragma in schema.pragmas:
+            connection.execute(f"PRAGMA {pragma}")
         connection.create_function("casefold", 1, str.casefold)  # SQLite folds only ASCII
     except BaseException:
         connection.close()
@@ -138,21 +154,21 @@ def _connect(name: str) -> sqlite3.Connection:
     return connection
 
 
-def _format(connection: sqlite3.Connection) -> int:
+def _format(connection: sqlite3.Connection, schema: Schema) -> int:
     application, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if application != APPLICATION_ID and (application or version or tables):
+    if application != schema.application_id and (application or version or tables):
         raise _Unusable("is a database of some other program, and was left as it is")
-    if version > len(MIGRATIONS):
+    if version > len(schema.migrations):
         raise _Unusable(
-            f"has format {version}, and this release of goalgraph reads formats up to {len(MIGRATIONS)}. "
-            "Upgrade goalgraph, or set GOALGRAPH_HOME to another folder"
+            f"has format {version}, and this release of goalgraph reads formats up to "
+            f"{len(schema.migrations)}. Upgrade goalgraph, or set GOALGRAPH_HOME to another folder"
         )
     return int(version)
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
+def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -165,11 +181,12 @@ def _migrate(connection: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.005)
     connection.execute("BEGIN IMMEDIATE")
-    for migration in MIGRATIONS[_format(connection) :]:  # read again: another process may have been first
+    # The format is read again, since another process may have been first.
+    for migration in schema.migrations[_format(connection, schema) :]:
         for statement in migration:
             connection.execute(statement)
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    connection.execute(f"PRAGMA application_id = {schema.application_id}")
+    connection.execute(f"PRAGMA user_version = {len(schema.migrations)}")
     connection.commit()
 
 

@@ -1,9 +1,6 @@
-"""The store's tables. Its format number is the count of migrations applied.
+"""The store's tables. A change to them, or to the events' shape, adds a migration."""
 
-A released migration is never edited: a change to the tables or to the events' shape adds one.
-"""
-
-APPLICATION_ID = 0x676F616C  # "goal"
+from goalgraph.journal.database import Schema
 
 _FORMAT_1 = (
     # What `runs` lists, kept up to date with each commit. `number` is also the byte that the owner locks.
@@ -46,4 +43,20 @@ _FORMAT_1 = (
     "CREATE TABLE tool_times (tool TEXT PRIMARY KEY, seconds REAL NOT NULL)",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)
+_FORMAT_2 = (
+    # Runs whose latest launch was on Temporal, and how much of its shared log has been copied in.
+    """CREATE TABLE mirrors (
+        run INTEGER PRIMARY KEY,
+        backend TEXT NOT NULL,
+        storage TEXT NOT NULL,
+        launch TEXT NOT NULL,
+        copied INTEGER NOT NULL,
+        live INTEGER NOT NULL
+    )""",
+    "CREATE INDEX live_mirrors ON mirrors (run) WHERE live",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)
+
+
+SCHEMA = Schema("the store", int.from_bytes(b"goal"), MIGRATIONS)

@@ -11,10 +11,11 @@ from typing import Any, Self, Unpack
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, StoreError
-from goalgraph.journal import batches, listing
+from goalgraph.journal import batches, listing, mirror
 from goalgraph.journal.database import Database, storable
 from goalgraph.journal.errors import RunConflict, UnknownRun
 from goalgraph.journal.listing import OWNER_DIED, Filters, RunSummary, Statuses
+from goalgraph.journal.migrations import SCHEMA
 from goalgraph.journal.owners import Owners
 from goalgraph.record import RunRecord, decode_event, fold, fold_event
 
@@ -42,7 +43,7 @@ class Store:
             place = Path(default_folder() if path is None else path).expanduser().resolve()
             is_file = os.path.isfile(place) or (place.suffix in _FILE_SUFFIXES and not os.path.isdir(place))
             self.path = place if is_file else place / _FILE_NAME
-        self.database = Database(self.path)
+        self.database = Database(self.path, SCHEMA)
         self.owners = Owners(self.path and self.path.with_name(f"{self.path.name}-owners"))
 
     @property
@@ -112,6 +113,12 @@ class Store:
             if summary.status == "interrupted" and summary.events == len(record.events):
                 mark_abandoned(record)
         return record
+
+    def source(self, run: str) -> mirror.Source | None:
+        """Where the run's events come from, for as long as workers elsewhere are driving it."""
+        number = self.locate(run)[0]
+        mirror.update(self.database, number)
+        return next(iter(mirror.sources(self.database, number)), None)
 
     def summary(self, run: str) -> RunSummary:
         number, run_id = self.locate(run)
@@ -190,7 +197,8 @@ class Store:
                 found = connection.execute(
                     "SELECT number FROM runs WHERE id = ? AND events = ?", (run.run_id, run.events)
                 ).fetchone()
-                if found and not self.owners.is_owned(found[0]):
+                if found and run.status != "running" and not self.owners.is_owned(found[0]):
+                    mirror.forget(connection, found[0], run.run_id)
                     connection.execute("DELETE FROM batches WHERE run = ?", found)
                     connection.execute("DELETE FROM inbox WHERE run = ?", found)
                     connection.execute("DELETE FROM runs WHERE number = ?", found)
@@ -198,6 +206,7 @@ class Store:
         return deleted
 
     def _lines(self, number: int, run_id: str, after: int) -> list[bytes]:
+        mirror.update(self.database, number)
         with self.database.reading() as connection:
             found = connection.execute("SELECT events FROM runs WHERE number = ?", (number,)).fetchone()
             if found is None:
@@ -215,10 +224,14 @@ class Store:
         return [RunSummary(*row) for row in rows]
 
     def _select(self, query: str, parameters: dict[str, Any]) -> list[Any]:
+        mirror.update(self.database, parameters.get("number"))
         # An owner commits its last events before it lets go. So a run is dead only if, read again after
         # it was found without an owner, it has no new events.
         with self.database.reading() as connection:
-            unfinished = connection.execute("SELECT number, events FROM runs WHERE status = 'running'")
+            unfinished = connection.execute(
+                "SELECT number, events FROM runs"
+                " WHERE status = 'running' AND number NOT IN (SELECT run FROM mirrors WHERE live)"
+            )
             unfinished_runs = unfinished.fetchall()
         dead = [f"{number}:{count}" for number, count in unfinished_runs if not self.owners.is_owned(number)]
         with self.database.reading() as connection:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from goalgraph.errors import GoalgraphError, StoreError
+from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.chunks import Chunk, cut
-from goalgraph.memory.database import Database
 from goalgraph.memory.embeddings import Embedder, EmbeddingError
 from goalgraph.memory.readers import read_sections
 from goalgraph.memory.words import TOKENIZER, indexed, storable
@@ -30,20 +30,27 @@ _EMBEDDING_BATCH = 64
 # A file this fresh may change again within one tick of its clock, so its times prove nothing.
 _SETTLED_SECONDS = 2
 _WAITING = "Waiting for another run that is indexing these documents"
-_MIGRATIONS = (
-    f"""
-    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-    INSERT INTO settings VALUES ('identity', hex(randomblob(8)));
-    CREATE TABLE files (name TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL, flaw TEXT NOT NULL);
-    CREATE TABLE chunks (
+_FORMAT_1 = (
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "INSERT INTO settings VALUES ('identity', hex(randomblob(8)))",
+    """CREATE TABLE files (
+        name TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL, flaw TEXT NOT NULL
+    )""",
+    """CREATE TABLE chunks (
         id INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT NOT NULL, place TEXT NOT NULL, title TEXT NOT NULL,
         digest BLOB NOT NULL, text TEXT NOT NULL
-    );
-    CREATE INDEX chunks_by_file ON chunks (file);
-    CREATE TABLE vectors (digest BLOB PRIMARY KEY, vector BLOB NOT NULL);
-    CREATE TABLE common_words (word TEXT PRIMARY KEY, rows BLOB NOT NULL, scores BLOB NOT NULL);
-    CREATE VIRTUAL TABLE keywords USING fts5(title, text, tokenize='{TOKENIZER}')
-    """,
+    )""",
+    "CREATE INDEX chunks_by_file ON chunks (file)",
+    "CREATE TABLE vectors (digest BLOB PRIMARY KEY, vector BLOB NOT NULL)",
+    "CREATE TABLE common_words (word TEXT PRIMARY KEY, rows BLOB NOT NULL, scores BLOB NOT NULL)",
+    f"CREATE VIRTUAL TABLE keywords USING fts5(title, text, tokenize='{TOKENIZER}')",
+)
+_SCHEMA = Schema(
+    "the document index",
+    int.from_bytes(b"gidx"),
+    (_FORMAT_1,),
+    ("secure_delete = ON",),
+    "Delete it: it is rebuilt",
 )
 
 
@@ -58,14 +65,17 @@ def _digest(text: str) -> bytes:
 
 
 class Index(Database):
-    """`progress` may raise to stop the work. What is done by then is kept."""
+    """`progress` may raise to stop the work. What is done by then is kept.
+
+    No write waits for the disk: what a power cut loses is read again.
+    """
+
+    path: Path
 
     def __init__(self, path: Path) -> None:
-        super().__init__(
-            path, "the document index", _MIGRATIONS, "If it is damaged, delete it: it is rebuilt."
-        )
-        with self.connection() as db:  # what a power cut loses is read again
-            db.execute("PRAGMA synchronous = NORMAL")
+        super().__init__(path, _SCHEMA)
+        with self.writing(sync=False):  # makes the file's private folder, in which the lock will lie
+            pass
 
     @contextmanager
     def exclusively(self, progress: Progress) -> Iterator[None]:
@@ -87,7 +97,7 @@ class Index(Database):
 
     def update(self, files: Mapping[str, Path], chunk_size: int, progress: Progress) -> list[str]:
         """Index these files, by their names, and no others. Returns what could not be read."""
-        with self.transaction(write=True) as db:
+        with self.writing(sync=False) as db:
             if change_setting(db, "reading", f"{_READING}/{chunk_size}"):
                 db.execute("UPDATE files SET stamp = '', digest = ''")
             known = {row[0]: row[1:] for row in db.execute("SELECT name, stamp, digest FROM files")}
@@ -100,7 +110,7 @@ class Index(Database):
             self._read(name, files[name], stamps[name], known.get(name, ("", ""))[1], chunk_size)
         if stale:
             progress("Reading documents", 1.0)
-        with self.transaction(write=True) as db:
+        with self.writing(sync=False) as db:
             if stale or known.keys() - files.keys():
                 db.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM chunks)")
             if len(stale) > len(files) / 2:
@@ -123,7 +133,7 @@ class Index(Database):
             # It is tried again next time, since the cause may lie outside the file.
             stamp, digest = "", ""
             flaws = [f"skipped: {getattr(error, 'strerror', None) or error}"]
-        with self.transaction(write=True) as db:
+        with self.writing(sync=False) as db:
             if digest and digest == known_digest:
                 db.execute("UPDATE files SET stamp = ? WHERE name = ?", (stamp, name))
                 return
@@ -146,7 +156,7 @@ class Index(Database):
         # The width tells when a provider's name has come to stand for another model.
         width = embedder.embed(["goalgraph"]).shape[1]
         model = f"{embedder.name}/{width}"
-        with self.transaction(write=True) as db:
+        with self.writing(sync=False) as db:
             if change_setting(db, "embedder", model):
                 db.execute("DELETE FROM vectors")
         missing = self._without_vector()
@@ -165,7 +175,7 @@ class Index(Database):
             progress("Embedding passages", 1.0)
 
     def _without_vector(self) -> dict[bytes, Chunk]:
-        with self.connection() as db:
+        with self.reading() as db:
             rows = db.execute(
                 "SELECT digest, title, text, place FROM chunks "
                 "WHERE digest NOT IN (SELECT digest FROM vectors)"
@@ -173,7 +183,7 @@ class Index(Database):
             return {digest: Chunk(*chunk) for digest, *chunk in rows}
 
     def _store_vectors(self, rows: list[tuple[bytes, bytes]]) -> None:
-        with self.transaction(write=True) as db:
+        with self.writing(sync=False) as db:
             db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
 
     def _borrow_vectors(self, model: str, digests: list[bytes]) -> None:
@@ -181,7 +191,7 @@ class Index(Database):
         for path in self.path.parent.glob(f"{self.path.name.partition('-')[0]}-*.db"):
             found: list[tuple[bytes, bytes]] = []
             if path != self.path:
-                with suppress(StoreError), closing(Index(path)) as other, other.transaction() as db:
+                with suppress(StoreError), closing(Index(path)) as other, other.reading() as db:
                     if setting(db, "embedder") == model:
                         for digest in digests:
                             found += db.execute("SELECT * FROM vectors WHERE digest = ?", (digest,))
@@ -189,7 +199,7 @@ class Index(Database):
 
     def version(self) -> tuple[object, ...]:
         """It differs after any change to the passages or their model, since ids are never used again."""
-        with self.connection() as db:
+        with self.reading() as db:
             counts = db.execute(
                 "SELECT (SELECT count(*) FROM chunks), (SELECT max(id) FROM chunks)"
             ).fetchone()

@@ -32,11 +32,11 @@ class Keywords:
     def __init__(self, index: Index, ids: NDArray[np.int64], progress: Progress) -> None:
         self._ids = ids
         state = f"{len(ids)}/{ids[-1:].sum()}"
-        with index.connection() as db:
+        with index.reading() as db:
             stale = setting(db, "common words") != state
         if stale:
             self._score_common_words(index, state, progress)
-        with index.connection() as db:
+        with index.reading() as db:
             self._common = {
                 word: (np.frombuffer(rows, "<i4"), np.frombuffer(scores, "<f4"))
                 for word, rows, scores in db.execute("SELECT word, rows, scores FROM common_words")
@@ -44,7 +44,7 @@ class Keywords:
 
     def _score_common_words(self, index: Index, state: str, progress: Progress) -> None:
         counts: Counter[str] = Counter()
-        with index.transaction(write=True) as db:
+        with index.writing(sync=False) as db:
             for title, text in db.execute("SELECT title, text FROM keywords"):
                 counts.update(f"{title} {text}".split())
             common = [word for word, count in counts.items() if count >= _COMMON and word not in FILLERS]
@@ -71,7 +71,7 @@ class Keywords:
             return []
         parts = [self._common[word] for word in wanted if word in self._common]
         if rare := [word for word in wanted if word not in self._common]:
-            with index.connection() as db:
+            with index.reading() as db:
                 parts.append(self._scored(db, rare))
         total = np.zeros(len(self._ids), np.float32)
         for rows, scores in parts:

@@ -39,7 +39,7 @@ class _Snapshot:
     """What a search keeps in memory. Runs over the same index share it."""
 
     def __init__(self, index: Index, with_vectors: bool, progress: Progress) -> None:
-        with index.transaction() as db:
+        with index.reading() as db:
             chunks = db.execute("SELECT id, title FROM chunks ORDER BY id").fetchall()
             self.matrix = _matrix(db, len(chunks)) if with_vectors and chunks else None
         self.ids = np.array([chunk_id for chunk_id, _ in chunks], dtype=np.int64)
@@ -135,7 +135,7 @@ class Searcher:
     def passages(self, scores: dict[int, float], most: int) -> list[Passage]:
         """The best that still exist: another run may have updated the index meanwhile."""
         order = best_first(scores)[:most]
-        with self._index.connection() as db:
+        with self._index.reading() as db:
             rows = db.execute(
                 "SELECT id, file || ':' || place, title, text FROM chunks "
                 "WHERE id IN (SELECT value FROM json_each(?))",

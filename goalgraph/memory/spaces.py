@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from goalgraph.errors import InputError
-from goalgraph.memory.database import Database
+from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.duplicates import says_the_same
 from goalgraph.memory.embeddings import Embedder, stacked
 from goalgraph.memory.ranking import best_first, fused, highest
@@ -29,19 +29,18 @@ _EMBEDDING_BATCH = 64
 _WORDINGS_KEPT = 5
 _LAST_TIME = 253_402_300_799  # the end of the year 9999
 _COLUMNS = "id, kind, text, data, run_id, created, updated, expires"
-_MIGRATIONS = (
-    """
-    CREATE TABLE entries (
+_FORMAT_1 = (
+    """CREATE TABLE entries (
         id INTEGER PRIMARY KEY AUTOINCREMENT, space TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
         data TEXT NOT NULL, run_id TEXT, created REAL NOT NULL, updated REAL NOT NULL, expires REAL,
         fingerprint TEXT, embedder TEXT, vector BLOB
-    );
-    CREATE INDEX entries_by_space ON entries (space, kind);
-    CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires IS NOT NULL;
-    CREATE VIRTUAL TABLE keywords USING fts5(text, tokenize='porter ascii');
-    CREATE TRIGGER forgetting AFTER DELETE ON entries BEGIN DELETE FROM keywords WHERE rowid = old.id; END
-    """,
+    )""",
+    "CREATE INDEX entries_by_space ON entries (space, kind)",
+    "CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires IS NOT NULL",
+    "CREATE VIRTUAL TABLE keywords USING fts5(text, tokenize='porter ascii')",
+    "CREATE TRIGGER forgetting AFTER DELETE ON entries BEGIN DELETE FROM keywords WHERE rowid = old.id; END",
 )
+_SCHEMA = Schema("the long-term memory", int.from_bytes(b"gmem"), (_FORMAT_1,), ("secure_delete = ON",))
 
 
 @dataclass(frozen=True)
@@ -73,20 +72,22 @@ def _iso(moment: float | None) -> str | None:
 
 class Memory(Database):
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / MEMORY_FILE, "the long-term memory", _MIGRATIONS)
+        super().__init__(folder / MEMORY_FILE, _SCHEMA)
+        with self.reading():  # a file that can't be used is refused now, and not in the middle of a run
+            pass
 
     @contextmanager
     def current(self) -> Iterator[sqlite3.Connection]:
         """A transaction in which nothing has expired."""
-        with self.transaction(write=True) as db:
+        with self.writing() as db:
             db.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
             yield db
 
     def scrub(self) -> None:
         """FTS5 keeps a removed entry's words until its segments are merged, and the log keeps old pages."""
-        with self.connection() as db:
+        with self.writing() as db:
             db.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.shrink(patient=True)
 
     def spaces(self) -> list[dict[str, Any]]:
         with self.current() as db:

@@ -69,8 +69,8 @@ async def test_a_full_disk_stops_one_run_before_its_next_effect_and_it_resumes(m
         """Two megabytes."""
         return "x" * 2_000_000
 
-    def cramped(name, connect=database._connect):
-        connection = connect(name)
+    def cramped(name, schema, connect=database._connect):
+        connection = connect(name, schema)
         connection.execute("PRAGMA max_page_count = 100")
         return connection
 

@@ -10,9 +10,9 @@ import pytest
 from goalgraph import InputError, run
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
-from goalgraph.journal import batches, database, leases
+from goalgraph.journal import batches, leases
 from goalgraph.journal.errors import UnknownRun
-from goalgraph.journal.migrations import MIGRATIONS
+from goalgraph.journal.migrations import MIGRATIONS, SCHEMA
 from goalgraph.journal.store import Store
 from goalgraph.record import decode_event
 from tests.support.runs import Desk, goal_of, step
@@ -197,13 +197,16 @@ def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
 
 
 def test_a_later_migration_runs_once_and_a_failed_one_changes_nothing(store, monkeypatch):
+    def add_migration(*statements):
+        monkeypatch.setattr(store.database, "_schema", SCHEMA._replace(migrations=(*MIGRATIONS, statements)))
+
     add_run(store, "a")
     store.close()
-    monkeypatch.setattr(database, "MIGRATIONS", (*MIGRATIONS, ("ALTER TABLE runs ADD extra", "NONSENSE")))
+    add_migration("ALTER TABLE runs ADD extra", "NONSENSE")
     with pytest.raises(StoreError):
         store.runs()
     assert sql(store.path, "PRAGMA user_version") == [(len(MIGRATIONS),)]
-    monkeypatch.setattr(database, "MIGRATIONS", (*MIGRATIONS, ("ALTER TABLE runs ADD extra",)))
+    add_migration("ALTER TABLE runs ADD extra")
     for _ in range(2):
         assert store.record("a").status == "succeeded"
         store.close()

@@ -116,5 +116,5 @@ def test_only_the_owner_can_read_it(tmp_path, path):
 def test_a_damaged_index_says_what_to_do(path):
     path.parent.mkdir(parents=True)
     path.write_bytes(b"not a database" * 100)
-    with pytest.raises(StoreError, match="delete it: it is rebuilt"):
+    with pytest.raises(StoreError, match="Delete it: it is rebuilt"):
         update(path, {})

@@ -156,10 +156,10 @@ def test_only_the_owner_can_read_it(memory):
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "memory.db")) as db:
+    with closing(Memory(tmp_path)) as memory, memory.writing() as db:
         db.execute("PRAGMA user_version = 99")
     before = (tmp_path / "memory.db").read_bytes()
-    with pytest.raises(StoreError, match=r"memory\.db has format 99, from a newer goalgraph"):
+    with pytest.raises(StoreError, match=r"memory\.db has format 99, and this release"):
         Memory(tmp_path)
     assert (tmp_path / "memory.db").read_bytes() == before
 
@@ -180,3 +180,12 @@ def test_format_1_opens_in_every_release(tmp_path):
         ((episode, _),) = shop.recall("price of tea", 5, "episode")
         assert "Error: RuntimeError: 503\n  Cure: Use the mirror.\n    price: mirror {}" in describe(episode)
         assert shop.remember("A new fact.")[0].id == 5
+
+
+def test_another_programs_database_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "memory.db")) as db:
+        db.execute("CREATE TABLE notes (text)")
+    before = (tmp_path / "memory.db").read_bytes()
+    with pytest.raises(StoreError, match="some other program"):
+        Memory(tmp_path)
+    assert (tmp_path / "memory.db").read_bytes() == before

@@ -65,7 +65,7 @@ def update(path, files, embedder=None, chunk_size=800, progress=silent):
         flaws = index.update(files, chunk_size, progress)
         if embedder:
             index.embed(embedder, progress)
-        with index.connection() as db:
+        with index.reading() as db:
             return flaws, db.execute("SELECT id, file, text FROM chunks ORDER BY file, id").fetchall()
 
 
