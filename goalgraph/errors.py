@@ -57,6 +57,31 @@ def did_you_mean(name: str, known: Iterable[str], most: int = 1) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    return InputError(
-        f"{feature} needs the `{extra}` extra. Add it in goalgraph's folder with: pip install '.[{extra}]'"
-    )
+    return InputError(f"{feature} needs the `{extra}` extra. Add it with: {_install_command(extra)}")
+
+
+def _install_command(extra: str) -> str:
+    """The command that adds an extra to this Python, from where goalgraph itself was installed."""
+    import json
+    import shlex
+    import subprocess
+    import sys
+    from importlib.metadata import distributions
+    from importlib.util import find_spec
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    installed = next(iter(distributions(name="goalgraph")), None)
+    origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
+    if "dir_info" in origin:
+        folder = f"{url2pathname(urlsplit(origin['url']).path)}[{extra}]"
+        target = ["-e", folder] if origin["dir_info"].get("editable") else [folder]
+    elif vcs := origin.get("vcs_info"):
+        target = [f"goalgraph[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+    else:
+        # Without an address, the name would be looked up in an index, where it may be another project's.
+        target = [f"goalgraph[{extra}] @ {origin['url']}" if origin else f".[{extra}]"]
+    words = [sys.executable, "-m", "pip", "install", *target]
+    if installed and installed.read_text("INSTALLER") == "uv" and not find_spec("pip"):
+        words = ["uv", "pip", "install", *target, "--python", sys.executable]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

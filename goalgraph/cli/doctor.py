@@ -16,7 +16,7 @@ from goalgraph.errors import GoalgraphError, missing_extra
 _MARKS = {"ok": "done", "absent": "pending", "broken": "failed"}
 _PURPOSES = {
     "local": "The model `local`",
-    "memory": "Embeddings and PDF reading",
+    "memory": "Search by meaning or in PDFs",
     "otel": "Tracing",
     "tables": "The tool query_table",
     "temporal": "The Temporal backend",
@@ -113,7 +113,8 @@ def _model_choice(model: str | None) -> Check:
     unusable = "broken" if named else "absent"
     provider = PROVIDERS.get(provider_name)
     if provider_name == "local" and _missing_packages().get("local"):
-        return Check("models", "model", unusable, f"{missing_extra(chosen.name, 'local')}, or set a key")
+        reason = "" if named else "no key is set, and "
+        return Check("models", "model", unusable, f"{reason}{missing_extra(chosen.name, 'local')}")
     if (
         provider
         and provider.default_model

@@ -194,7 +194,7 @@ async def test_a_missing_file_is_not_looked_for_on_the_hub(weights):
 
 async def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setattr("goalgraph.models.local.model.find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"pip install '.\[local\]'"):
+    with pytest.raises(InputError, match=r"pip install .*\[local\].*\n.*OPENAI_API_KEY"):
         async with model_run("local"):
             pass
 

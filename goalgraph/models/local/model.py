@@ -55,7 +55,9 @@ class LocalModels:
 
     async def route(self, source: str, settings: ModelSettings, workspace: Path) -> Route:
         if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
-            raise missing_extra("the model `local`", "local")
+            missing = missing_extra("the model `local`", "local")
+            other = "To use another model, set a key such as OPENAI_API_KEY, or name one with --model."
+            raise InputError(f"{missing}\n{other}")
         context = settings.context_tokens or _CONTEXT_TOKENS
         key = source, workspace if source else None, context
         async with self._lock:
