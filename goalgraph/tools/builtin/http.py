@@ -16,7 +16,9 @@ HEADERS = {"User-Agent": "goalgraph", "Accept": "*/*", "Accept-Encoding": "gzip"
 @cache
 def tls() -> ssl.SSLContext:
     """It blocks, the first time."""
-    return httpx.create_ssl_context()
+    context = httpx.create_ssl_context()
+    httpx.AsyncHTTPTransport(verify=context)  # the first one imports httpcore, which would hold up the loop
+    return context
 
 
 async def read_body(response: httpx.Response, limit: int) -> tuple[bytes, bool]:

@@ -3,6 +3,8 @@
 import gzip
 import json
 import socket
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
@@ -248,3 +250,8 @@ async def test_search_says_what_to_set(settings, advice):
     with pytest.raises(InputError, match=advice):
         async with tool_run(tools=["web_search"], builtins={"web_search": settings}):
             pass
+
+
+def test_the_slow_imports_of_a_first_request_happen_off_the_loop():
+    code = "import sys, goalgraph.tools.builtin.http as http; http.tls(); assert 'httpcore' in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
