@@ -72,6 +72,9 @@ def explain(record: RunRecord, pieces: list[Piece], rows: list[Row]) -> dict[str
 def _parts(chain: list[Piece]) -> list[dict[str, Any]]:
     """A step that is entered several times is one part, at its last place."""
     parts: dict[object, dict[str, Any]] = {}
+    if chain and chain[0].release:  # a step that began while the plan was written, or new information
+        kind = "planning" if chain[0].kind == "step" else "person"
+        parts["release"] = {"kind": kind, "step": None, "seconds": chain[0].release}
     for number, piece in enumerate(chain):
         key = number if piece.step is None else (piece.kind, piece.step, piece.attempt)
         before = parts.pop(key, {"seconds": 0.0})

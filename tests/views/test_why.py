@@ -28,6 +28,13 @@ def test_planning_a_failed_attempt_and_its_replan_are_on_the_path():
     assert (savings(why)["replanning"], savings(why)["planning"], why["failures"]) == (3, 1, [])
 
 
+def test_the_planning_before_a_streamed_step_is_on_the_path():
+    story = Story().add(ev.PlanningStarted(), ev.PlanPatched(at=2, cause="stream", nodes=[node("a")]))
+    path = why_json(story.plan(at=3).work("a", 2, 5).finish())["critical_path"]
+    parts = [(part["step"] or part["kind"], part["seconds"]) for part in path["parts"]]
+    assert (path["seconds"], parts) == (5, [("planning", 2), ("a", 3)])
+
+
 def test_the_path_runs_through_the_slowest_item_of_a_fan_out():
     why = why_json(fanned_out(3))
     assert why["critical_path"]["steps"] == ["source", "each[2]", "each", "total"]
