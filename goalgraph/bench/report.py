@@ -7,8 +7,9 @@ from itertools import groupby
 from typing import Any
 
 from goalgraph.bench.chart import Bar, bar_chart
-from goalgraph.views.phrases import count, duration, one_line
+from goalgraph.views.phrases import duration, one_line
 from goalgraph.views.terminal import paint, table
+from goalgraph.wording import count
 
 Row = dict[str, Any]
 _BAR_CELLS = 24

@@ -67,7 +67,7 @@ def _installation() -> Iterator[Check]:
     from importlib.metadata import version
 
     from goalgraph.journal.store import Store
-    from goalgraph.views.phrases import count
+    from goalgraph.wording import count
 
     about = f"{version('goalgraph')}, on Python {platform.python_version()} and {platform.system()}"
     yield Check("installation", "goalgraph", "ok", about)

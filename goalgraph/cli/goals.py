@@ -112,7 +112,7 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
     """
     from goalgraph.cli.session import with_engine
     from goalgraph.cli.sources import goal_in_file, is_batch
-    from goalgraph.views.phrases import count
+    from goalgraph.wording import count
 
     keys = options.goal_keys(flags) | {"role": flags["role"]}
     verdict: dict[str, Any]

@@ -9,8 +9,9 @@ from typing import Any, Self
 from goalgraph import events as ev
 from goalgraph.cli.common import say
 from goalgraph.record import RunRecord
-from goalgraph.views.phrases import GLYPHS, action, count, duration, names, one_line, safe, tally
+from goalgraph.views.phrases import GLYPHS, action, duration, names, one_line, safe, tally
 from goalgraph.views.terminal import outcome, paint
+from goalgraph.wording import count
 
 # In a large run, single steps give way to a count now and then.
 _MOST_STEP_LINES = 300

@@ -79,8 +79,9 @@ def rerun(
 
 
 def _preview_text(preview: dict[str, Any], repeat: bool) -> str:
-    from goalgraph.views.phrases import call_phrase, count, names, one_line
+    from goalgraph.views.phrases import call_phrase, names, one_line
     from goalgraph.views.terminal import table
+    from goalgraph.wording import count
 
     lines = [f"Would run {count(len(preview['run']), 'step')}"]
     lines += table([[one_line(step["id"]), one_line(step["why"])] for step in preview["run"]])

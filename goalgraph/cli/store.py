@@ -163,7 +163,7 @@ def prune(as_json: bool, dry_run: bool, **filters: Any) -> None:
 
 
 def _report(run_ids: list[str], as_json: bool, *, dry_run: bool = False) -> None:
-    from goalgraph.views.phrases import count
+    from goalgraph.wording import count
 
     if as_json:
         echo_json({"would_delete" if dry_run else "deleted": run_ids})

@@ -23,6 +23,7 @@ from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
 from goalgraph.record.log import Scope
 from goalgraph.record.shapes import RunRecord, StepRecord
+from goalgraph.wording import capped, some_of
 
 _PARENT_ONLY = ("for_each", "max_failures", "max_parallel", "optional", "join")
 _OPEN = ("pending", "running", "waiting")
@@ -66,7 +67,7 @@ def _items(for_each: Any, lookup: Lookup) -> list[Any]:
         with suppress(ValueError, RecursionError):
             items = json.loads(items[items.index("[") : items.rfind("]") + 1], parse_constant=str)
     if not isinstance(items, list):
-        fields = f", with the fields {', '.join(list(items)[:30])}" if isinstance(items, dict) else ""
+        fields = f", with the fields {some_of(items, 30)}" if isinstance(items, dict) else ""
         raise WorkError(f"for_each needs a list, and {for_each} is {as_text(items)[:80]!r}{fields}")
     return items
 
@@ -208,5 +209,6 @@ def _falls_short(step: StepRecord) -> bool:
 
 def _errors(record: RunRecord, failed: Sequence[StepRecord]) -> str:
     causes = list({(cause := step.skip_cause or step.id): record.steps[cause] for step in failed}.values())
-    shown = [f"{step.id}: {step.error or step.skip_reason}" for step in causes[:_ERRORS_SHOWN]]
-    return "; ".join(shown) + (f"; and {len(causes) - len(shown)} more" if len(causes) > len(shown) else "")
+    return "; ".join(
+        capped([f"{step.id}: {step.error or step.skip_reason}" for step in causes], _ERRORS_SHOWN)
+    )

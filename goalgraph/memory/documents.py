@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from pydantic import Field
 
 from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, section, to_json
 from goalgraph.errors import InputError, StoreError, WorkError
+from goalgraph.hashing import digest
 from goalgraph.memory.advice import Advice, ask_for_list, room
 from goalgraph.memory.citations import SEARCH_TOOL
 from goalgraph.memory.embeddings import Embedder, EmbeddingError
@@ -123,7 +123,7 @@ class Documents:
         try:
             if self._models is None:
                 raise WorkError("the run has no model")
-            key = f"search:{task}:{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+            key = f"search:{task}:{digest(text, 12)}"
             return await ask_for_list(scope, self._models, "executor", key, task, text, field, item_type)
         except WorkError as error:
             scope.note(f"Searched without `{task}`: {error}", "warning", "documents")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.agent.prompting import clipped, to_json
+from goalgraph.hashing import digest
 from goalgraph.memory.spaces import Entry, Space
 from goalgraph.memory.words import indexed, terms
 from goalgraph.record.shapes import Attempt, Revision, RunRecord, StepRecord, ToolCall
+from goalgraph.wording import capped
 
 _MOST_STEPS = 12
 _MOST_FAILURES = 6
@@ -32,7 +33,7 @@ def episode_of(record: RunRecord, redact: Callable[[str], str]) -> tuple[dict[st
     }
     lesson = [(failure["action"], failure["cure"] is None) for failure in failures]
     same = json.dumps([indexed(record.goal.get("goal", "")), record.status, lesson])
-    return _redacted(episode, redact), hashlib.sha256(same.encode()).hexdigest()
+    return _redacted(episode, redact), digest(same, 64)
 
 
 def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
@@ -113,9 +114,9 @@ def _step_lines(nodes: list[ev.Node]) -> list[str]:
         clipped(
             f"{node.id}: {_action(node)}" + f" (after {', '.join(node.needs)})" * bool(node.needs), 2 * _LINE
         )
-        for node in nodes[:_MOST_STEPS]
+        for node in nodes
     ]
-    return lines + [f"and {len(nodes) - _MOST_STEPS} more"] * (len(nodes) > _MOST_STEPS)
+    return capped(lines, _MOST_STEPS)
 
 
 def most_useful(space: Space, goal: str, most: int) -> list[Entry]:

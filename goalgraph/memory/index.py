@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
+from goalgraph import hashing
 from goalgraph.errors import GoalgraphError, StoreError
 from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.chunks import Chunk, cut
@@ -56,12 +57,8 @@ _SCHEMA = Schema(
 
 def index_path(folder: Path, workspace: Path, documents: Sequence[str]) -> Path:
     """Each list of documents has its own index, so that no search finds another goal's files."""
-    place, listed = (_digest(json.dumps(key)).hex()[:12] for key in (str(workspace), sorted(set(documents))))
+    place, listed = (hashing.digest(json.dumps(key), 12) for key in (str(workspace), sorted(set(documents))))
     return folder / "documents" / f"{place}-{listed}.db"
-
-
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()[:16]
 
 
 class Index(Database):
@@ -142,9 +139,10 @@ class Index(Database):
                 "INSERT INTO files VALUES (?, ?, ?, ?)", (name, stamp, digest, storable("; ".join(flaws)))
             )
             for chunk in chunks:
+                of_text = bytes.fromhex(hashing.digest(chunk.embedded, 32))
                 row = db.execute(
                     "INSERT INTO chunks (file, place, title, digest, text) VALUES (?, ?, ?, ?, ?)",
-                    (name, chunk.place, chunk.title, _digest(chunk.embedded), chunk.text),
+                    (name, chunk.place, chunk.title, of_text, chunk.text),
                 )
                 db.execute(
                     "INSERT INTO keywords (rowid, title, text) VALUES (?, ?, ?)",

@@ -23,6 +23,7 @@ from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool, ToolError, tool
 from goalgraph.tools.redaction import Redactor
 from goalgraph.tools.threads import in_thread
+from goalgraph.wording import count
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels
@@ -107,7 +108,7 @@ class LongTerm:
             section("Facts from long-term memory", known and as_data("memory", known)),
             section(prompt("memory", "episodes"), told),
         )
-        text = f"Recalled {counted(len(facts), 'fact')} and {counted(len(episodes), 'earlier run')}"
+        text = f"Recalled {count(len(facts), 'fact')} and {count(len(episodes), 'earlier run')}"
         return f"{text} from {self.space.name!r}", {
             "space": self.space.name,
             "facts": [{"id": fact.id, "text": fact.text} for fact in facts],
@@ -129,7 +130,7 @@ class LongTerm:
             facts = await learn(scope, models, self.space, self._settings.expire, redact)
             data = [{"id": fact.id, "text": fact.text} for fact in facts]
             scope.note(
-                f"Remembered {counted(len(facts), 'fact')} in {self.space.name!r}", topic="learnt", data=data
+                f"Remembered {count(len(facts), 'fact')} in {self.space.name!r}", topic="learnt", data=data
             )
 
 
@@ -165,10 +166,6 @@ async def learn_afterwards(
         return await learn(
             Scope(RunLog(record)), models, space, keep, Redactor(models.secrets).redact_message
         )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 async def _for_tool(action: Callable[..., Value], *args: Any) -> Value:

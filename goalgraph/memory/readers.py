@@ -13,6 +13,7 @@ from goalgraph.errors import GoalgraphError, missing_extra
 from goalgraph.memory.chunks import Section
 from goalgraph.memory.records import read_csv, read_json, read_json_lines
 from goalgraph.plan.text import decode_text
+from goalgraph.wording import some_of
 
 Complain = Callable[[str], None]
 # From a file's text, the title to fall back on, and a place to report the parts that were left out.
@@ -158,7 +159,7 @@ def _read_pdf(data: bytes, title: str, complain: Complain) -> list[Section]:
     if len(blank) == len(pages):
         raise GoalgraphError("it holds no text; a scan needs OCR first")
     if blank:
-        complain(f"no text on page {', '.join(blank[:10])}{', …' * (len(blank) > 10)}")
+        complain(f"no text on page {some_of(blank, 10)}")
     title = title if stated.lower() in ("", "untitled") else stated
     return [Section(title, page, f"p{number}") for number, page in enumerate(pages, 1)]
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from goalgraph.memory.chunks import Section
 from goalgraph.plan.references import as_text
+from goalgraph.wording import some_of
 
 _TITLE_KEYS = ("title", "name")
 _TEXT_KEYS = ("text", "content", "body")
@@ -44,7 +45,7 @@ def read_json_lines(text: str, title: str, complain: Callable[[str], None]) -> I
     """Records may also span lines, or stand in an array. A bad line costs only itself."""
     position = counted_to = 0
     line = 1
-    bad: list[int] = []
+    bad: list[str] = []
     if text.lstrip().startswith("[") and text.rstrip().endswith("]") and _is_json(text):
         position, text = text.index("[") + 1, text.rstrip()[:-1]
     while (gap := _GAP.match(text, position)) and (position := gap.end()) < len(text):
@@ -53,10 +54,10 @@ def read_json_lines(text: str, title: str, complain: Callable[[str], None]) -> I
             record, position = _record_at(text, position)
             yield _section(record.items() if isinstance(record, dict) else [("", record)], title, line)
         except (ValueError, RecursionError):
-            bad.append(line)
+            bad.append(str(line))
             position = text.find("\n", position) + 1 or len(text)
     if bad:
-        complain(f"skipped what is not JSON on line {', '.join(map(str, bad[:10]))}{', …' * (len(bad) > 10)}")
+        complain(f"skipped what is not JSON on line {some_of(bad, 10)}")
 
 
 def _record_at(text: str, start: int) -> tuple[Any, int]:

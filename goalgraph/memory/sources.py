@@ -14,6 +14,7 @@ from goalgraph.memory.words import storable
 from goalgraph.plan.goal import Goal
 from goalgraph.tools.builtin.workspace import Workspace, matches
 from goalgraph.tools.definition import ToolError
+from goalgraph.wording import some_of
 
 _WILDCARD = re.compile(r"[*?]")
 _MOST_NAMED = 10
@@ -43,8 +44,7 @@ class Sources:
             raise InputError("`documents` names what can't be searched", faults)
         named = set(files.values())
         if others := [name for name in self._other_kinds if name not in named]:
-            more = f" and {len(others) - _MOST_NAMED} more" * (len(others) > _MOST_NAMED)
-            warn(f"skipped, as not a kind of document that is read: {', '.join(others[:_MOST_NAMED])}{more}")
+            warn(f"skipped, as not a kind of document that is read: {some_of(others, _MOST_NAMED)}")
         return {name: path for path, name in files.items()}
 
     def _workspace(self, root: Path) -> Workspace:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from typing import Any
 
+from goalgraph.hashing import digest
 from goalgraph.models.protocol import Message
 from goalgraph.record.log import Scope
 
@@ -31,7 +31,7 @@ def tidy_message(message: Message, scope: Scope, key: str) -> Message:
         call_id = str(call.get("id") or "").strip()
         if not call_id or call_id in taken:
             # Nine letters and digits, because Mistral accepts no other form.
-            call_id = hashlib.sha256(ascii((scope.step, scope.attempt, key, number)).encode()).hexdigest()[:9]
+            call_id = digest(ascii((scope.step, scope.attempt, key, number)), 9)
         taken.add(call_id)
         tidy["tool_calls"].append(_tidy_call(call, call_id))
     return tidy

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable
+
+from goalgraph.hashing import digest
 
 # What OpenAI, Anthropic, Gemini and Bedrock all accept.
 _LEGAL = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
@@ -16,7 +17,7 @@ class ToolNames:
         plain = {name: _plain(name) for name in names}
         uses = Counter(plain.values())
         self._wire = {
-            name: wire if wire == name or uses[wire] == 1 else f"{wire[:55]}_{_digest(name)}"
+            name: wire if wire == name or uses[wire] == 1 else f"{wire[:55]}_{digest(ascii(name), 8)}"
             for name, wire in plain.items()
         }
         self._real = {wire: name for name, wire in self._wire.items()}
@@ -34,7 +35,3 @@ class ToolNames:
 def _plain(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     return plain if _LEGAL.fullmatch(plain) else (plain if plain[:1].isalpha() else f"tool_{plain}")[:64]
-
-
-def _digest(name: str) -> str:
-    return hashlib.sha256(ascii(name).encode()).hexdigest()[:8]

@@ -15,7 +15,7 @@ from goalgraph.patterns.rounds import Rounds, checked_rounds
 from goalgraph.patterns.stage import Stage
 from goalgraph.plan.references import as_text
 from goalgraph.tools.definition import ToolError
-from goalgraph.views.phrases import count
+from goalgraph.wording import count
 
 _DONE = "done"
 

@@ -12,6 +12,7 @@ from goalgraph.patterns.base import Pattern
 from goalgraph.patterns.drafting import Draft, Template, part_of
 from goalgraph.plan.references import references
 from goalgraph.tools.definition import Tool
+from goalgraph.wording import count
 
 Member = Pattern | Callable[..., Any]
 
@@ -28,7 +29,7 @@ def member(given: Member, *, idempotent: bool = False) -> Pattern:
 def members(given: Iterable[Member], pattern: str, fewest: int = 1) -> list[Pattern]:
     found = [member(each) for each in given]
     if len(found) < fewest:
-        raise InputError(f"{pattern} needs at least {fewest} member{'s' * (fewest > 1)}")
+        raise InputError(f"{pattern} needs at least {count(fewest, 'member')}")
     return found
 
 

@@ -13,7 +13,7 @@ from goalgraph.plan.bounds import MAX_LOOP_ROUNDS
 from goalgraph.plan.references import literal
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool
-from goalgraph.views.phrases import count
+from goalgraph.wording import count
 
 
 class Rounds(Pattern):

@@ -11,6 +11,7 @@ from operator import or_
 from goalgraph.plan.analysis import dependents_of, edges_of, topological
 from goalgraph.plan.node import Node
 from goalgraph.plan.scoping import mentions
+from goalgraph.wording import capped
 
 _MOST_REMARKS = 50
 _MOST_FOR_REACH = 5000  # steps; the sets of ancestors grow with the square
@@ -37,8 +38,7 @@ def lint(
         *_unread_outputs(plan, answer_needs, effectless),
         *_catch_all(plan),
     ]
-    left_out = len(remarks) - _MOST_REMARKS
-    return remarks[:_MOST_REMARKS] + ([f"and {left_out} more"] if left_out > 0 else [])
+    return capped(remarks, _MOST_REMARKS)
 
 
 def _unread_needs(node: Node) -> list[str]:

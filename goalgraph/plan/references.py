@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from goalgraph.errors import WorkError
+from goalgraph.wording import some_of
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _BARE = r'[^.\[\]{}"]++'
@@ -219,8 +220,7 @@ def _index(key: str | int, length: int) -> int | None:
 
 def _contents(value: Any) -> str:
     if isinstance(value, dict):
-        names = ", ".join(list(value)[:30]) + (", …" if len(value) > 30 else "")
-        return f"has the fields {names}" if value else "is an empty object"
+        return f"has the fields {some_of(value, 30)}" if value else "is an empty object"
     if isinstance(value, list):
         return f"is a list of {len(value)} items"
     return f"has no fields; it is {json.dumps(value, ensure_ascii=False)[:80]}"

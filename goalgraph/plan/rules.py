@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from goalgraph.errors import did_you_mean
 from goalgraph.plan.references import BadReference, whole_reference
 from goalgraph.plan.tool_settings import is_pattern
+from goalgraph.wording import some_of
 
 _ACTIONS = ("tool", "steps", "subgoal", "ask")
 _NO_HINT = ("", "none", "null", "n/a")
@@ -73,8 +74,7 @@ def _call_faults(spec: dict[str, Any], rules: Rules) -> list[str]:
 
 def _unknown_tool(name: str, tools: Mapping[str, CheckedTool]) -> str:
     names = list(tools)
-    listed = ", ".join(names[:_TOOLS_LISTED]) + (", …" if len(names) > _TOOLS_LISTED else "")
-    known = f"the tools are {listed}" if names else "there are no tools"
+    known = f"the tools are {some_of(names, _TOOLS_LISTED)}" if names else "there are no tools"
     return f"unknown tool {name!r}{did_you_mean(name, names, 3)}; {known}"
 
 

@@ -16,6 +16,7 @@ from goalgraph.plan.rules import Rules as Rules
 from goalgraph.plan.rules import step_faults
 from goalgraph.plan.scoping import BOUND_NAMES, mentions, stated_needs
 from goalgraph.plan.steps import Plan, Step
+from goalgraph.wording import capped
 
 _MOST_FAULTS = 100
 _MOST_HINTED = 2000  # searching more ids than this for a near one takes too long
@@ -70,9 +71,7 @@ class Check:
 
     def finish(self, what: str) -> None:
         if self.faults:
-            faults = list(dict.fromkeys(self.faults))
-            more = [f"and {len(faults) - _MOST_FAULTS} more"] if len(faults) > _MOST_FAULTS else []
-            raise InputError(f"{what} is not valid", faults[:_MOST_FAULTS] + more)
+            raise InputError(f"{what} is not valid", capped(dict.fromkeys(self.faults), _MOST_FAULTS))
 
     def size(self, specs: Sequence[dict[str, Any]], present: int = 0) -> None:
         count = _count(specs)

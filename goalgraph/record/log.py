@@ -6,7 +6,6 @@ each model call, tool call and question finds its earlier result in the record b
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable
 from time import monotonic
@@ -14,6 +13,7 @@ from typing import Any, Literal
 
 from goalgraph import events as ev
 from goalgraph.errors import Suspended, WorkError
+from goalgraph.hashing import digest
 from goalgraph.record.fold import fold_event
 from goalgraph.record.shapes import Attempt, RunRecord
 
@@ -84,7 +84,7 @@ class Scope:
     ) -> ev.Answered:
         """A person's decision on exactly this content. Raises Suspended until there is one."""
         content = json.dumps([kind, self.step, self.attempt, key, tool, args, proposal], sort_keys=True)
-        question_id = hashlib.sha256(content.encode()).hexdigest()[:12]
+        question_id = digest(content, 12)
         question = self.log.record.questions.get(question_id)
         if question and question.answered and question.answered.decision != "void":
             return question.answered

@@ -14,6 +14,7 @@ from goalgraph.record.summary import open_questions
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.openings import launches
 from goalgraph.tools.hooks import call_hook
+from goalgraph.wording import capped
 
 OnQuestion = Callable[[ev.Asked], Any]
 
@@ -83,9 +84,9 @@ def _listed(questions: Sequence[ev.Asked]) -> list[str]:
     lines = [
         f"{f'step {asked.step!r}' if asked.step else 'the run'} ({asked.question}): "
         f"{asked.text[:200]} [{_HOW[asked.kind]}]"
-        for asked in questions[:_MOST_LISTED]
+        for asked in questions
     ]
-    return lines + [f"and {len(questions) - _MOST_LISTED} more"] * (len(questions) > _MOST_LISTED)
+    return capped(lines, _MOST_LISTED)
 
 
 def informing(record: RunRecord, text: str) -> list[ev.Informed]:

@@ -7,7 +7,6 @@ gets a second colon, so that nothing which a model or a tool writes can fetch a 
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from goalgraph import events as ev
+from goalgraph.hashing import digest
 from goalgraph.record import decode_event, encode_event
 from goalgraph.tools.redaction import URL_PASSWORD, names_a_secret
 
@@ -40,7 +40,7 @@ def written_secrets(goal: Mapping[str, Any]) -> dict[str, str]:
 
 def tag(secret: str) -> str:
     """The name of a secret that has no place. It is too short to give the secret away."""
-    return f"~{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:5]}"
+    return f"~{digest(secret, 5)}"
 
 
 def _strings(value: Any, place: str, name: str) -> Iterator[tuple[str, str, str]]:

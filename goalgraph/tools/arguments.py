@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from goalgraph.errors import GoalgraphError, did_you_mean
 from goalgraph.tools.values import json_form
+from goalgraph.wording import capped, clipped
 
 if TYPE_CHECKING:
     from goalgraph.tools.context import Context
@@ -112,9 +113,7 @@ def _holds_reference(value: Any) -> bool:
 
 
 def _texts(faults: list[Fault]) -> list[str]:
-    texts = list(dict.fromkeys(fault.text for fault in faults))
-    more = len(texts) - _MOST_FAULTS
-    return texts if more <= 0 else [*texts[:_MOST_FAULTS], f"and {more} more"]
+    return capped(dict.fromkeys(fault.text for fault in faults), _MOST_FAULTS)
 
 
 def _written(place: Place) -> str:
@@ -122,8 +121,7 @@ def _written(place: Place) -> str:
 
 
 def shown(value: Any, most: int = 80) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return clipped(json.dumps(value, ensure_ascii=False, default=str), most)
 
 
 def _without_prose(schema: Any) -> Any:

@@ -16,7 +16,7 @@ from typing_extensions import TypeVar
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
-from goalgraph.tools.digests import digest
+from goalgraph.hashing import digest
 from goalgraph.tools.throttle import post
 from goalgraph.tools.values import clean_text, copied, json_form
 

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from goalgraph.errors import GoalgraphError, InputError
+from goalgraph.hashing import digest
 from goalgraph.tools.arguments import Arguments
-from goalgraph.tools.digests import code_digest, digest
+from goalgraph.tools.digests import code_digest
 from goalgraph.tools.options import Options, Traits
 from goalgraph.tools.schemas import SchemaArguments, signature_text, type_text
 from goalgraph.tools.signatures import FunctionArguments, innermost

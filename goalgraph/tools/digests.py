@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import linecache
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,9 +10,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+from goalgraph.hashing import digest
 
 
 def code_digest(function: Callable[..., Any]) -> str:

@@ -16,8 +16,8 @@ from types import ModuleType
 from typing import Any
 
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.hashing import digest
 from goalgraph.tools.definition import Tool, as_tool
-from goalgraph.tools.digests import digest
 
 ENTRY_POINT_GROUP = "goalgraph.tools"
 

@@ -10,8 +10,8 @@ import msgspec
 from goalgraph.record import RunRecord, StepRecord
 from goalgraph.record.summary import reported_steps
 from goalgraph.views.changes import FieldChange, field_changes, field_line
-from goalgraph.views.phrases import SIGNS, action, count, names, one_line, usage_phrase
-from goalgraph.views.terminal import headline, outcome, paint
+from goalgraph.views.phrases import SIGNS, action, names, one_line, usage_phrase
+from goalgraph.views.terminal import headline, left_out, outcome, paint
 
 _MOST_STEPS = 60
 
@@ -112,7 +112,6 @@ def _step_lines(found: Difference, first: RunRecord, second: RunRecord) -> Itera
         else:
             step = (second if change.mark == "added" else first).steps[change.id]
             yield "  ".join(filter(None, [title, action(step.node, 60), step.status, outcome(step, 60)]))
-    if len(found.steps) > _MOST_STEPS:
-        yield paint(f"and {count(len(found.steps) - _MOST_STEPS, 'more step')}; --json lists all", "dim")
+    yield from left_out(len(found.steps) - _MOST_STEPS, indent="")
     if found.steps and found.same:
         yield paint(f"the same: {names(found.same, 12)}", "dim")

@@ -9,8 +9,9 @@ from msgspec import UNSET, Struct
 from goalgraph import events as ev
 from goalgraph.record import Replan, Revision, RunRecord
 from goalgraph.views.changes import FieldChange, field_changes, field_line
-from goalgraph.views.phrases import SIGNS, action, count, duration, names, one_line, safe
-from goalgraph.views.terminal import indented, paint
+from goalgraph.views.phrases import SIGNS, action, duration, names, one_line, safe
+from goalgraph.views.terminal import indented, left_out, paint
+from goalgraph.wording import count
 
 _MOST_STEPS = 60
 _TITLES = {"plan": "first plan", "replan": "replan", "check": "added after checking the answer"}
@@ -120,10 +121,7 @@ def _chapter_lines(chapter: Chapter) -> Iterator[str]:
             line = "  ".join(filter(None, [line, change.action, needs]))
         yield line
         yield from (f"      {field_line(field)}" for field in change.fields)
-    if len(chapter.changes) > _MOST_STEPS:
-        yield paint(
-            f"  and {count(len(chapter.changes) - _MOST_STEPS, 'more step')}; --json lists all", "dim"
-        )
+    yield from left_out(len(chapter.changes) - _MOST_STEPS)
     if chapter.answer:
         yield f"  {field_line(chapter.answer)}"
     if chapter.kept:

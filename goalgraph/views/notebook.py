@@ -10,6 +10,7 @@ from goalgraph.views.phrases import in_full
 from goalgraph.views.picture import flattened, picture_at
 from goalgraph.views.svg import svg
 from goalgraph.views.terminal import headline, plain, result_text
+from goalgraph.wording import clipped
 
 _MOST_DRAWN = 300
 _MOST_ANSWER = 20_000
@@ -18,8 +19,7 @@ _MOST_ANSWER = 20_000
 def notebook_html(record: RunRecord) -> str:
     parts = [f"<p><strong>{escape(plain(headline(record)))}</strong></p>"]
     if record.answer is not None:
-        answer = in_full(record.answer)
-        parts.append(_verbatim(answer if len(answer) <= _MOST_ANSWER else answer[:_MOST_ANSWER] + "…"))
+        parts.append(_verbatim(clipped(in_full(record.answer), _MOST_ANSWER)))
     picture = flattened(picture_at(record))
     if len(picture.boxes) <= _MOST_DRAWN:
         parts.append(f'<div style="overflow:auto;max-height:36em">{svg(picture)}</div>')

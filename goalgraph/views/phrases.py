@@ -12,6 +12,7 @@ from typing import Any
 from goalgraph.events import Node
 from goalgraph.plan.references import BadReference, fill, references
 from goalgraph.record import Usage
+from goalgraph.wording import count, some_of
 
 # A status never shows by colour alone.
 GLYPHS = {
@@ -60,13 +61,8 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def names(ids: Sequence[str], most: int = 6) -> str:
-    shown = ", ".join(one_line(step_id, 60) for step_id in ids[:most])
-    return shown if len(ids) <= most else f"{shown} and {len(ids) - most:,} more"
+    return some_of([*(one_line(step_id, 60) for step_id in ids[:most]), *ids[most:]], most)
 
 
 def tally(statuses: Iterable[str]) -> str:

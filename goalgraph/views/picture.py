@@ -17,9 +17,10 @@ from goalgraph.plan.scoping import mentions
 from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
 from goalgraph.record.summary import open_questions
-from goalgraph.views.phrases import action, count, duration, one_line, tally
+from goalgraph.views.phrases import action, duration, one_line, tally
 from goalgraph.views.pieces import Piece, critical_path, pieces_of
 from goalgraph.views.simulate import Task, simulate
+from goalgraph.wording import count
 
 _MOST_UNFOLDED = 12
 

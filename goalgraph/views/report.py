@@ -5,7 +5,6 @@ There is no build step. The browser loads the modules of `web/` itself, through 
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from base64 import b64encode
@@ -15,6 +14,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from goalgraph.hashing import digest
 from goalgraph.record import RunRecord
 from goalgraph.views.details import Details
 from goalgraph.views.page_data import MOST_PER_VALUE, page_data, shortened_details
@@ -48,7 +48,7 @@ def live_html() -> str:
 
 def _page(entry: str, title: str, data: str, connect: str) -> str:
     # Derived from the data, so that the same run gives the same file and the data can't hold its own nonce.
-    nonce = hashlib.sha256((title + data).encode()).hexdigest()[:32]
+    nonce = digest(title + data, 32)
     return Template((_WEB / "page.html").read_text("utf-8")).substitute(
         title=escape(title),
         nonce=nonce,

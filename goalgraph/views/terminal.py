@@ -13,7 +13,6 @@ from goalgraph.views.phrases import (
     GLYPHS,
     brief,
     call_phrase,
-    count,
     duration,
     in_full,
     one_line,
@@ -21,6 +20,7 @@ from goalgraph.views.phrases import (
     usage_phrase,
 )
 from goalgraph.views.phrases import safe as safe
+from goalgraph.wording import count
 
 _CODES = {
     "bold": 1,
@@ -70,6 +70,11 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ", right: Sequence[int
     return lines
 
 
+def left_out(number: int, noun: str = "more step", indent: str = "  ") -> list[str]:
+    """The line under a list that was cut short, if it was."""
+    return [paint(f"{indent}and {count(number, noun)}; --json lists all", "dim")] if number > 0 else []
+
+
 def indented(text: str, indent: str = "  ") -> str:
     return "\n".join(indent + line for line in text.split("\n"))
 
@@ -105,14 +110,14 @@ def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) 
     for warning in dict.fromkeys(note.text for note in record.notes if note.level == "warning"):
         lines.append(f"{paint('Warning:', 'waiting')} {safe(warning)}")
     for asked in open_questions(record):
-        lines += ["", *question_lines(asked)]
+        lines += ["", *_question_lines(asked)]
     if answer and record.answer is not None:
         lines += ["", paint("Answer", "bold"), in_full(record.answer)]
     text = "\n".join(lines)
     return text if color else plain(text)
 
 
-def question_lines(asked: Asked) -> list[str]:
+def _question_lines(asked: Asked) -> list[str]:
     who = "The run" if asked.step is None else f"Step {one_line(asked.step)}"
     lines = [f"{paint(who + ' waits:', 'waiting')} {safe(asked.text)}"]
     if asked.tool:
@@ -129,10 +134,7 @@ def _step_lines(steps: list[StepRecord]) -> list[str]:
         ranked = sorted(steps, key=lambda step: (rank.get(step.status, 2), step.node.parent is not None))
         chosen = {step.id for step in ranked[:_MOST_STEPS]}
         shown = [step for step in steps if step.id in chosen]
-    lines = table([_step_row(step) for step in shown], right=[2])
-    if len(shown) < len(steps):
-        lines.append(paint(f"  and {count(len(steps) - len(shown), 'more step')}; --json lists all", "dim"))
-    return lines
+    return table([_step_row(step) for step in shown], right=[2]) + left_out(len(steps) - len(shown))
 
 
 def _step_row(step: StepRecord) -> list[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 
 from goalgraph.views.layout import levels
-from goalgraph.views.phrases import GLYPHS, SIGNS, count, duration, names, one_line
+from goalgraph.views.phrases import GLYPHS, SIGNS, duration, names, one_line
 from goalgraph.views.picture import Box, Picture
 from goalgraph.views.terminal import paint, table
+from goalgraph.wording import count
 
 _MOST_RAILS = 12
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from goalgraph.views.changes import field_changes
 from goalgraph.views.details import Entry
-from goalgraph.views.phrases import GLYPHS, brief, call_phrase, count, duration, in_full, one_line, safe
+from goalgraph.views.phrases import GLYPHS, brief, call_phrase, duration, in_full, one_line, safe
 from goalgraph.views.terminal import indented, paint
+from goalgraph.wording import count
 
 _MOST_CHARACTERS = 2000
 _MOST_INSTRUCTIONS = 200

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from goalgraph.record import RunRecord
-from goalgraph.views.phrases import count, duration, one_line, safe
-from goalgraph.views.terminal import headline, indented, paint, table
+from goalgraph.views.phrases import duration, one_line, safe
+from goalgraph.views.terminal import headline, indented, left_out, paint, table
 from goalgraph.views.why import WAITS, why_json
 
 _MOST_LINES = 15
@@ -75,7 +75,7 @@ def _path(parts: list[dict[str, Any]]) -> list[str]:
         ]
         for part in (parts[number] for number in sorted(longest))
     ]
-    return table(rows, right=[1]) + _more(len(parts) - len(rows), "shorter part")
+    return table(rows, right=[1]) + left_out(len(parts) - len(rows), "shorter part")
 
 
 def _part_name(part: dict[str, Any]) -> str:
@@ -92,17 +92,13 @@ def _waits(steps: list[dict[str, Any]]) -> list[str]:
 
     waiting = sorted((step for step in steps if step["waits"]), key=held_up, reverse=True)
     rows = [[one_line(step["id"], 200), "; ".join(_reasons(step))] for step in waiting[:_MOST_LINES]]
-    return table(rows) + _more(len(waiting) - len(rows), "more step")
+    return table(rows) + left_out(len(waiting) - len(rows))
 
 
 def _reasons(step: dict[str, Any]) -> Iterator[str]:
     for kind, seconds in step["waits"].items():
         what = f"its input {one_line(step['last_input'], 200)}" if kind == "input" else WAITS[kind]
         yield f"{duration(seconds)} for {what}"
-
-
-def _more(number: int, noun: str) -> list[str]:
-    return [paint(f"  and {count(number, noun)}; --json lists all", "dim")] if number > 0 else []
 
 
 def _failures(failures: list[dict[str, Any]]) -> Iterator[str]:
@@ -121,5 +117,5 @@ def _failures(failures: list[dict[str, Any]]) -> Iterator[str]:
             yield f"    {'   ' * depth}└─ {one_line(step, 200)} {paint('was skipped', 'dim')}"
             stack += [(other, depth + 1) for other in reversed(after[step])]
             shown += 1
-        yield from _more(len(failure["skipped"]) - shown, "more skipped step")
-    yield from _more(len(failures) - _MOST_LINES, "more failure")
+        yield from left_out(len(failure["skipped"]) - shown, "more skipped step")
+    yield from left_out(len(failures) - _MOST_LINES, "more failure")

@@ -6,6 +6,7 @@ from goalgraph.events import AnswerWritten, RunStatus, StepCancelled, StepSuspen
 from goalgraph.executor.machine.commands import CancelOwnWork, Finish
 from goalgraph.executor.machine.flow import cancel_executing
 from goalgraph.executor.machine.state import ERROR_LENGTH, Slot, State
+from goalgraph.wording import some_of
 
 _NAMED = 3
 
@@ -97,8 +98,7 @@ def _partial_or_failed(state: State) -> RunStatus:
 
 
 def _listed(ids: list[str]) -> str:
-    more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
-    return f"step{'s' * (len(ids) > 1)} {', '.join(map(repr, ids[:_NAMED]))}{more}"
+    return f"step{'s' * (len(ids) > 1)} {some_of([*map(repr, ids)], _NAMED)}"
 
 
 def _finish(state: State, status: RunStatus, reason: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import re
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from goalgraph.errors import InputError
+from goalgraph.hashing import digest
 from goalgraph.models.protocol import Progress
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?")
@@ -47,7 +47,7 @@ def _once(identity: str, make: Callable[[Path], Path]) -> Path:
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     label = re.sub(r"[^\w.-]+", "-", identity.partition("\n")[0], flags=re.ASCII)[-60:].strip("-.")
-    stem = f"{label}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:8]}"
+    stem = f"{label}-{digest(ascii(identity), 8)}"
     pointer = folder / f"{stem}.path"
     with FileLock(folder / f"{stem}.lock"):
         if pointer.is_file() and (path := Path(pointer.read_text(encoding="utf-8"))).is_file():

@@ -15,6 +15,7 @@ from goalgraph.tools.builtin import arithmetic
 from goalgraph.tools.builtin.arithmetic import CONSTANTS, FOLDS, FUNCTIONS, SUMMARIES, Number
 from goalgraph.tools.definition import ToolError, tool
 from goalgraph.tools.threads import in_thread
+from goalgraph.wording import clipped
 
 _MAX_LENGTH = 1_000_000
 _INLINE_LENGTH = 100  # too short to hold up the event loop
@@ -219,8 +220,7 @@ def evaluate(expression: str) -> int | float | bool:
         reason = str(error) if "more than" in str(error) else "the result is too large"
     except (ToolError, ValueError) as error:
         reason = str(error)
-    shown = expression if len(expression) <= 120 else expression[:120] + "…"
-    raise ToolError(f"can't calculate {shown!r}: {reason}")
+    raise ToolError(f"can't calculate {clipped(expression, 120)!r}: {reason}")
 
 
 def _operand(value: Any) -> str:

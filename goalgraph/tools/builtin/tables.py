@@ -22,6 +22,7 @@ from goalgraph.tools.builtin.table_sources import SUFFIXES, Sources
 from goalgraph.tools.builtin.workspace import Workspace
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.wording import some_of
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
@@ -177,7 +178,7 @@ def _explained(error: Exception, sources: Sources) -> ToolError:
     for copy, path in sources.copies.items():
         message = message.replace(copy, path)
     if "Catalog Error: Table" in message:
-        files = ", ".join(map(quoted, sources.tables[:30])) or "none"
+        files = some_of([*map(quoted, sources.tables)], 30) or "none"
         message = f"{message.splitlines()[0]} The workspace's tables: {files}"
     elif "VARCHAR" in message or "Conversion Error" in message:
         message = "\n".join([message.splitlines()[0], *list(sources.odd_values.values())[:5]])

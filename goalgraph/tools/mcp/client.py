@@ -19,6 +19,7 @@ from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.mcp.results import value_of, value_schema
 from goalgraph.tools.mcp.server import Server
+from goalgraph.wording import some_of
 
 # Where the host has set up no logging, Python would print the SDK's warnings, with tracebacks.
 for _logger in ("mcp", "client"):
@@ -51,7 +52,7 @@ def _offered(server: Server, listed: list[types.Tool]) -> list[Tool]:
     settings, names = server.settings, [entry.name for entry in listed]
     for pattern in [*(settings.tools or ()), *settings.overrides]:
         if not any(fnmatchcase(name, pattern) for name in names):
-            hint = did_you_mean(pattern, names, 3) or f"; it has {', '.join(names[:30]) or 'none'}"
+            hint = did_you_mean(pattern, names, 3) or f"; it has {some_of(names, 30) or 'none'}"
             raise InputError(f"the MCP server {server.name!r} has no tool {pattern!r}{hint}")
     return [
         _tool(server, entry)
