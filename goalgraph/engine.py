@@ -6,12 +6,12 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError
+from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.journal import leases
 from goalgraph.journal.errors import RunConflict, UnknownRun
 from goalgraph.journal.store import Store, default_folder
@@ -21,7 +21,7 @@ from goalgraph.runs import drafting
 from goalgraph.runs.blocking import block_on
 from goalgraph.runs.goals import GoalLike, settings_of, split_tools
 from goalgraph.runs.handle import POLL_SECONDS, RunHandle, StoredRun
-from goalgraph.runs.launching import Launcher, LocalLauncher, refuse_backend
+from goalgraph.runs.launching import LocalLauncher, Order
 from goalgraph.runs.live import Listener
 from goalgraph.runs.orders import Orders, holds_objects
 from goalgraph.runs.people import OnQuestion, decide, informing
@@ -34,6 +34,9 @@ from goalgraph.tools.hooks import Hooks
 from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import Equipment
 
+if TYPE_CHECKING:
+    from goalgraph.temporal.launcher import TemporalLauncher
+
 _USERS_STORE: Any = object()
 
 
@@ -42,6 +45,7 @@ class Engine:
 
     `run` is a run id, a unique prefix or "last". `**keys` are goal-file keys that override the goal's.
     Leaving the block interrupts the runs that are still live, which can then be resumed.
+    With `backend="temporal://HOST:PORT"`, new runs are done by Temporal's workers, and go on without it.
     """
 
     def __init__(
@@ -60,12 +64,16 @@ class Engine:
         local_fallback: bool = False,
         progress: Progress | None = None,
     ) -> None:
-        refuse_backend(backend)
         if not isinstance(store, Store):
             store = Store(default_folder() if store is _USERS_STORE else store, in_memory=store is None)
         self.store = store
         self.listeners = list(listeners)
         names, objects = split_tools(tools or ())
+        if backend not in (None, "local"):
+            guards = hooks and (hooks.on_call or hooks.on_answer)
+            _check_backend(
+                backend, tools=objects, model=holds_objects(model), hooks=guards, record=record, replay=replay
+            )
         self._equipment = Equipment(
             tools=[*names, *objects],
             model=model,
@@ -86,7 +94,8 @@ class Engine:
             on_question=on_question,
             max_runs=max_runs,
         )
-        self._launcher: Launcher = self._local
+        self._backend, self._on_question = backend, on_question
+        self._remote: TemporalLauncher | None = None
         self._orders = Orders(store, self._equipment, model, self._local.unstored)
         self._is_open = False
 
@@ -100,7 +109,9 @@ class Engine:
         self._is_open = False
         with anyio.CancelScope(shield=True):
             try:
-                await self._launcher.close()
+                await self._local.close()
+                if self._remote:
+                    await self._remote.close()
             finally:
                 await self._equipment.__aexit__(*details)
                 self.store.close()
@@ -108,7 +119,7 @@ class Engine:
     @property
     def live_runs(self) -> int:
         """How many runs this engine is driving or, beyond `max_runs`, has queued."""
-        return len(self._local.live)
+        return len(self._local.live) + (len(self._remote.following) if self._remote else 0)
 
     async def start(
         self,
@@ -132,7 +143,7 @@ class Engine:
             run_id = await in_thread(leases.find_started, self.store, order.key) if order.key else None
             if run_id is None:
                 with suppress(leases.AlreadyStarted):
-                    return await self._launcher.launch(await self._orders.admit(order))
+                    return await self._launch_new(order)
             else:
                 with suppress(UnknownRun):  # its first commit is under way
                     return await self._stored(run_id)
@@ -155,7 +166,12 @@ class Engine:
         **keys: Any,
     ) -> RunHandle:
         """Go on with a run. `retry` and `skip` name steps with a call whose outcome is unknown."""
-        lease = await take_over(self.store, await self._resolve(run))
+        run_id = await self._resolve(run)
+        if await in_thread(self.store.source, run_id):
+            handle = await self._temporal().rejoin(run_id, only_check=bool(retry or skip or keys))
+            if handle is not None:
+                return handle
+        lease = await take_over(self.store, run_id)
         if lease.record.status == "succeeded":
             lease.release()
             return StoredRun(self.store, lease.run_id, lease.record, self.cancel)
@@ -193,7 +209,9 @@ class Engine:
         """End a run for good, be it live in any process, waiting or interrupted."""
         run_id = await self._resolve(run)
         while True:
-            result = await cancel_once(self.store, self._local.live, run_id, reason or "cancelled on request")
+            result = await cancel_once(
+                self.store, self._local.live, self._courier, run_id, reason or "cancelled on request"
+            )
             result = result or await (await self.attach(run_id)).result()
             if result.status not in ("waiting", "interrupted"):  # or it was already stopping: ask again
                 self._local.unstored.pop(run_id, None)
@@ -212,7 +230,7 @@ class Engine:
         """A new run that reuses all that is unchanged. `repeat` consents to repeating side effects."""
         self._require_open()
         order, _ = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=repeat)
-        return await self._launcher.launch(await self._orders.admit(order))
+        return await self._launch_new(order)
 
     async def preview_rerun(
         self, run: str, from_steps: Names = (), *, goal: GoalLike | None = None, deps: Any = None, **keys: Any
@@ -269,7 +287,7 @@ class Engine:
         run_id = await self._resolve(run)
         if (keys or retry or skip) and (await self.attach(run_id)).record.status == "running":
             raise RunConflict(f"run {run_id} is running, and its settings can change only at a resume")
-        events, lease = await deliver(self.store, self._local.live, run_id, compose)
+        events, lease = await deliver(self.store, self._local.live, self._courier, run_id, compose)
         if lease is None:
             return await self.attach(run_id)
         return await self._go_on(lease, Again(goal, deps, force, keys), events, retry, skip)
@@ -282,7 +300,30 @@ class Engine:
         except BaseException:
             lease.release()
             raise
-        return await self._launcher.launch(order)
+        return await self._launch(order)
+
+    async def _launch_new(self, order: Order) -> RunHandle:
+        if self._backend is not None:
+            order.backend = None if self._backend == "local" else self._backend
+        return await self._launch(await self._orders.admit(order))
+
+    async def _launch(self, order: Order) -> RunHandle:
+        return await (self._temporal() if order.backend else self._local).launch(order)
+
+    async def _courier(self, run_id: str, events: Sequence[ev.Event]) -> bool:
+        return await self._temporal().tell(run_id, events)
+
+    def _temporal(self) -> TemporalLauncher:
+        from goalgraph.temporal.launcher import TemporalLauncher
+
+        self._remote = self._remote or TemporalLauncher(
+            self.store,
+            hooks=self._equipment.hooks,
+            canceller=self.cancel,
+            listeners=self.listeners,
+            on_question=self._on_question,
+        )
+        return self._remote
 
     async def _resolve(self, run: str) -> str:
         self._require_open()
@@ -294,6 +335,15 @@ class Engine:
     def _require_open(self) -> None:
         if not self._is_open:
             raise GoalgraphError("the engine is not open: use it as `async with Engine(...) as engine`")
+
+
+def _check_backend(backend: str, **unable_to_travel: object) -> None:
+    if backend.partition("://")[0] != "temporal":
+        raise InputError(f"unknown backend {backend[:100]!r}: use `local` or temporal://HOST:PORT")
+    if given := [f"`{name}`" for name, value in unable_to_travel.items() if value]:
+        raise InputError(
+            f"on Temporal, tools and models live on the workers: {' and '.join(given)} can't reach them"
+        )
 
 
 _ENGINE_OPTIONS = Engine.__init__.__kwdefaults__ or {}

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import temporal
+from tests.support.needs import need
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -32,3 +35,10 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the data sets are not in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def temporal_address():
+    need(temporal.can_serve(), "Temporal's `temporal` command is not on the PATH")
+    with temporal.dev_server() as address:
+        yield address

@@ -72,6 +72,9 @@ allow_option = click.option(
 schedule_option = click.option(
     "--schedule", type=click.Choice(["eager", "levels", "sequential"]), help="When a step may start."
 )
+backend_option = click.option(
+    "--backend", metavar="URL", help="Where steps run: `local` (the default), or temporal://HOST:PORT."
+)
 role_option = click.option("--role", metavar="ROLE", help="Offer only the tools that this role may use.")
 limit_options = together(
     *(

@@ -27,9 +27,7 @@ from goalgraph.cli.common import complete_run, examples, json_option
 @options.schedule_option
 @click.option("--review", is_flag=True, default=None, help="Ask a person about the plan and each replan.")
 @click.option("--after", metavar="RUN", shell_complete=complete_run, help="Follow up on an earlier run.")
-@click.option(
-    "--backend", metavar="NAME", help="Where the steps run: in this process (the default), or `temporal`."
-)
+@options.backend_option
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Goals of a batch that run at once."
 )

@@ -9,7 +9,7 @@ import click
 
 from goalgraph.cli.common import echo, examples, say
 from goalgraph.cli.operator import operator_goal, operator_options
-from goalgraph.cli.options import log_options
+from goalgraph.cli.options import backend_option, log_options
 from goalgraph.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     metavar="RATE",
     help="Starts and decisions for each token.",
 )
+@backend_option
 @operator_options
 @log_options
 def command(**flags: Any) -> None:
@@ -108,7 +109,7 @@ async def _serve(flags: dict[str, Any], listener: socket, access: Access, addres
     operator = operator_goal(flags)
     with display_for(flags, shows_steps=False) as display, observers(flags) as listeners:
         options = {"listeners": listeners, "progress": display.preparing, "max_runs": flags["max_runs"]}
-        async with Engine(local_fallback=True, **options) as engine:
+        async with Engine(local_fallback=True, backend=flags["backend"], **options) as engine:
             tools = await engine.list_tools(operator, role=flags["role"])
             capacity = flags["max_runs"] + flags["max_queue"]
             service = Service(engine, operator, tools, capacity=capacity, role=flags["role"])

@@ -16,6 +16,7 @@ import anyio
 from goalgraph import events as ev
 from goalgraph.agent.kit import Kit
 from goalgraph.executor.asking import Asker, OnQuestion
+from goalgraph.executor.cancelling import CANCELLED, GRACE, has_side_effect_in_flight
 from goalgraph.executor.machine import commands as cmd
 from goalgraph.executor.machine.clocks import total_deadline
 from goalgraph.executor.machine.restore import restore
@@ -27,8 +28,6 @@ from goalgraph.record.fold import fold_event
 from goalgraph.record.log import RunLog
 from goalgraph.record.shapes import RunRecord
 from goalgraph.record.summary import waiting_reason
-
-_GRACE = 0.4  # seconds that cancelled work gets to record what became of its calls
 
 
 class Sink(Protocol):
@@ -157,7 +156,7 @@ class Driver(RunLog):
         try:
             outcome = await self._work.step(step, attempt)
         except asyncio.CancelledError:
-            outcome = ev.StepCancelled(step=step, attempt=attempt, reason="its work was cancelled")
+            outcome = ev.StepCancelled(step=step, attempt=attempt, reason=CANCELLED)
         self._report(task, outcome)
 
     def _report(self, task: asyncio.Task[None] | None, outcome: ev.StepEvent) -> None:
@@ -175,19 +174,18 @@ class Driver(RunLog):
             self.emit(outcome)
 
     def _cancel_gently(self, step: str) -> None:
-        if step in self._leaving:
-            calls = self.record.attempt(step, self._leaving[step]).tool_calls.values()
-            if all(call.returned or call.called.idempotent for call in calls):
-                self._cancel(step)
+        attempt = self._leaving.get(step)
+        if attempt is not None and not has_side_effect_in_flight(self.record.attempt(step, attempt)):
+            self._cancel(step)
 
     def _cancel(self, step: str) -> None:
         task, attempt = self._tasks.get(step), self._leaving.pop(step)
         if task is not None:
             task.cancel()
             # It may not have begun yet, or may never end.
-            outcome = ev.StepCancelled(step=step, attempt=attempt, reason="its work was cancelled")
+            outcome = ev.StepCancelled(step=step, attempt=attempt, reason=CANCELLED)
             task.add_done_callback(lambda _: self._report(task, outcome))
-            self._loop.call_later(_GRACE, self._report, task, outcome)
+            self._loop.call_later(GRACE, self._report, task, outcome)
 
     def _stop_if_unattended(self) -> None:
         if self._awaiting_people and not self._asker.pending:
@@ -201,7 +199,7 @@ class Driver(RunLog):
         if left := [task for task in tasks if task is not None and not task.done()]:
             for task in left:
                 task.cancel()
-            await asyncio.wait(left, timeout=_GRACE)
+            await asyncio.wait(left, timeout=GRACE)
         if error := self._ending.exception():
             finish = cmd.Finish("interrupted", f"a fault in goalgraph or in a listener: {error!r}")
             self.listeners.clear()

@@ -125,10 +125,13 @@ def claim(store: Store, run: str) -> Lease | None:
     if not store.owners.claim(number):
         return None
     try:
-        return Lease(store, number, run_id, fold(store.events(run_id)))
+        if store.source(run_id) is None:
+            return Lease(store, number, run_id, fold(store.events(run_id)))
     except BaseException:
         store.owners.release(number)
         raise
+    store.owners.release(number)
+    return None
 
 
 def amend(store: Store, run: str, events: Sequence[ev.Event]) -> None:

@@ -48,7 +48,7 @@ class RunModels:
         self._roles, self._specialists, self._recording = roles, specialists, recording
         self._retries = limits.retries
         self._needs_prices = limits.max_cost is not None
-        self._budget = (
+        self.budget = (
             Budget(limits.max_tokens, limits.max_cost) if limits.max_tokens or limits.max_cost else None
         )
         self.names = {role: roles[role][0].model.name if roles[role] else "none" for role in ROLES}
@@ -152,7 +152,7 @@ class _Call:
         raise self._failure(errors)
 
     async def _within_budget(self, route: Route, outgrown: int, *, patient: bool) -> ev.ModelReplied:
-        budget = self._run._budget
+        budget = self._run.budget
         if budget is None:
             return self._journal(route, await self._ask(route, self._request, patient))
         async with budget.allowance(self._scope, route, request_tokens(self._request), outgrown) as allowance:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError
@@ -24,7 +24,7 @@ from goalgraph.runs.openings import veil_for
 from goalgraph.runs.people import OnQuestion
 from goalgraph.runs.result import Result
 from goalgraph.runs.secrets import Veil
-from goalgraph.tools.hooks import call_hook
+from goalgraph.tools.hooks import Hooks, call_hook
 from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import Equipment, WiredKit
 
@@ -47,6 +47,7 @@ class Order:
     origin: str | None = None
     lease: Lease | None = None  # of the run to resume. The launcher releases it, whatever happens
     decided: Decider | None = None
+    backend: str | None = None  # where it is to run, unless that is here
 
     def open_kit(self, equipment: Equipment, **options: Any) -> AbstractAsyncContextManager[WiredKit]:
         return equipment.open_kit(
@@ -67,13 +68,6 @@ class Unstored:
 
     tools: Sequence[Any] = ()
     secrets: dict[str, str] = field(default_factory=dict)
-
-
-class Launcher(Protocol):
-    async def launch(self, order: Order) -> RunHandle:
-        """Return once the run's opening is stored. Raises InputError, or AlreadyStarted for a used key."""
-
-    async def close(self) -> None: ...
 
 
 class LocalLauncher:
@@ -148,7 +142,7 @@ class LocalLauncher:
                 finally:
                     self._let_go(order, run)
             if run and not error and run.record.status == "waiting":
-                await self._tell_of_wait(run)
+                await tell_of_wait(self._equipment.hooks, self._store, run.record)
         except Exception as caught:
             error = error or caught
         except BaseException:
@@ -191,17 +185,18 @@ class LocalLauncher:
         if order.lease:
             order.lease.release()
 
-    async def _tell_of_wait(self, run: LiveRun) -> None:
-        """The run has no owner by now, so the hook may itself decide and go on with it."""
-        if hook := self._equipment.hooks.on_waiting:
-            try:
-                await call_hook(hook, Result(run.record))
-            except Exception as error:
-                text = f"on_waiting failed, so nobody may know of this wait: {type(error).__name__}: {error}"
-                note = ev.Noted(text=text, level="warning", topic="people")
-                fold_event(run.record, note)
-                with suppress(GoalgraphError):
-                    await in_thread(leases.amend, self._store, run.run_id, [note])
+
+async def tell_of_wait(hooks: Hooks, store: Store, record: RunRecord) -> None:
+    """The run has no owner by now, so the hook may itself decide and go on with it."""
+    if hook := hooks.on_waiting:
+        try:
+            await call_hook(hook, Result(record))
+        except Exception as error:
+            text = f"on_waiting failed, so nobody may know of this wait: {type(error).__name__}: {error}"
+            note = ev.Noted(text=text, level="warning", topic="people")
+            fold_event(record, note)
+            with suppress(GoalgraphError):
+                await in_thread(leases.amend, store, record.run_id, [note])
 
 
 async def leased(take: Callable[..., _Leased], *args: Any) -> _Leased:
@@ -217,8 +212,3 @@ async def leased(take: Callable[..., _Leased], *args: Any) -> _Leased:
     except asyncio.CancelledError:
         taking.add_done_callback(release)
         raise
-
-
-def refuse_backend(backend: str | None) -> None:
-    if backend not in (None, "local"):
-        raise InputError(f"unknown backend {backend!r}: runs are driven in this process, which is `local`")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from goalgraph import events as ev
@@ -62,17 +62,9 @@ class Orders:
         goal, tools = read_goal(given)
         goal, more_tools = with_keys(goal, keys)
         earlier = None if after is None else await self._stopped(after, "followed up")
-        earlier_id = earlier.run_id if earlier else None
-
-        def opening(kit: WiredKit, veil: Veil) -> list[ev.Event]:
-            plan = first_plan(kit)
-            started = run_started(kit, veil, keep_plan=plan is None, after=earlier_id)
-            state = inherited(earlier.state) if earlier else []
-            return [started, *kit.opening_notes(), *([plan] if plan else []), *state]
-
-        order = Order(goal, opening, deps, role, [*tools, *more_tools], load_code, earlier)
+        order = Order(goal, Start(earlier), deps, role, [*tools, *more_tools], load_code, earlier)
         if key is not None:
-            request = json.dumps([goal.to_dict(), role, earlier_id], sort_keys=True)
+            request = json.dumps([goal.to_dict(), role, earlier.run_id if earlier else None], sort_keys=True)
             order.key = StartKey(key, hashlib.sha256(request.encode()).hexdigest())
         order.goal = self._completed(goal, order.tools)
         return order
@@ -94,14 +86,10 @@ class Orders:
         record = lease.record = recalled.record
         unknown = UnknownOutcomes(record, retry, skip)
         goal = self._completed(recalled.goal, recalled.tools, record)
-
-        def opening(kit: WiredKit, veil: Veil) -> list[ev.Event]:
-            if not record.revisions:
-                first_plan(kit)  # for its refusals
-            return resume_opening(kit, veil, record, [*events, *unknown.already_asked()], force=again.force)
-
+        opening = Resume(record, [*events, *unknown.already_asked()], again.force)
         order = Order(goal, opening, again.deps, recalled.started.role, recalled.tools, lease=lease)
         order.earlier = await self._followed(recalled.started)
+        order.backend = recalled.started.backend
         order.needs_model = needs_model(goal, record)
         order.decided = unknown.decide if unknown else None
         return await self.admit(order) if again.keys else order
@@ -119,11 +107,12 @@ class Orders:
         rerun = Rerun(recalled, listed(from_steps), repeat)
         order = Order(
             self._completed(goal, recalled.tools, recalled.record),
-            rerun.opening,
+            rerun,
             again.deps,
             recalled.started.role,
             recalled.tools,
             earlier=await self._followed(recalled.started),
+            backend=recalled.started.backend,
         )
         return order, rerun
 
@@ -145,7 +134,9 @@ class Orders:
         if tools or self._equipment.registry.names():
             changes["tools"] = list(dict.fromkeys([*self._equipment.named_tools, *(goal.tools or ())]))
         goal = goal.model_copy(update=changes)
-        return with_earlier_models(goal, record) if record and not self._has_model else goal
+        if record is None or self._has_model or (record.started and record.started.backend):
+            return goal  # workers choose for themselves
+        return with_earlier_models(goal, record)
 
     async def _stopped(self, run: str, purpose: str) -> RunRecord:
         record = await in_thread(self._store.record, run)
@@ -162,9 +153,37 @@ class Orders:
             return RunRecord()
 
 
+# The three openings are data, so that a worker elsewhere can make them too.
+
+
+@dataclass
+class Start:
+    earlier: RunRecord | None
+
+    def __call__(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
+        plan, earlier = first_plan(kit), self.earlier
+        started = run_started(kit, veil, keep_plan=plan is None, after=earlier.run_id if earlier else None)
+        state = inherited(earlier.state) if earlier else []
+        return [started, *kit.opening_notes(), *([plan] if plan else []), *state]
+
+
+@dataclass
+class Resume:
+    record: RunRecord
+    events: Sequence[ev.Event]
+    force: bool
+
+    def __call__(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
+        if not self.record.revisions:
+            first_plan(kit)  # for its refusals
+        return resume_opening(kit, veil, self.record, self.events, force=self.force)
+
+
+@dataclass
 class Rerun:
-    def __init__(self, recalled: Recalled, from_steps: Sequence[str], repeat: bool) -> None:
-        self._recalled, self._from_steps, self._repeat = recalled, from_steps, repeat
+    recalled: Recalled
+    from_steps: Sequence[str]
+    repeat: bool
 
     def preview(self, kit: WiredKit) -> dict[str, Any]:
         plan, reuse = self._reuse(kit)
@@ -172,16 +191,16 @@ class Rerun:
 
     def _reuse(self, kit: WiredKit) -> tuple[ev.PlanPatched | None, Reuse]:
         # The plan was reviewed in the earlier run, or is the person's own edit.
-        was_accepted = self._recalled.record.revisions
+        was_accepted = self.recalled.record.revisions
         plan = first_plan(
             replace(kit, goal=kit.goal.model_copy(update={"review": False})) if was_accepted else kit
         )
-        earlier, before = self._recalled.record, self._recalled.before
+        earlier, before = self.recalled.record, self.recalled.before
         nodes = plan.nodes if plan else []
-        return plan, Reuse(earlier, before, kit.goal, nodes, tool_digests(kit), self._from_steps)
+        return plan, Reuse(earlier, before, kit.goal, nodes, tool_digests(kit), self.from_steps)
 
-    def opening(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
+    def __call__(self, kit: WiredKit, veil: Veil) -> list[ev.Event]:
         plan, reuse = self._reuse(kit)
-        earlier = self._recalled.started
+        earlier = self.recalled.started
         started = run_started(kit, veil, keep_plan=plan is None, after=earlier.after, rerun_of=earlier.run_id)
-        return [started, *kit.opening_notes(), *reuse.events(plan, repeat=self._repeat)]
+        return [started, *kit.opening_notes(), *reuse.events(plan, repeat=self.repeat)]

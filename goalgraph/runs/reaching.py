@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from time import monotonic, time
 
 from goalgraph import events as ev
@@ -22,6 +22,8 @@ from goalgraph.runs.resuming import check_edits
 from goalgraph.tools.threads import in_thread
 
 _PATIENCE_SECONDS = 60
+# Hands events to a run that is live on Temporal. False if it has stopped first.
+Courier = Callable[[str, Sequence[ev.Event]], Awaitable[bool]]
 
 
 async def take_over(store: Store, run_id: str) -> Lease:
@@ -40,6 +42,7 @@ async def take_over(store: Store, run_id: str) -> Lease:
 async def deliver(
     store: Store,
     live: Mapping[str, LiveRun],
+    courier: Courier,
     run_id: str,
     compose: Callable[[RunRecord], Sequence[ev.Event]],
 ) -> tuple[Sequence[ev.Event], Lease | None]:
@@ -60,6 +63,11 @@ async def deliver(
                 here.receive(event)
             await here.committed()
             return events, None
+        if not posted and await in_thread(store.source, run_id):
+            if await courier(run_id, events):
+                _require_accepted(await in_thread(store.record, run_id), events)
+                return events, None
+            continue
         if lease := await leased(leases.claim, store, run_id):
             try:
                 if not posted or await in_thread(inbox.withdraw, store, posted):
@@ -80,10 +88,12 @@ async def deliver(
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def cancel_once(store: Store, live: Mapping[str, LiveRun], run_id: str, reason: str) -> Result | None:
+async def cancel_once(
+    store: Store, live: Mapping[str, LiveRun], courier: Courier, run_id: str, reason: str
+) -> Result | None:
     """The result, if the run had no owner and was ended here. None if its owner has been told."""
     _, lease = await deliver(
-        store, live, run_id, lambda _: [ev.StopRequested(status="cancelled", reason=reason)]
+        store, live, courier, run_id, lambda _: [ev.StopRequested(status="cancelled", reason=reason)]
     )
     if lease is None:
         return None

@@ -22,7 +22,7 @@ from goalgraph.plan.goal import Goal, Limits
 from goalgraph.record import RunRecord, result_json
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.handle import RunHandle
-from goalgraph.server.policy import Policy
+from goalgraph.runs.policy import Policy
 from goalgraph.tools.definition import Tool
 from goalgraph.views.phrases import one_line
 from goalgraph.views.terminal import result_text

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 
 from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.journal.errors import RunConflict, UnknownRun
-from goalgraph.server.policy import Forbidden
+from goalgraph.runs.policy import Forbidden
 
 _STATUSES = ((Forbidden, 403), (UnknownRun, 404), (RunConflict, 409), (InputError, 400))
 

@@ -16,7 +16,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.live import LiveRun
-from goalgraph.server.policy import Forbidden, Policy
+from goalgraph.runs.policy import Forbidden, Policy
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.threads import in_thread
 

@@ -93,6 +93,8 @@ class Admission:
             self._validate()
             if checked:
                 await self._check_arguments()
+        if tool.queue and self.toolbox.require_queue:
+            self.toolbox.require_queue(tool.queue)
         if tool.deprecated:
             text = f"the tool {tool.name} is deprecated: {tool.deprecated}"
             warn_once(self.scope, "deprecated", tool.name, text)

@@ -84,6 +84,8 @@ def _will_be_entered_again(record: RunRecord, call: ToolCall) -> bool:
     step = record.steps[called.step]
     if not step.in_plan or step.attempt != called.attempt or step.status in ("done", "failed", "skipped"):
         return False
+    if call.returned is None:  # its process died, and it is resumed or taken over by another worker
+        return True
     since = takewhile(lambda event: event is not called, reversed(record.events))
     return any(type(event) is ev.RunResumed for event in since)
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 class Toolbox:
     # Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
     confirm: Callable[[str | None, str, dict[str, Any]], str | None] | None = None
+    # Given a tool's task queue, it raises Suspended unless this process works for that queue.
+    require_queue: Callable[[str], None] | None = None
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ import pytest
 
 from goalgraph import Engine
 from tests.support.stage import Stage
+from tests.support.temporal import own_queue
 
 
 @pytest.fixture
@@ -13,14 +14,27 @@ def stage():
     return Stage()
 
 
-@pytest.fixture
-def open_engine(stage):
+@pytest.fixture(params=["local", "temporal"])
+def open_engine(request, stage):
     @asynccontextmanager
-    async def opened(model="none", **options):
+    async def local(model="none", **options):
         async with Engine(tools=stage.tools(), model=model, **options) as engine:
             yield engine
 
-    return opened
+    @asynccontextmanager
+    async def on_temporal(model="none", **options):
+        from goalgraph.temporal.worker import Worker
+
+        backend = own_queue(address)
+        # Only a worker that is killed is to be taken over, not one on a busy machine.
+        worker = Worker(backend, tools=stage.tools(), model=model, grace=0, takeover=60)
+        async with worker, Engine(backend=backend, **options) as engine:
+            yield engine
+
+    if request.param == "local":
+        return local
+    address = request.getfixturevalue("temporal_address")
+    return on_temporal
 
 
 @pytest.fixture

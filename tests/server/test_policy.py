@@ -1,7 +1,7 @@
 import pytest
 
 from goalgraph.plan.goal import Goal
-from goalgraph.server.policy import Forbidden, Policy
+from goalgraph.runs.policy import Forbidden, Policy
 
 OPERATOR = {
     "goal": "any",

@@ -34,7 +34,7 @@ class Policy:
             operator.model or os.environ.get("GOALGRAPH_MODEL"),
             *(a.model for a in operator.agents.values()),
         ]
-        self.models = {settings.name: settings for choice in choices for settings in _models_in(choice)}
+        self.models = {settings.name: settings for choice in choices for settings in models_in(choice)}
 
     def confine(self, asked: Goal) -> Goal:
         """The goal to run. Raises Forbidden with all that it may not have."""
@@ -95,7 +95,7 @@ class Policy:
                 r: self._model(getattr(choice, r), f"{place}.{r}", faults) for r in choice.model_fields_set
             }
             return roles.model_copy(update=picks)
-        (asked,) = _models_in(choice)
+        (asked,) = models_in(choice)
         for key in sorted(asked.model_fields_set - _FREE_MODEL_SETTINGS):
             faults.append(f"{place}.{key}: only the operator can set this")
         if asked.name == "none":
@@ -139,10 +139,10 @@ class Policy:
             yield from self._step_faults(step)
 
 
-def _models_in(choice: ModelChoice) -> Iterator[ModelSettings]:
+def models_in(choice: ModelChoice) -> Iterator[ModelSettings]:
     if isinstance(choice, RoleModels):
         for role in RoleModels.model_fields:
-            yield from _models_in(getattr(choice, role))
+            yield from models_in(getattr(choice, role))
     elif choice:
         yield ModelSettings(name=choice) if isinstance(choice, str) else choice
 
@@ -154,4 +154,4 @@ def _above(place: str, value: float | None, most: float | None) -> Iterator[str]
 
 def _refuse(faults: list[str]) -> None:
     if faults:
-        raise Forbidden("the goal asks for more than this server offers", faults[:100])
+        raise Forbidden("the goal asks for more than is offered here", faults[:100])

@@ -1,0 +1,123 @@
+"""Where Temporal is, and where the files are that the workers share."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from goalgraph.errors import InputError, did_you_mean
+from goalgraph.journal.storage import Storage
+from goalgraph.journal.store import default_folder
+from goalgraph.temporal.payloads import data_converter
+from goalgraph.tools.redaction import URL_PASSWORD
+
+_OPTIONS = ("namespace", "task_queue", "storage")
+_FORM = "temporal://HOST:PORT"
+_DEFAULT_PORT = 7233
+_CONNECT_SECONDS = 6
+
+
+@dataclass(frozen=True)
+class Backend:
+    address: str
+    namespace: str
+    task_queue: str
+    storage: str
+
+    @classmethod
+    def read(cls, text: str, folder: Path | None = None) -> Backend:
+        """What the URL leaves out comes from Temporal's usual settings. `folder` is the local store's."""
+        try:
+            url = urlsplit("temporal://" if text == "temporal" else text)
+            port = url.port
+        except ValueError as error:
+            raise InputError(f"the backend is not of the form {_FORM}: {error}") from None
+        if "@" in url.netloc:
+            raise InputError("the backend's URL can't hold a key. Set TEMPORAL_API_KEY")
+        if url.scheme != "temporal" or url.path.strip("/"):
+            raise InputError(f"unknown backend {text!r}: use `local` or {_FORM}")
+        options = dict(parse_qsl(url.query))
+        for name in options.keys() - _OPTIONS:
+            hint = did_you_mean(name, _OPTIONS) or f"; there are {', '.join(_OPTIONS)}"
+            raise InputError(f"the backend has no option {name!r}{hint}")
+        usual = _usual_settings()
+        address = (
+            url.netloc + f":{_DEFAULT_PORT}" * (port is None) if url.netloc else usual.get("target_host")
+        )
+        return cls(
+            address or f"localhost:{_DEFAULT_PORT}",
+            options.get("namespace") or usual.get("namespace") or "default",
+            options.get("task_queue") or os.environ.get("TEMPORAL_TASK_QUEUE") or "goalgraph",
+            _location(options.get("storage") or os.environ.get("GOALGRAPH_STORAGE"), folder),
+        )
+
+    def __str__(self) -> str:
+        options = urlencode({name: getattr(self, name) for name in _OPTIONS}, safe="/:")
+        return f"temporal://{self.address}?{options}"
+
+    async def connect(self) -> Client:
+        """Raises InputError within seconds."""
+        settings = _usual_settings()
+        settings.update(target_host=self.address, namespace=self.namespace)
+        converter = data_converter(Storage(self.storage))
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                client = await Client.connect(**settings, data_converter=converter)
+                await client.workflow_service.describe_namespace(
+                    DescribeNamespaceRequest(namespace=self.namespace)
+                )
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise InputError(f"Temporal at {self.address} has no namespace {self.namespace!r}") from None
+            raise InputError(f"Temporal at {self.address} refuses this client: {error.message}") from None
+        except (RuntimeError, ValueError, TimeoutError) as error:
+            raise InputError(f"Temporal can't be reached at {self.address}: {_cause(error)}") from None
+        return client
+
+
+async def has_workers(client: Client, task_queue: str) -> bool:
+    """Whether any has asked for work in the last few minutes. Raises RPCError."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    timeout = timedelta(seconds=_CONNECT_SECONDS)
+    return bool((await client.workflow_service.describe_task_queue(request, timeout=timeout)).pollers)
+
+
+def _usual_settings() -> dict[str, Any]:
+    try:
+        return dict(ClientConfig.load_client_connect_config())
+    except (RuntimeError, ValueError, OSError) as error:
+        raise InputError(f"Temporal's settings can't be read: {error}") from None
+
+
+def _location(storage: str | None, folder: Path | None) -> str:
+    if not storage:
+        return str((folder or default_folder()).expanduser().resolve() / "shared")
+    if URL_PASSWORD.search(storage):
+        raise InputError("the storage's URL is recorded, so it can't hold a password. Use the environment")
+    path = storage.removeprefix("file://")
+    return path.rstrip("/") if "://" in path else str(Path(path).expanduser().resolve())
+
+
+def _cause(error: Exception) -> str:
+    """The client's message is a dump of nested errors, of which the innermost says what is wrong."""
+    if isinstance(error, TimeoutError):
+        return f"no reply in {_CONNECT_SECONDS} s"
+    quoted = re.findall(r'"([^"]+)"', str(error))
+    return quoted[-1] if quoted else str(error)

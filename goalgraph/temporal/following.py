@@ -1,0 +1,157 @@
+"""A client's hold on a run that workers are driving. The run doesn't need it, and goes on when it leaves."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import GoalgraphError
+from goalgraph.executor.asking import Asker, OnQuestion
+from goalgraph.journal.store import Store
+from goalgraph.record import RunLog, RunRecord, fold_event
+from goalgraph.runs.handle import POLL_SECONDS, Canceller, RunHandle
+from goalgraph.runs.live import Listener
+from goalgraph.runs.result import Result
+from goalgraph.temporal.contact import Contact
+from goalgraph.tools.threads import in_thread
+
+_QUIET_SECONDS = 3  # without an event, after which Temporal is asked how the run is
+
+
+class RemoteRun(RunHandle):
+    def __init__(
+        self,
+        store: Store,
+        contact: Contact,
+        record: RunRecord,
+        *,
+        canceller: Canceller,
+        listeners: Sequence[Listener],
+        ask: Callable[[RunRecord], OnQuestion | None],
+    ) -> None:
+        super().__init__(contact.run_id, record, canceller, started_here=True)
+        self._store, self._contact, self._listeners = store, contact, list(listeners)
+        self._on_question = ask(record)
+        self._asker = Asker(_Replies(record, self._reply), self._on_question, self._decline)
+        self._settled: set[str] = set()  # questions that the workflow has been told about, or is about to be
+        self._errands: set[asyncio.Task[Any]] = set()
+        self._moved, self._ended = asyncio.Event(), asyncio.Event()
+        self._error: BaseException | None = None
+        self._trouble: str | None = None
+
+    async def catch_up(self) -> bool:
+        events = await in_thread(self._store.events, self.run_id, len(self.record.events))
+        for event in events:
+            fold_event(self.record, event)
+            self._show(event)
+            if type(event) is ev.Answered:
+                self._asker.withdraw(event.question)
+                self._settled.discard(event.question)
+        if events:
+            self._moved.set()
+            self._moved = asyncio.Event()
+        return bool(events)
+
+    async def follow(self) -> None:
+        """Until the run stops. Cancel it to leave."""
+        try:
+            heard, asked = monotonic(), -1
+            while self.record.status == "running":
+                if self._on_question and asked != len(self.record.events):
+                    asked = len(self.record.events)
+                    self._put_questions()
+                await asyncio.sleep(POLL_SECONDS)
+                if await self.catch_up():
+                    heard = monotonic()
+                elif monotonic() - heard > _QUIET_SECONDS:
+                    self._warn(await self._contact.trouble())
+                    heard = monotonic()
+        except Exception as error:
+            self._error = error
+        finally:
+            for task in [*self._asker.pending.values(), *self._errands]:
+                task.cancel()
+            if self.record.status == "running":
+                left = f"this process has left run {self.run_id}, which goes on without it"
+                self._error = self._error or GoalgraphError(left)
+                if self._on_question:
+                    await self._contact.decline(None)
+
+    def end(self) -> None:
+        self._ended.set()
+        self._moved.set()
+
+    async def result(self) -> Result:
+        await self._ended.wait()
+        if self._error:
+            raise self._error
+        return Result(self.record)
+
+    async def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
+        while True:
+            while after < len(self.record.events):
+                yield self.record.events[after]
+                after += 1
+            if self._ended.is_set():
+                return
+            await self._moved.wait()
+
+    def _show(self, event: ev.Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener(self.record, event)
+            except Exception as error:  # watching a run must not break it
+                self._listeners = [other for other in self._listeners if other is not listener]
+                self._warn(f"a listener failed and was removed: {type(error).__name__}: {error}")
+
+    def _warn(self, trouble: str | None) -> None:
+        """It concerns this client, and so is no event of the run."""
+        if trouble and trouble != self._trouble:
+            note = ev.Noted(at=self.record.seconds, text=trouble, level="warning", topic="temporal")
+            self.record.notes.append(note)
+            self._show(note)
+        self._trouble = trouble
+
+    def _put_questions(self) -> None:
+        for asked in self.record.open_questions():
+            if asked.question not in self._settled:
+                self._asker.offer(asked)
+        self._decline()
+
+    def _decline(self) -> None:
+        unanswered = {asked.question for asked in self.record.unanswered()}
+        if declined := unanswered - self._settled - self._asker.pending.keys():
+            self._settled |= declined
+            self._send(self._contact.decline(sorted(declined)))
+
+    def _reply(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Answered):
+            self._settled.add(event.question)
+            self._send(self._deliver(event))
+        elif isinstance(event, ev.Noted):
+            self._warn(event.text)
+
+    async def _deliver(self, answered: ev.Answered) -> None:
+        try:
+            await self._contact.tell([answered])
+        except GoalgraphError as error:
+            self._warn(str(error))
+            with suppress(GoalgraphError):
+                await self._contact.decline([answered.question])
+
+    def _send(self, errand: Coroutine[Any, Any, None]) -> None:
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._errands.discard)
+
+
+class _Replies(RunLog):
+    def __init__(self, record: RunRecord, reply: Callable[[ev.Event], None]) -> None:
+        super().__init__(record)
+        self._reply = reply
+
+    def emit(self, event: ev.Event) -> None:
+        self._reply(event)

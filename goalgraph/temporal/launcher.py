@@ -1,0 +1,150 @@
+"""The client's side: sets runs going on Temporal, and reaches those that are live there."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from goalgraph import events as ev
+from goalgraph.errors import GoalgraphError, InputError
+from goalgraph.executor.asking import OnQuestion as Asking
+from goalgraph.journal import leases, mirror
+from goalgraph.journal.store import Store
+from goalgraph.record import RunRecord, fold
+from goalgraph.runs.handle import Canceller, RunHandle
+from goalgraph.runs.launching import Order, leased, tell_of_wait
+from goalgraph.runs.live import Decider, Listener
+from goalgraph.runs.orders import Rerun
+from goalgraph.runs.people import OnQuestion, Prompter
+from goalgraph.temporal import tickets
+from goalgraph.temporal.backend import Backend
+from goalgraph.temporal.contact import Contact
+from goalgraph.temporal.following import RemoteRun
+from goalgraph.tools.hooks import Hooks
+from goalgraph.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+
+class TemporalLauncher:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        hooks: Hooks,
+        canceller: Canceller,
+        listeners: Sequence[Listener],
+        on_question: OnQuestion | None,
+    ) -> None:
+        self.following: dict[asyncio.Task[None], RemoteRun] = {}
+        self._store, self._hooks = store, hooks
+        self._canceller, self._listeners, self._on_question = canceller, listeners, on_question
+        self._clients: dict[Backend, Client] = {}
+
+    async def launch(self, order: Order) -> RunHandle:
+        try:
+            contact, record = await self._begin(order)
+        finally:
+            if order.lease:
+                order.lease.release()
+        return await self._follow(contact, record, order.decided)
+
+    async def rejoin(self, run_id: str, *, only_check: bool) -> RunHandle | None:
+        """A handle on the run if it is still going. One whose workflow is gone is ended, to be resumed."""
+        contact = await self._contact(run_id)
+        if contact is not None:
+            await contact.trouble()
+        if contact is None or only_check or await in_thread(self._store.source, run_id) is None:
+            return None
+        run = await self._follow(contact, RunRecord(), None)
+        run.started_here = False
+        return run
+
+    async def tell(self, run_id: str, events: Sequence[ev.Event]) -> bool:
+        contact = await self._contact(run_id)
+        return contact is not None and await contact.tell(events)
+
+    async def close(self) -> None:
+        """The runs go on."""
+        if following := list(self.following):
+            for task in following:
+                task.cancel()
+            await asyncio.wait(following)
+
+    async def _begin(self, order: Order) -> tuple[Contact, RunRecord]:
+        store, started = self._store, order.lease.record.started if order.lease else None
+        backend = Backend.read(order.backend or "", store.folder)
+        run_id, created = (started.run_id, started.created) if started else (leases.new_run_id(), time.time())
+        ticket = await in_thread(tickets.ticket_for, order, run_id, created, str(backend))
+        contact = Contact(store, backend, await self._client(backend), f"{run_id}/{os.urandom(4).hex()}")
+        if order.lease is None:
+            ticket.created = time.time()
+            order.lease = await leased(leases.create, store, _listing(ticket, order), order.key, order.origin)
+        await in_thread(tickets.send, ticket, order, store, contact.segments)
+        source = mirror.Source(order.lease.number, str(backend), backend.storage, contact.segments.launch)
+        await in_thread(mirror.follow, store.database, source)
+        try:
+            await contact.start(attended=bool(self._on_question or order.decided))
+        except InputError:
+            await in_thread(mirror.update, store.database, source.run)
+            with suppress(GoalgraphError):
+                await in_thread(contact.segments.storage.remove, source.launch if started else run_id)
+            raise
+        await in_thread(mirror.update, store.database, source.run)
+        return contact, fold(order.lease.record.events)
+
+    async def _follow(self, contact: Contact, record: RunRecord, decided: Decider | None) -> RemoteRun:
+        ask = partial(self._asking, decided)
+        run = RemoteRun(
+            self._store, contact, record, canceller=self._canceller, listeners=self._listeners, ask=ask
+        )
+        await run.catch_up()
+        task = asyncio.create_task(self._see_through(run), name="goalgraph-follow")
+        self.following[task] = run
+        task.add_done_callback(lambda _: self.following.pop(task).end())
+        await asyncio.sleep(0)  # a task that is cancelled before it begins would not take its leave
+        return run
+
+    async def _see_through(self, run: RemoteRun) -> None:
+        await run.follow()
+        if run.record.status == "waiting":
+            await tell_of_wait(self._hooks, self._store, run.record)
+
+    def _asking(self, decided: Decider | None, record: RunRecord) -> Asking | None:
+        prompter = Prompter(self._on_question) if self._on_question else None
+
+        async def ask(asked: ev.Asked) -> ev.Answered | None:
+            answered = decided(asked) if decided else None
+            return await prompter.ask(record, asked) if answered is None and prompter else answered
+
+        return ask if decided or prompter else None
+
+    async def _contact(self, run_id: str) -> Contact | None:
+        source = await in_thread(self._store.source, run_id)
+        if source is None:
+            return None
+        backend = Backend.read(source.backend)
+        return Contact(self._store, backend, await self._client(backend), source.launch)
+
+    async def _client(self, backend: Backend) -> Client:
+        if backend not in self._clients:
+            self._clients[backend] = await backend.connect()
+        return self._clients[backend]
+
+
+def _listing(ticket: tickets.Ticket, order: Order) -> ev.RunStarted:
+    """As much of the run's first event as a list of runs shows."""
+    return ev.RunStarted(
+        run_id=ticket.run_id,
+        created=ticket.created,
+        goal=ticket.goal,
+        source=ticket.source,
+        after=(order.earlier and order.earlier.run_id) or None,
+        rerun_of=order.opening.recalled.record.run_id if isinstance(order.opening, Rerun) else None,
+    )
