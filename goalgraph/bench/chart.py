@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from goalgraph.views.diagrams import INK
 from goalgraph.views.phrases import one_line
+from goalgraph.views.svg import text_element
 
 _WIDTH, _MARGIN, _LABELS, _NOTES, _ROW = 760, 24, 210, 150, 22
 _STRONG, _PLAIN, _MUTED = "#2563eb", "#a3adbd", "#5b6575"
@@ -54,7 +55,4 @@ def bar_chart(title: str, legend: str, groups: Mapping[str, Sequence[Bar]]) -> s
 
 
 def _text(x: int, y: int, text: str, size: int, fill: str = INK, *, bold: bool = False) -> str:
-    weight = ' font-weight="600"' if bold else ""
-    return (
-        f'<text x="{x}" y="{y}" font-size="{size}" fill="{fill}"{weight}>{escape(one_line(text, 110))}</text>'
-    )
+    return text_element(x, y, one_line(text, 110), size, fill, bold=bold)

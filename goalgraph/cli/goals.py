@@ -92,7 +92,7 @@ def _describe_plan(record: RunRecord) -> None:
 def _notes(record: RunRecord) -> dict[str, list[str]]:
     return {
         "lint": [note.text for note in record.notes if note.topic == "lint"],
-        "warnings": [note.text for note in record.notes if note.level == "warning"],
+        "warnings": record.warnings(),
     }
 
 

@@ -9,11 +9,12 @@ from goalgraph.errors import WorkError
 from goalgraph.executor.inputs import lookup_for
 from goalgraph.plan.references import fill
 from goalgraph.tools.hooks import refusal
+from goalgraph.wording import some_of
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord, StepRecord
+    from goalgraph.record.shapes import RunRecord
 
 
 async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatched:
@@ -67,22 +68,15 @@ def _template_is_stale(record: RunRecord) -> bool:
 
 
 def _from_template(record: RunRecord, kit: Kit) -> Any:
-    missing = [step_id for step_id in record.answer_needs if _is_missing(record.steps[step_id])]
+    missing = [step_id for step_id in record.answer_needs if record.steps[step_id].falls_short]
     if missing:
         raise WorkError(
-            f"the answer template needs {', '.join(map(repr, missing[:10]))}, which did not finish"
+            f"the answer template needs {some_of([*map(repr, missing)], 10)}, which did not finish"
         )
     try:
         return fill(record.answer_template, lookup_for(record, kit.goal.context))
     except WorkError as error:
         raise WorkError(f"the answer template can't be filled in: {error}") from None
-
-
-def _is_missing(step: StepRecord) -> bool:
-    """Whether its lack of an output is a failure, and not a null that the plan allows for."""
-    if step.status == "failed":
-        return not step.node.spec.get("optional")
-    return step.status != "done" and (step.status != "skipped" or step.skip_cause is not None)
 
 
 def _last_outputs(record: RunRecord) -> Any:

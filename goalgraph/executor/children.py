@@ -49,7 +49,7 @@ def fan_out(scope: Scope, node: Node, lookup: Lookup) -> list[Any]:
         ]
         _add(scope, "items", nodes, None, written=True)
     steps = _ended(record, ids)
-    failed = [step for step in steps if _falls_short(step)]
+    failed = [step for step in steps if step.falls_short]
     if len(failed) > node.spec.get("max_failures", 0):
         raise WorkError(f"{len(failed)} of {len(ids)} items failed: {_errors(record, failed)}")
     if failed:
@@ -188,7 +188,7 @@ def collect(scope: Scope, kit: Kit, key: str) -> Any:
     # A failure further up shows in these as a skip, unless it only lost a race.
     dependents = dependents_of(edges_of(step.node for step in steps))
     last = [step for step in steps if not dependents[step.id] or step.id in batch.answer_needs]
-    if failed := [step for step in last if _falls_short(step)]:
+    if failed := [step for step in last if step.falls_short]:
         raise WorkError(_errors(record, failed))
     assert scope.step is not None
     return fill(batch.answer, lookup_for(record, kit.goal.context, record.steps[scope.step].node))
@@ -199,12 +199,6 @@ def _ended(record: RunRecord, ids: Sequence[str]) -> list[StepRecord]:
     if any(step.status in _OPEN for step in steps):
         raise Suspended
     return steps
-
-
-def _falls_short(step: StepRecord) -> bool:
-    if step.status == "failed":
-        return not step.node.spec.get("optional")
-    return step.status == "cancelled" or step.skip_cause is not None
 
 
 def _errors(record: RunRecord, failed: Sequence[StepRecord]) -> str:

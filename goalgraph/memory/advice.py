@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.json_text import Unreadable, find_json
 from goalgraph.agent.prompting import prompt, system, user
+from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
+from goalgraph.models.tokens import BYTES_PER_TOKEN
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels
     from goalgraph.record.log import Scope
     from goalgraph.record.shapes import RunRecord
 
-CHARACTERS_PER_TOKEN = 3
 FOLLOW_UP_TOPIC = "follow_up"
 
 
@@ -52,7 +53,7 @@ def budget(models: RunModels, characters: int) -> int:
 
 def room(models: RunModels, role: str) -> int:
     """The characters that fill about half of the model's context window."""
-    return models.traits(role).context_tokens * CHARACTERS_PER_TOKEN // 2
+    return models.traits(role).context_tokens * BYTES_PER_TOKEN // 2
 
 
 async def ask_for_list(
@@ -60,12 +61,7 @@ async def ask_for_list(
 ) -> list[Any]:
     """`task` names the prompt. Items of another type are left out. Raises WorkError."""
     items = {"type": "array", "items": {"type": "integer" if item_type is int else "string"}}
-    schema = {
-        "type": "object",
-        "properties": {field: items},
-        "required": [field],
-        "additionalProperties": False,
-    }
+    schema = closed_object({field: items})
     reply = await models.call(scope, role, key, [system(prompt("memory", task)), user(text)], schema=schema)
 
     def holds_list(value: Any) -> bool:

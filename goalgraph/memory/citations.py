@@ -115,11 +115,9 @@ def _stated_sources(value: Any) -> Iterator[str]:
 
 
 def _good_calls(record: RunRecord) -> Iterator[tuple[str, dict[str, Any], Any]]:
-    for step in record.steps.values():
-        for attempt in step.attempts.values():
-            for call in attempt.tool_calls.values():
-                if call.returned and call.returned.outcome == "ok":
-                    yield call.called.tool, call.called.args, call.returned.value
+    for call in record.tool_calls():
+        if call.returned and call.returned.outcome == "ok":
+            yield call.called.tool, call.called.args, call.returned.value
 
 
 def _passages(value: Any) -> Iterator[dict[str, Any]]:

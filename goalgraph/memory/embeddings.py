@@ -17,6 +17,7 @@ from goalgraph.memory.local_models import EMBEDDING, Vectors, load_model
 if TYPE_CHECKING:
     from goalgraph.models.protocol import Progress
 
+EMBEDDING_BATCH = 64
 _MOST_CHARACTERS = 20_000
 _PROVIDER_SECONDS = 60
 

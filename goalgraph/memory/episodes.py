@@ -11,6 +11,7 @@ from goalgraph.agent.prompting import clipped, to_json
 from goalgraph.hashing import digest
 from goalgraph.memory.spaces import Entry, Space
 from goalgraph.memory.words import indexed, terms
+from goalgraph.plan.references import map_strings
 from goalgraph.record.shapes import Attempt, Revision, RunRecord, StepRecord, ToolCall
 from goalgraph.wording import capped
 
@@ -33,15 +34,7 @@ def episode_of(record: RunRecord, redact: Callable[[str], str]) -> tuple[dict[st
     }
     lesson = [(failure["action"], failure["cure"] is None) for failure in failures]
     same = json.dumps([indexed(record.goal.get("goal", "")), record.status, lesson])
-    return _redacted(episode, redact), digest(same, 64)
-
-
-def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _redacted(item, redact) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item, redact) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    return map_strings(episode, redact), digest(same, 64)
 
 
 def _failures(record: RunRecord) -> Iterator[dict[str, Any]]:

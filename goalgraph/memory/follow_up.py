@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.agent.excerpts import excerpt
 from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, section, system, user
 from goalgraph.errors import WorkError
-from goalgraph.memory.advice import CHARACTERS_PER_TOKEN, FOLLOW_UP_TOPIC, Advice, budget, noted, room
+from goalgraph.memory.advice import FOLLOW_UP_TOPIC, Advice, budget, noted, room
 from goalgraph.memory.digest import fits, headline, outputs_of, trimmed
+from goalgraph.models.tokens import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
 from goalgraph.record.shapes import RunRecord
 
@@ -35,7 +36,7 @@ class FollowUp:
     async def _compose(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
         earlier = self._earlier
         tokens = scope.log.record.goal.get("follow_up_tokens", FOLLOW_UP_TOKENS)
-        most = budget(models, tokens * CHARACTERS_PER_TOKEN)
+        most = budget(models, tokens * BYTES_PER_TOKEN)
         # Each run hands on the short form of those before it, so a conversation keeps its thread.
         thread: list[str] = (noted(earlier, FOLLOW_UP_TOPIC) or {}).get("thread", [])
         opening = paragraphs(

@@ -17,7 +17,7 @@ from goalgraph import hashing
 from goalgraph.errors import GoalgraphError, StoreError
 from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.chunks import Chunk, cut
-from goalgraph.memory.embeddings import Embedder, EmbeddingError
+from goalgraph.memory.embeddings import EMBEDDING_BATCH, Embedder, EmbeddingError
 from goalgraph.memory.readers import read_sections
 from goalgraph.memory.words import TOKENIZER, indexed, storable
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 MAX_DOCUMENT_BYTES = 256 * 2**20
 # Raise it when the readers, the chunks or the words change: each file is then read again.
 _READING = 1
-_EMBEDDING_BATCH = 64
 # A file this fresh may change again within one tick of its clock, so its times prove nothing.
 _SETTLED_SECONDS = 2
 _WAITING = "Waiting for another run that is indexing these documents"
@@ -162,9 +161,9 @@ class Index(Database):
             self._borrow_vectors(model, list(missing))
             missing = self._without_vector()
         digests = list(missing)
-        for start in range(0, len(digests), _EMBEDDING_BATCH):
+        for start in range(0, len(digests), EMBEDDING_BATCH):
             progress("Embedding passages", start / len(digests))
-            batch = digests[start : start + _EMBEDDING_BATCH]
+            batch = digests[start : start + EMBEDDING_BATCH]
             vectors = embedder.embed([missing[digest].embedded for digest in batch])
             if vectors.shape[1] != width:
                 raise EmbeddingError(f"the embedding model {embedder.name} returns vectors of varying length")

@@ -15,7 +15,7 @@ from typing import Any, Literal
 from goalgraph.errors import InputError
 from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.duplicates import says_the_same
-from goalgraph.memory.embeddings import Embedder, stacked
+from goalgraph.memory.embeddings import EMBEDDING_BATCH, Embedder, stacked
 from goalgraph.memory.ranking import best_first, fused, highest
 from goalgraph.memory.words import indexed, match, storable, terms
 
@@ -25,7 +25,6 @@ MEMORY_FILE = "memory.db"
 MAX_FACT_CHARACTERS = 4000
 _RELATED = 0.3  # the cosine below which an entry is not recalled for its meaning
 _CANDIDATES = 50
-_EMBEDDING_BATCH = 64
 _WORDINGS_KEPT = 5
 _LAST_TIME = 253_402_300_799  # the end of the year 9999
 _COLUMNS = "id, kind, text, data, run_id, created, updated, expires"
@@ -233,8 +232,8 @@ class Space:
         model = self._model(vector)
         with self._memory.current() as db:
             stale = self._select(db, "embedder IS NOT ?", model)
-        for start in range(0, len(stale), _EMBEDDING_BATCH):
-            batch = stale[start : start + _EMBEDDING_BATCH]
+        for start in range(0, len(stale), EMBEDDING_BATCH):
+            batch = stale[start : start + EMBEDDING_BATCH]
             vectors = self._embedder.embed([entry.text for entry in batch])
             with self._memory.current() as db:
                 db.executemany(

@@ -8,13 +8,13 @@ from typing import Any
 from goalgraph.models.protocol import Request
 
 # English prose has about four bytes a token, JSON and Chinese about three.
-_BYTES_PER_TOKEN = 3
+BYTES_PER_TOKEN = 3
 
 
 def count_tokens(value: Any) -> int:
     """An estimate for text or JSON data that errs on the high side."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
 
 
 def request_tokens(request: Request) -> int:

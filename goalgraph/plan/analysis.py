@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from goalgraph.plan.node import Node
 
+_Key = TypeVar("_Key", bound=Hashable)
 Edges = Mapping[str, Sequence[str]]  # step -> the steps that it needs
 
 
@@ -15,8 +16,8 @@ def edges_of(nodes: Iterable[Node] | Mapping[str, Node]) -> dict[str, list[str]]
     return {node.id: node.needs for node in (nodes.values() if isinstance(nodes, Mapping) else nodes)}
 
 
-def dependents_of(edges: Edges) -> dict[str, list[str]]:
-    dependents: dict[str, list[str]] = {step: [] for step in edges}
+def dependents_of(edges: Mapping[_Key, Sequence[_Key]]) -> dict[_Key, list[_Key]]:
+    dependents: dict[_Key, list[_Key]] = {step: [] for step in edges}
     for step, needs in edges.items():
         for need in needs:
             if need in dependents:
@@ -24,12 +25,12 @@ def dependents_of(edges: Edges) -> dict[str, list[str]]:
     return dependents
 
 
-def topological(edges: Edges) -> list[str]:
+def topological(edges: Mapping[_Key, Sequence[_Key]]) -> list[_Key]:
     """Each step after those it needs. Steps on or behind a cycle are left out.
 
     Every run passes through here, and importing networkx takes longer than most runs without a model.
     """
-    seen: set[str] = set()
+    seen: set[_Key] = set()
     for step, needs in edges.items():
         if not seen.issuperset(needs):
             break
@@ -65,32 +66,12 @@ def cycles(edges: Edges) -> list[list[str]]:
     return sorted(paths, key=lambda path: position[path[0]])
 
 
-def levels(nodes: Iterable[Node] | Mapping[str, Node]) -> dict[str, int]:
+def levels(edges: Edges) -> dict[str, int]:
     """Each step's longest chain of dependencies, from 0."""
-    edges = edges_of(nodes)
     level: dict[str, int] = {}
     for step in topological(edges):
         level[step] = 1 + max((level[need] for need in edges[step] if need in level), default=-1)
     return level
-
-
-def critical_path(
-    nodes: Iterable[Node] | Mapping[str, Node], seconds: Mapping[str, float]
-) -> tuple[list[str], float]:
-    """The chain that takes longest, and its length. A step without a time takes none."""
-    edges = edges_of(nodes)
-    finish: dict[str, float] = {}
-    after: dict[str, str | None] = {}
-    for step in topological(edges):
-        latest = max((need for need in edges[step] if need in finish), key=finish.__getitem__, default=None)
-        after[step] = latest
-        finish[step] = seconds.get(step, 0.0) + (0.0 if latest is None else finish[latest])
-    path: list[str] = []
-    last = max(reversed(finish), key=finish.__getitem__, default=None)
-    while last is not None:
-        path.append(last)
-        last = after[last]
-    return path[::-1], finish[path[0]] if path else 0.0
 
 
 def downstream(nodes: Iterable[Node] | Mapping[str, Node], ids: Iterable[str]) -> list[str]:

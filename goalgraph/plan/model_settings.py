@@ -182,15 +182,6 @@ ModelChoice = (
 )
 
 
-def without_secrets(choice: Any) -> Any:
-    """A `model` value, as JSON data, in the form in which it may be stored."""
-    if isinstance(choice, list):
-        return [without_secrets(item) for item in choice]
-    if not isinstance(choice, dict):
-        return choice
-    return {key: without_secrets(value) for key, value in choice.items() if not is_secret(key)}
-
-
 def is_secret(key: str) -> bool:
     """Whether a setting, or a parameter such as `aws_secret_access_key`, holds a credential."""
     return key in SECRET_KEYS or key.endswith(

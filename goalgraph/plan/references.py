@@ -138,7 +138,7 @@ def whole_reference(value: Any) -> Reference | None:
 
 def literal(value: Any) -> Any:
     """The template that fills to exactly this value."""
-    return _map_strings(value, lambda text: text.replace("{{", "\\{{"))
+    return map_strings(value, lambda text: text.replace("{{", "\\{{"))
 
 
 def rename(value: Any, names: Mapping[str, str]) -> Any:
@@ -154,16 +154,16 @@ def rename(value: Any, names: Mapping[str, str]) -> Any:
             for part in parse(text)
         )
 
-    return _map_strings(value, renamed)
+    return map_strings(value, renamed)
 
 
-def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {key: _map_strings(item, change) for key, item in value.items()}
+        return {key: map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_map_strings(item, change) for item in value]
+        return [map_strings(item, change) for item in value]
     return value
 
 

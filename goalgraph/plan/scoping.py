@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from goalgraph.plan.references import Reference, references, rename
@@ -55,3 +55,10 @@ def renamed(spec: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
         if "answer" in spec:
             step["answer"] = rename(spec["answer"], names)
     return step
+
+
+def nested(spec: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The step, and all that are written within it."""
+    yield spec
+    for child in spec.get("steps", ()):
+        yield from nested(child)

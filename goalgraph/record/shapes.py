@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct, field
@@ -16,6 +16,15 @@ class Usage(Struct, gc=False):
     output_tokens: int = 0
     known_cost: float = 0.0
     unpriced_calls: int = 0
+
+    @classmethod
+    def of(cls, attempts: Iterable[Attempt]) -> Usage:
+        usage = cls()
+        for attempt in attempts:
+            for call in attempt.model_calls.values():
+                if call.replied:
+                    usage.add(call.replied)
+        return usage
 
     @property
     def cost(self) -> float | None:
@@ -83,11 +92,7 @@ class Attempt(Struct, gc=False):
 
     @property
     def usage(self) -> Usage:
-        usage = Usage()
-        for call in self.model_calls.values():
-            if call.replied:
-                usage.add(call.replied)
-        return usage
+        return Usage.of([self])
 
 
 class StepRecord(Struct, gc=False):
@@ -109,6 +114,17 @@ class StepRecord(Struct, gc=False):
     @property
     def id(self) -> str:
         return self.node.id
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.of(self.attempts.values())
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether it lacks an output, other than as a null that the plan allows for."""
+        if self.status == "failed":
+            return not self.node.spec.get("optional")
+        return self.status != "done" and (self.status != "skipped" or self.skip_cause is not None)
 
 
 class Replan(Struct, gc=False):
@@ -167,6 +183,15 @@ class RunRecord(Struct):
 
     def attempt(self, step: str | None, number: int) -> Attempt:
         return self.own if step is None else self.steps[step].attempts[number]
+
+    def tool_calls(self) -> Iterator[ToolCall]:
+        """Those of every attempt at every step."""
+        for step in self.steps.values():
+            for attempt in step.attempts.values():
+                yield from attempt.tool_calls.values()
+
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(note.text for note in self.notes if note.level == "warning"))
 
     def open_questions(self) -> list[ev.Asked]:
         """Those for people. An agent's wait for a message is a question too, which another agent answers."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from goalgraph.events import Asked
-from goalgraph.record.shapes import Revision, RunRecord, StepRecord, Usage
+from goalgraph.record.shapes import Revision, RunRecord, StepRecord
 
 
 def result_json(record: RunRecord) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def result_json(record: RunRecord) -> dict[str, Any]:
         "waiting": [question_json(asked) for asked in open_questions(record)],
         "usage": record.usage.to_dict(),
         "usage_by_role": by_role,
-        "warnings": list(dict.fromkeys(note.text for note in record.notes if note.level == "warning")),
+        "warnings": record.warnings(),
         "steps": [step_json(step) for step in reported_steps(record)],
     }
 
@@ -58,19 +58,10 @@ def step_json(step: StepRecord) -> dict[str, Any]:
         data["parent"] = step.node.parent
     if step.reused:
         data["reused"] = True
-    usage = step_usage(step)
+    usage = step.usage
     if usage.model_calls:
         data["usage"] = usage.to_dict()
     return data
-
-
-def step_usage(step: StepRecord) -> Usage:
-    usage = Usage()
-    for attempt in step.attempts.values():
-        for call in attempt.model_calls.values():
-            if call.replied:
-                usage.add(call.replied)
-    return usage
 
 
 def question_json(asked: Asked) -> dict[str, Any]:

@@ -17,13 +17,13 @@ Canceller = Callable[[str, str], Awaitable[Result]]
 
 
 class RunHandle(ABC):
-    """`record` is what is known of the run so far. `first_event` counts the events from before a resume."""
+    """`record` is what is known of the run so far."""
 
     def __init__(self, run_id: str, record: RunRecord, canceller: Canceller, *, started_here: bool) -> None:
         self.run_id = run_id
         self.record = record
         self.started_here = started_here
-        self.first_event = len(record.events)
+
         self._canceller = canceller
 
     @abstractmethod

@@ -7,12 +7,13 @@ consent after a resume too, in a rerun of the rerun, and when those runs have be
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import msgspec
 
 from goalgraph import events as ev
+from goalgraph.executor.inputs import lineage
 from goalgraph.record import RunRecord
 
 RERUN_TOPIC = "rerun"
@@ -93,12 +94,10 @@ class Heritage(msgspec.Struct):
 
 
 def family(record: RunRecord, step_id: str | None) -> list[str]:
-    """The step, then its parent, and so on up to a step of the plan."""
-    ids = []
-    while step_id is not None:
-        ids.append(step_id)
-        step_id = record.steps[step_id].node.parent if step_id in record.steps else None
-    return ids
+    """The ids of a step's lineage. A step that the run doesn't have stands alone."""
+    if step_id is not None and step_id not in record.steps:
+        return [step_id]
+    return [step.id for step in lineage(record, step_id)]
 
 
 def outermost(record: RunRecord, step_id: str | None) -> list[str]:
@@ -106,16 +105,12 @@ def outermost(record: RunRecord, step_id: str | None) -> list[str]:
     return family(record, step_id)[:-3:-1]
 
 
-def _effects(record: RunRecord) -> list[Effect]:
-    effects = []
-    for step in record.steps.values():
-        for attempt in step.attempts.values():
-            for call in attempt.tool_calls.values():
-                called, returned = call.called, call.returned
-                unknown = returned is None or returned.unknown
-                if not called.idempotent and (unknown or (returned and returned.outcome == "ok")):
-                    effects.append(Effect(record.run_id, step.id, called.tool, called.args, unknown))
-    return effects
+def _effects(record: RunRecord) -> Iterator[Effect]:
+    for call in record.tool_calls():
+        called, returned = call.called, call.returned
+        unknown = returned is None or returned.unknown
+        if not called.idempotent and (unknown or (returned and returned.outcome == "ok")):
+            yield Effect(record.run_id, called.step or "", called.tool, called.args, unknown)
 
 
 def _fingerprint(tool: str, args: dict[str, Any]) -> str:

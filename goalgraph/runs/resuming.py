@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.goal import Goal
+from goalgraph.plan.scoping import nested
 from goalgraph.record import RunRecord, StepRecord, ToolCall
 from goalgraph.runs.heritage import family
 from goalgraph.runs.openings import launches, stored_goal, tool_digests
@@ -124,7 +124,7 @@ def _tool_changes(kit: WiredKit, record: RunRecord, *, force: bool) -> list[str]
     """Warnings for what has changed. Raises InputError where the rest of the run counts on it."""
     now = tool_digests(kit)
     unfinished = _unfinished(record)
-    needed = {tool for step in unfinished for tool in _tools_named(step.node.spec)}
+    needed = {spec["tool"] for step in unfinished for spec in nested(step.node.spec) if "tool" in spec}
     needed |= {asked.tool for asked in record.open_questions() if asked.tool}
     needed |= {
         call.called.tool
@@ -149,10 +149,3 @@ def _tool_changes(kit: WiredKit, record: RunRecord, *, force: bool) -> list[str]
             faults,
         )
     return faults + warnings
-
-
-def _tools_named(spec: dict[str, Any]) -> Iterator[str]:
-    if "tool" in spec:
-        yield spec["tool"]
-    for child in spec.get("steps", ()):
-        yield from _tools_named(child)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from graphlib import TopologicalSorter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, WorkError, did_you_mean
-from goalgraph.plan.analysis import dependents_of, downstream, edges_of
+from goalgraph.plan.analysis import dependents_of, downstream, edges_of, topological
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.references import follow, references
+from goalgraph.plan.scoping import nested
 from goalgraph.record import RunRecord
 from goalgraph.runs.heritage import A_MODEL, RERUN_TOPIC, Digests, Effect, Heritage, outermost
 from goalgraph.runs.openings import inherited
@@ -145,7 +145,7 @@ class Reuse:
             if digests is not None and self._digests.get(tool) != digests:
                 return f"the tool {tool} has changed" if tool in self._digests else f"the tool {tool} is gone"
         if A_MODEL in tools:
-            for agent in _agents(node.spec):
+            for agent in (spec["agent"] for spec in nested(node.spec) if "agent" in spec):
                 if self._goal.agents.get(agent) != self._before.agents.get(agent):
                     return f"the agent {agent!r} has changed"
             if self._context_changed:
@@ -180,18 +180,10 @@ class Reuse:
         return any(self._nodes[step].spec.get("tool") in (effect.tool, None) for step in self._again)
 
 
-def _in_order(nodes: Sequence[ev.Node]) -> Iterator[ev.Node]:
+def _in_order(nodes: Sequence[ev.Node]) -> list[ev.Node]:
     by_id = {node.id: node for node in nodes}
-    order = TopologicalSorter({node.id: node.needs for node in nodes}).static_order()
-    return (by_id[step_id] for step_id in order if step_id in by_id)
+    return [by_id[step_id] for step_id in topological(edges_of(nodes))]
 
 
 def _essence(node: ev.Node) -> dict[str, Any]:
     return {key: value for key, value in node.spec.items() if key not in _NO_BEARING}
-
-
-def _agents(spec: Mapping[str, Any]) -> Iterator[str]:
-    if "agent" in spec:
-        yield spec["agent"]
-    for child in spec.get("steps", ()):
-        yield from _agents(child)

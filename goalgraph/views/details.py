@@ -9,7 +9,7 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.executor.inputs import bindings_of
 from goalgraph.record import Attempt, ModelCall, Question, RunRecord, StepRecord, ToolCall
-from goalgraph.record.summary import question_json, step_json, step_usage
+from goalgraph.record.summary import question_json, step_json
 from goalgraph.views.phrases import names
 
 Entry = dict[str, Any]
@@ -39,7 +39,7 @@ class Details:
             "definition": step.node.spec,
             "bindings": bindings_of(self._record, step.node),
             "inputs": [self._input(step, steps[need]) for need in step.node.needs if need in steps],
-            "usage": step_usage(step).to_dict(),
+            "usage": step.usage.to_dict(),
             "transcript": [self._attempt(step_id, attempt) for attempt in step.attempts.values()],
         }
 

@@ -14,7 +14,6 @@ from itertools import pairwise
 from math import ceil, sqrt
 from typing import NamedTuple
 
-from goalgraph.events import Node
 from goalgraph.plan import analysis
 from goalgraph.views.picture import Box
 
@@ -33,7 +32,7 @@ class Layout(NamedTuple):
 
 
 def levels(boxes: Iterable[Box]) -> dict[str, int]:
-    return _levels(dict(_shape(boxes)))
+    return analysis.levels(dict(_shape(boxes)))
 
 
 def lay_out(boxes: Iterable[Box]) -> Layout:
@@ -44,10 +43,6 @@ def lay_out(boxes: Iterable[Box]) -> Layout:
 def _shape(boxes: Iterable[Box]) -> tuple[tuple[str, tuple[str, ...]], ...]:
     inputs = {box.id: box.needs + box.lost_needs for box in boxes}
     return tuple((step, tuple(need for need in needs if need in inputs)) for step, needs in inputs.items())
-
-
-def _levels(needs: dict[str, tuple[str, ...]]) -> dict[str, int]:
-    return analysis.levels(Node(step, list(inputs), {}) for step, inputs in needs.items())
 
 
 @lru_cache(maxsize=64)  # a live page asks again at each event, and the shape seldom changes
@@ -78,7 +73,7 @@ class _Layers:
     """Members are numbered: the steps first, then the placeholders."""
 
     def __init__(self, needs: dict[str, tuple[str, ...]]) -> None:
-        self.level = _levels(needs)
+        self.level = analysis.levels(needs)
         self.steps = len(needs)
         self.columns: list[list[int]] = [[] for _ in range(max(self.level.values()) + 1)]
         self.left: list[list[int]] = []

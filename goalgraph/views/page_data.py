@@ -45,7 +45,7 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         "seconds": record.seconds,
         "usage": record.usage.to_dict(),
         "answer": shortened(record.answer, MOST_PER_VALUE),
-        "warnings": list(dict.fromkeys(note.text for note in record.notes if note.level == "warning"))[:20],
+        "warnings": record.warnings()[:20],
         "waiting": [question_json(asked) for asked in open_questions(record)],
         "box": {"width": layout.BOX_WIDTH, "height": layout.BOX_HEIGHT, "gap": layout.COLUMN_GAP},
         "revisions": [_graph(picture) for picture in pictures(record, pieces)],

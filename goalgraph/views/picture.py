@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from math import inf
 
@@ -13,6 +12,7 @@ from msgspec import Struct, structs
 from goalgraph.errors import InputError
 from goalgraph.events import Node, StepStatus
 from goalgraph.executor.inputs import bindings_of
+from goalgraph.plan.analysis import topological
 from goalgraph.plan.scoping import mentions
 from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
@@ -164,9 +164,8 @@ def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) 
             if mark == "changed":
                 old = revision.replaced[box.id].needs
                 box.lost_needs = [need for need in old if need in boxes and need not in box.needs]
-    try:
-        TopologicalSorter({box.id: box.needs + box.lost_needs for box in boxes.values()}).prepare()
-    except CycleError:  # the patch turned an edge round, so the old ones can't be drawn with the new
+    if len(topological({box.id: box.needs + box.lost_needs for box in boxes.values()})) < len(boxes):
+        # The patch turned an edge round, so the old ones can't be drawn with the new.
         for box in boxes.values():
             box.lost_needs = []
 

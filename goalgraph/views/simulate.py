@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from heapq import heappop, heappush
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from goalgraph.plan.analysis import dependents_of, topological
+
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -64,11 +66,10 @@ class _Simulator:
     ) -> None:
         self.tasks, self.free_slots = tasks, slots
         self.unmet = [len(inputs) for inputs in needs]
-        self.dependents: list[list[int]] = [[] for _ in tasks]
-        for task, inputs in enumerate(needs):
-            for need in inputs:
-                self.dependents[need].append(task)
-        order = self._in_order()
+        edges = dict(enumerate(needs))
+        self.dependents, order = dependents_of(edges), topological(edges)
+        if len(order) < len(tasks):
+            raise ValueError("the tasks form a cycle")
 
         remaining = [0.0] * len(tasks)
         for task in reversed(order):
@@ -90,18 +91,6 @@ class _Simulator:
         self.agenda: list[tuple[float, bool, int]] = []  # time, whether the task ends or is released, task
         self.starts: dict[int, float] = {}
         self.now = 0.0
-
-    def _in_order(self) -> list[int]:
-        unmet = self.unmet.copy()
-        order = [task for task, inputs in enumerate(unmet) if not inputs]
-        for task in order:
-            for other in self.dependents[task]:
-                unmet[other] -= 1
-                if not unmet[other]:
-                    order.append(other)
-        if len(order) < len(unmet):
-            raise ValueError("the tasks form a cycle")
-        return order
 
     def run(self) -> tuple[dict[int, float], dict[int, float]]:
         ends: dict[int, float] = {}

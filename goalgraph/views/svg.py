@@ -33,8 +33,8 @@ def svg(picture: Picture) -> str:
         f'viewBox="0 0 {width} {height}" role="img" font-family="system-ui, Helvetica, Arial, sans-serif">',
         f"<title>{escape(picture.title)}</title>",
         f'<rect width="{width}" height="{height}" rx="12" fill="#f8f9fb"/>',
-        _text(_MARGIN, 34, _fitted(picture.title, (width - 2 * _MARGIN) // 9), 15, INK, bold=True),
-        _text(_MARGIN, 54, " · ".join(facts) if picture.boxes else "There is no plan.", 12, _MUTED),
+        text_element(_MARGIN, 34, _fitted(picture.title, (width - 2 * _MARGIN) // 9), 15, INK, bold=True),
+        text_element(_MARGIN, 54, " · ".join(facts) if picture.boxes else "There is no plan.", 12, _MUTED),
         f'<g transform="translate({_MARGIN} {_HEADER})">',
         *(_edge(layout, *edge) for edge in sorted(picture.edges(), key=lambda edge: edge[2] == "critical")),
         *(_box(box, *layout.places[box.id]) for box in picture.boxes.values()),
@@ -74,15 +74,15 @@ def _box(box: Box, column: int, middle: int) -> str:
     return (
         f'<g transform="translate({column * _PITCH} {middle - BOX_HEIGHT // 2})"><title>{escape(tip)}</title>'
         f'<rect width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="10" fill="{fill}" {stroke}/>'
-        + _text(12, 22, GLYPHS[box.status], 13, outline, bold=True)
-        + _text(29, 22, _fitted(one_line(box.id, 500), 20, keep_end=True), 13, INK, bold=True)
-        + _text(12, 40, _fitted(box.folded or box.problem or box.action, 30), 11, _MUTED)
-        + _text(12, 57, box.facts, 11, outline if box.status != "pending" else _MUTED)
+        + text_element(12, 22, GLYPHS[box.status], 13, outline, bold=True)
+        + text_element(29, 22, _fitted(one_line(box.id, 500), 20, keep_end=True), 13, INK, bold=True)
+        + text_element(12, 40, _fitted(box.folded or box.problem or box.action, 30), 11, _MUTED)
+        + text_element(12, 57, box.facts, 11, outline if box.status != "pending" else _MUTED)
         + "</g>"
     )
 
 
-def _text(x: int, y: int, text: str, size: int, color: str, *, bold: bool = False) -> str:
+def text_element(x: int, y: int, text: str, size: int, color: str, *, bold: bool = False) -> str:
     weight = ' font-weight="600"' if bold else ""
     return f'<text x="{x}" y="{y}" font-size="{size}" fill="{color}"{weight}>{escape(text)}</text>'
 

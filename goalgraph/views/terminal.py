@@ -107,7 +107,7 @@ def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) 
         remarks.append(f"{count(len(record.revisions), 'revision')} of the plan")
     if remarks:
         lines += ["", paint("; ".join(remarks), "dim")]
-    for warning in dict.fromkeys(note.text for note in record.notes if note.level == "warning"):
+    for warning in record.warnings():
         lines.append(f"{paint('Warning:', 'waiting')} {safe(warning)}")
     for asked in open_questions(record):
         lines += ["", *_question_lines(asked)]

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from goalgraph import InputError, run, tool
-from goalgraph.plan.analysis import critical_path, levels
+from goalgraph.plan.analysis import edges_of, levels
+from goalgraph.views.simulate import Task, simulate
 
 
 @tool(idempotent=True)
@@ -27,8 +28,8 @@ def test_every_real_workflow_runs_as_a_given_plan(shared_data):
             started = result.steps[task["id"]].started
             assert all(result.steps[need].finished <= started for need in task["depends_on"])
         nodes = result.record.revisions[0].nodes
-        assert 1 + max(levels(nodes).values()) == expected["levels"]
-        length = critical_path(nodes, {task["id"]: task["seconds"] for task in tasks})[1]
+        assert 1 + max(levels(edges_of(nodes)).values()) == expected["levels"]
+        length = simulate({task["id"]: Task(task["seconds"], task["depends_on"]) for task in tasks}).seconds
         assert length == pytest.approx(expected["critical_path_seconds"], abs=0.01)
 
 

@@ -12,7 +12,7 @@ from goalgraph.models.pool import ModelPool
 from goalgraph.models.prices import listed_facts
 from goalgraph.models.providers import PROVIDERS, split_name
 from goalgraph.plan.goal import Goal
-from goalgraph.plan.model_settings import ROLES, ModelSettings, without_secrets
+from goalgraph.plan.model_settings import ROLES, ModelSettings
 from goalgraph.testing import ScriptedModel
 from tests.support.model_runs import ModelRun, model_run
 from tests.support.model_server import KEY, ModelServer, error
@@ -161,15 +161,6 @@ async def test_model_objects_by_role():
         {"planner": ScriptedModel(name="big"), "default": ScriptedModel(name="small")}
     ) as run:
         assert list(run.models.names.values()) == ["big", "small", "small", "small"]
-
-
-def test_the_stored_form_holds_no_secret():
-    secret = {"api_key": KEY, "headers": {"X": KEY}, "params": {"aws_secret_access_key": KEY, "top_k": 1}}
-    goal = Goal.read(
-        {"goal": "g", "model": {"planner": {"name": "a/b", "fallbacks": {"name": "c/d", **secret}}}}
-    )
-    stored = without_secrets(goal.to_dict()["model"])
-    assert stored == {"planner": {"name": "a/b", "fallbacks": [{"name": "c/d", "params": {"top_k": 1}}]}}
 
 
 def test_a_compatible_server_is_reached_without_importing_litellm_and_nothing_is_printed():

@@ -37,7 +37,7 @@ async def test_a_resume_redoes_only_the_idempotent_call_that_was_in_flight():
     )
     async with Engine(tools=[desk]) as engine:
         handle = await engine.resume("last")
-        assert handle.record.events[handle.first_event].type == "run_resumed"
+        assert "run_resumed" in [event.type for event in handle.record.events]
         assert (await handle.result()).answer == "sent to ada"
         again = await engine.resume("last")
         assert (again.started_here, (await again.result()).answer) == (False, "sent to ada")
