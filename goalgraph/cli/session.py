@@ -24,6 +24,7 @@ from goalgraph.cli.sources import goal_in_file
 from goalgraph.cli.watchdog import Watchdog
 from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
+from goalgraph.host import owns_process
 from goalgraph.journal.store import Store
 from goalgraph.record import decode_event
 from goalgraph.runs.live import LiveRun
@@ -149,7 +150,15 @@ class Session:
     async def follow(self, handle: RunHandle) -> RunRecord:
         """Wait for the run's end. One that is cut short doesn't wait for servers that are slow to close."""
         if not isinstance(handle, LiveRun):
-            return (await handle.result()).record
+            try:
+                return (await handle.result()).record
+            except asyncio.CancelledError:
+                if self.gives_hints and handle.record.started and handle.record.started.backend:
+                    run = handle.run_id
+                    self.display.show(
+                        f"Run {run} goes on. `goalgraph resume {run}` follows it, `goalgraph cancel {run}` ends it"
+                    )
+                raise
         self._watch(handle)
         if self.interrupted:
             self._interrupt()
@@ -173,7 +182,7 @@ class Session:
     def leave_soon(self, status: int) -> None:
         """The result is out, so don't wait long for the engine to close."""
         self._observers.close()
-        if streams.owns_process():
+        if owns_process():
             timer = threading.Timer(_CLOSING_SECONDS, self._leave_now, [status])
             timer.daemon = True
             timer.start()
@@ -203,6 +212,8 @@ class Session:
         return Prompter(self.display).ask
 
     def _listen(self, record: RunRecord, event: ev.Event) -> None:
+        if record.started and record.started.backend:
+            return  # its workers keep its time, and nothing here can block it
         # A first step can block the loop before `start` has returned the handle.
         if type(event) in (ev.RunStarted, ev.RunResumed) and (
             run := self.engine._local.live.get(record.run_id)
@@ -243,7 +254,7 @@ class Session:
         os._exit(status)
 
     def _clear_up(self) -> None:
-        if streams.owns_process():
+        if owns_process():
             streams.hurry_exit()
             end_descendants()
 

@@ -13,12 +13,13 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from typing import NoReturn, TextIO
 
+from goalgraph.host import claim_process, owns_process
+
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _DRAIN_SECONDS = 0.1
 
 
 class _Process:
-    owned = False  # false when the commands are called from another program
     results: TextIO | None = None
     messages: TextIO | None = None
     relay: threading.Thread | None = None
@@ -39,12 +40,8 @@ def messages() -> TextIO:
     return _process.messages or sys.stderr
 
 
-def owns_process() -> bool:
-    return _process.owned
-
-
 def take_over_process() -> None:
-    _process.owned = True
+    claim_process()
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # closed by the caller; the next file opened would take its number
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
@@ -115,7 +112,7 @@ def stdout_reserved(*, relay: bool = False) -> Iterator[None]:
     """
     if _process.results is not None:
         yield
-    elif _process.owned:
+    elif owns_process():
         sys.stdout.flush()
         _process.results, _process.messages = _duplicate(sys.stdout), _duplicate(sys.stderr)
         if relay or sys.stderr.isatty():

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from goalgraph import events as ev
 from goalgraph.cli import streams
+from goalgraph.host import owns_process
 from goalgraph.plan.goal import Limits
 from goalgraph.tools.blocking import Unblocked, blocking_tool
 from goalgraph.tools.processes import end_descendants
@@ -59,7 +60,7 @@ class Watchdog:
 
     def __enter__(self) -> Self:
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        if streams.owns_process():
+        if owns_process():
             for number in streams.STOP_SIGNALS:
                 if signal.getsignal(number) != signal.SIG_IGN:
                     self._handle(number, self._on_signal)
@@ -173,7 +174,7 @@ class Watchdog:
 
 
 def _arm_last_resort(time_left: float | None) -> None:
-    if not streams.owns_process():
+    if not owns_process():
         return
     if time_left is None:
         faulthandler.cancel_dump_traceback_later()

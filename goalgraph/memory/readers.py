@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import logging
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
@@ -25,20 +24,8 @@ _FRONT_TITLE = re.compile(r"^title:(.+)$", re.MULTILINE | re.IGNORECASE)
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _UNSEEN = ("title", "script", "style", "template", "nav", "svg")
 _BLOCKS = frozenset(
-    (
-        "p",
-        "div",
-        "section",
-        "article",
-        "aside",
-        "header",
-        "footer",
-        "main",
-        "blockquote",
-        "pre",
-        "table",
-        "hr",
-    )
+    {"p", "div", "section", "article", "aside", "header", "footer", "main", "blockquote"}
+    | {"pre", "table", "hr"}
 )
 _LINES = frozenset(("br", "li", "tr", "dt", "dd", "ul", "ol", "caption", "figcaption", "summary", "option"))
 
@@ -104,11 +91,11 @@ def _read_markdown(text: str, title: str, complain: Complain) -> Iterator[Sectio
 
 
 def _read_html(text: str, title: str, complain: Complain) -> Iterator[Section]:
-    from bs4 import BeautifulSoup
     from bs4.element import NavigableString, Tag
 
-    with warnings.catch_warnings(action="ignore"):
-        page = BeautifulSoup(text, "html.parser")
+    from goalgraph.tools.builtin.html_text import parse_html
+
+    page = parse_html(text)
     stated = [" ".join(tag.get_text().split()) for name in ("title", "h1") if (tag := page.find(name))]
     title = next(filter(None, stated), title)
     outline, line = _Outline(), 1

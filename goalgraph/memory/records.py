@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count, islice, zip_longest
+from itertools import count, zip_longest
 from typing import Any
 
 from goalgraph.memory.chunks import Section
 from goalgraph.plan.references import as_text
+from goalgraph.tools.builtin.csv_layout import find_delimiter, read_rows
 from goalgraph.wording import some_of
 
 _TITLE_KEYS = ("title", "name")
 _TEXT_KEYS = ("text", "content", "body")
-_STATED_DELIMITER = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _SAMPLE_ROWS = 50
 _LONGEST_MENDED = 4000
 _JSON = json.JSONDecoder(strict=False)
@@ -96,11 +94,8 @@ def read_json(text: str, title: str, complain: Callable[[str], None]) -> Iterato
 
 
 def read_csv(text: str, title: str, complain: Callable[[str], None]) -> Iterator[Section]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    if stated := _STATED_DELIMITER.match(text):
-        text = text[stated.end() - 1 :]
-    delimiter = stated[1] if stated else max(",;\t|", key=lambda candidate: _fit(text, candidate))
-    rows = list(_rows(text, delimiter))
+    delimiter, text = find_delimiter(text)
+    rows = [row for row in read_rows(io.StringIO(text), delimiter) if any(row[1])]
     # The header is the first row that is more than half as full as rows get; above it may be captions.
     filled = [sum(map(bool, cells)) for _, cells in rows[:_SAMPLE_ROWS]]
     header_at = next((index for index, cells in enumerate(filled) if 2 * cells > max(filled)), 0)
@@ -109,19 +104,3 @@ def read_csv(text: str, title: str, complain: Callable[[str], None]) -> Iterator
             yield Section(title, " ".join(filter(None, cells)), str(line))
         elif index > header_at and cells != rows[header_at][1]:
             yield _section(zip_longest(rows[header_at][1], cells, fillvalue=""), title, line)
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield line, cells
-        line = reader.line_num + 1
-
-
-def _fit(text: str, delimiter: str) -> tuple[int, int]:
-    """How many rows this delimiter cuts to one width, and that width. csv.Sniffer fails on prose."""
-    sample = islice(_rows(text[:100_000], delimiter), _SAMPLE_ROWS)
-    widths = Counter(len(cells) for _, cells in sample if len(cells) > 1)
-    return max(((rows, width) for width, rows in widths.items()), default=(0, 0))

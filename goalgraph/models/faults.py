@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from math import isfinite
-from time import time
 from typing import Any
 
 from goalgraph.models.protocol import ErrorKind, ModelError
+from goalgraph.retrying import retry_after
 
 _WORDINGS: dict[ErrorKind, str] = {
     "quota": r"insufficient_quota|insufficient (balance|credits)|credit balance is too low",
@@ -32,7 +30,8 @@ _HINTED_WAIT = re.compile(r"(?:retryDelay\W{2,8}|(?:try again|retry) in )(\d+\.?
 
 def response_error(status: int, body: str, headers: Mapping[str, str] | None = None) -> ModelError:
     kind = _kind(status, body[:10_000].lower())
-    wait = _retry_after({name.lower(): value for name, value in (headers or {}).items()}, body)
+    asked = retry_after(headers or {})
+    wait = _hinted_wait(body) if asked is None else asked
     return ModelError(kind, f"HTTP {status}: {_message(body)}", retry_after=wait)
 
 
@@ -80,15 +79,6 @@ def _message(body: str) -> str:
     return " ".join(text.split()) or "no explanation"
 
 
-def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time(),
-    )
-    for reading in readings:
-        with suppress(KeyError, ValueError):
-            if isfinite(seconds := reading()):
-                return max(seconds, 0.0)
+def _hinted_wait(body: str) -> float | None:
     hint = _HINTED_WAIT.search(body)
     return float(hint[1]) / (1000 if hint[2] == "ms" else 1) if hint else None

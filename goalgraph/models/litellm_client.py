@@ -6,12 +6,15 @@ import asyncio
 import gc
 import os
 import re
+import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import cache
 from typing import Any
 
+from goalgraph.host import owns_process
 from goalgraph.models.faults import response_error
 from goalgraph.models.protocol import ModelError, text_of
 from goalgraph.models.threads import OnPiece, in_thread, on_side_loop
@@ -22,22 +25,31 @@ _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception\w* ?[-:] )+")
 @cache
 def import_litellm() -> Any:
     """This takes seconds: call it in a thread."""
-    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or the import downloads a price list
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or the import loads a .env file
+    if "litellm" not in sys.modules:  # a host that has imported it has made these choices itself
+        os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or it downloads price lists and tokenizers
+        os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or the import loads a .env file
     warnings.filterwarnings("ignore", "Items? .* `ReadOnly` qualifier")  # pydantic, on litellm's own types
-    # A full collection stops every thread. litellm's lasting objects would add 0.2 s to each, so they are
-    # kept from the collector, both while they are made and after.
+    with _kept_from_the_collector() if owns_process() else nullcontext():
+        import litellm
+
+    litellm.suppress_debug_info = True  # or every error prints to stdout
+    return litellm
+
+
+@contextmanager
+def _kept_from_the_collector() -> Iterator[None]:
+    """A full collection stops every thread, and litellm's lasting objects would add 0.2 s to each.
+
+    Freezing takes in all that exists, so in a host it would keep the host's garbage for good.
+    """
     collecting = gc.isenabled()
     gc.disable()
     try:
-        import litellm
-
+        yield
         gc.freeze()
     finally:
         if collecting:
             gc.enable()
-    litellm.suppress_debug_info = True  # or every error prints to stdout
-    return litellm
 
 
 async def load_litellm() -> Any:

@@ -13,6 +13,7 @@ import msgspec
 
 from goalgraph.errors import GoalgraphError, RunStopped, StoreError, Suspended
 from goalgraph.events import ToolOutcome
+from goalgraph.retrying import is_passing, retry_after
 from goalgraph.tools.definition import ConnectionLost, Retry
 from goalgraph.tools.signatures import innermost
 from goalgraph.tools.values import clean_text
@@ -58,7 +59,7 @@ def ending_of(error: BaseException, function: Callable[..., Any]) -> Ending:
     elif isinstance(error, KeyboardInterrupt):
         ending.doubtful = True
     elif status := _status(error):
-        ending.passing, ending.after = status in (408, 429) or status >= 500, _retry_after(error)
+        ending.passing, ending.after = is_passing(status), _retry_after(error)
         ending.doubtful = status in (502, 504)  # a gateway lost sight of the request
     else:
         kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
@@ -108,7 +109,7 @@ def _status(error: BaseException) -> int | None:
 
 def _retry_after(error: BaseException) -> float | None:
     headers = getattr(getattr(error, "response", error), "headers", None)
-    return _seconds(headers.get("Retry-After")) if headers is not None and hasattr(headers, "get") else None
+    return retry_after(headers) if headers is not None and hasattr(headers, "items") else None
 
 
 def _seconds(value: Any) -> float | None:

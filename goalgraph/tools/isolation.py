@@ -20,7 +20,7 @@ from goalgraph.tools.context import CallContext
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
 from goalgraph.tools.isolated_call import Request
-from goalgraph.tools.processes import end_tree
+from goalgraph.tools.processes import end_tree, signal_group
 from goalgraph.tools.running import cut_short, tidy_up, wait_for_wake
 from goalgraph.tools.signatures import innermost
 from goalgraph.tools.threads import Job, in_thread
@@ -147,9 +147,7 @@ class _Child:
     def end(self) -> None:
         if self._process.poll() is None:
             end_tree(self._process.pid)
-        if hasattr(os, "killpg"):  # its children whose parents have gone
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        signal_group(self._process.pid)
         self._process.wait()
         with suppress(OSError):
             self._input.close()

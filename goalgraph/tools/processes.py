@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -39,7 +40,7 @@ class Offspring:
         pids = {popen.pid for popen in self._popens if popen.pid and popen.returncode is None}
         for thread, before in self._forking_threads.items():
             pids |= _children_of_thread(thread) - before
-        _end(process for pid in pids for process in _tree(pid))
+        _end(process for pid in pids for process in process_tree(pid))
 
 
 offspring_of_call: ContextVar[Offspring | None] = ContextVar("offspring_of_call", default=None)
@@ -47,6 +48,7 @@ offspring_of_call: ContextVar[Offspring | None] = ContextVar("offspring_of_call"
 
 @cache
 def _listen() -> None:
+    """Nothing else tells which call started a process. The hook can't be removed, so it does little."""
     sys.addaudithook(_on_audit)
 
 
@@ -72,15 +74,16 @@ def _children_of_thread(thread: int) -> set[int]:
 
 def end_tree(pid: int) -> None:
     """End a process and its descendants. It blocks for a moment, and leaves the reaping to the parent."""
-    _end(_tree(pid))
+    _end(process_tree(pid))
 
 
 def end_descendants() -> None:
     """End all that this process has started. It is for a program that is about to exit."""
-    _end(_tree(os.getpid())[1:])
+    _end(process_tree(os.getpid())[1:])
 
 
-def _tree(pid: int) -> list[psutil.Process]:
+def process_tree(pid: int) -> list[psutil.Process]:
+    """The process and its descendants, or nothing if it has gone."""
     import psutil
 
     try:
@@ -90,14 +93,24 @@ def _tree(pid: int) -> list[psutil.Process]:
         return []
 
 
-def _end(processes: Iterable[psutil.Process]) -> None:
+def is_alive(process: psutil.Process) -> bool:
     import psutil
 
-    def is_alive(process: psutil.Process) -> bool:
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return False
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def signal_group(leader: int, *, force: bool = True) -> None:
+    """End a process group, where the system has them. That reaches children whose parents have gone."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL if force else signal.SIGTERM)
+
+
+def _end(processes: Iterable[psutil.Process]) -> None:
+    import psutil
 
     alive = list(processes)
     for stop in (psutil.Process.terminate, psutil.Process.kill):
@@ -107,4 +120,6 @@ def _end(processes: Iterable[psutil.Process]) -> None:
         deadline = time.monotonic() + _POLITE_SECONDS
         while (alive := list(filter(is_alive, alive))) and time.monotonic() < deadline:
             time.sleep(0.005)
-        alive = [member for process in alive for member in _tree(process.pid)]  # those born meanwhile too
+        alive = [
+            member for process in alive for member in process_tree(process.pid)
+        ]  # those born meanwhile too

@@ -1,23 +1,14 @@
-"""Further tries of a call, with backoff and jitter. A call that succeeds never imports this."""
+"""Further tries of a tool's call."""
 
 from __future__ import annotations
 
-import asyncio
-import random
 from collections.abc import Awaitable, Callable
 
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_result,
-    stop_after_attempt,
-    stop_never,
-    wait_exponential,
-)
-
+from goalgraph import retrying
 from goalgraph.tools.endings import Ending
 
-_backoff = wait_exponential(multiplier=0.25, max=20)
+FIRST_WAIT = 0.2
+_LONGEST_WAIT = 15.0
 
 
 async def retried(
@@ -27,28 +18,19 @@ async def retried(
     retries: int | None,
     on_wait: Callable[[Ending, float], None],
 ) -> Ending:
-    endings = [first]
-    tries = 0
+    tries = 1
 
-    async def one_try() -> Ending:
+    def is_worth_another(ending: Ending) -> bool:
+        return is_worth_it(ending) and (retries is None or tries <= retries)
+
+    def announce_wait(ending: Ending) -> float:
         nonlocal tries
+        seconds = retrying.backoff(tries, FIRST_WAIT, _LONGEST_WAIT, ending.after)
+        on_wait(ending, seconds)
         tries += 1
-        if tries > 1:
-            endings[0] = await again()
-        return endings[0]
+        return seconds
 
-    def wait(state: RetryCallState) -> float:
-        hint = endings[0].after
-        return _backoff(state) * random.uniform(0.5, 1) if hint is None else hint * random.uniform(1, 1.25)
-
-    await AsyncRetrying(
-        sleep=asyncio.sleep,
-        retry=retry_if_result(is_worth_it),
-        stop=stop_never if retries is None else stop_after_attempt(retries + 1),
-        wait=wait,
-        before_sleep=lambda state: on_wait(endings[0], state.upcoming_sleep),
-        retry_error_callback=lambda _: None,
-    )(one_try)
-    if tries > 1 and endings[0].outcome in ("error", "timeout"):
-        endings[0].error += f" (tried {tries} times)"
-    return endings[0]
+    last = await retrying.retried(first, again, is_worth_another, announce_wait)
+    if tries > 1 and last.outcome in ("error", "timeout"):
+        last.error += f" (tried {tries} times)"
+    return last

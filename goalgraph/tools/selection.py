@@ -16,31 +16,8 @@ from goalgraph.tools.definition import Tool, tool
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _SUFFIX = re.compile(r"(?<=\w{3})(ations?|at(e[sd]?|ing|ors?)|ies|ing|e[sd]|[esy])$")
 _FILLER = frozenset(
-    [
-        "a",
-        "an",
-        "and",
-        "are",
-        "as",
-        "at",
-        "be",
-        "by",
-        "for",
-        "from",
-        "how",
-        "i",
-        "in",
-        "is",
-        "it",
-        "me",
-        "of",
-        "on",
-        "or",
-        "the",
-        "to",
-        "what",
-        "with",
-    ]
+    {"a", "an", "and", "are", "as", "at", "be", "by", "for", "from", "how", "i"}
+    | {"in", "is", "it", "me", "of", "on", "or", "the", "to", "what", "with"}
 )
 _NAME_WEIGHT = 3
 _FOUND_AT_MOST = 8

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(retrying._backoff, "multiplier", 0.001)
+    monkeypatch.setattr(retrying, "FIRST_WAIT", 0.001)
 
 
 def scripted(*results, **options):

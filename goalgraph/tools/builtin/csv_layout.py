@@ -22,7 +22,8 @@ _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_ROWS = 200
 _LONGEST_TRAILER = 20
-_DELIMITER_HINT = re.compile(r'"?sep=(.)"?[,;\t|]*\s*')
+_LONGEST_CELL = 2**28
+_DELIMITER_HINT = re.compile(r'"?sep=(.)"?[,;\t|]*\s*', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+$€£]?\d[\d.,]*")
 _UNIT = re.compile(r"[-$€£¥%]|°[CF]|USD|EUR|GBP|kg|km|[(\[][^\d]{1,12}[)\]]")
 _RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*")
@@ -55,7 +56,9 @@ def open_text(file: BinaryIO, name: str) -> TextIO:
     return io.StringIO(decode_text(file.read()), newline=None)
 
 
-def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+def read_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    if csv.field_size_limit() < _LONGEST_CELL:  # it holds for the whole process, so it is only ever raised
+        csv.field_size_limit(_LONGEST_CELL)
     # An accent saved as a character of its own would make a second group of the same name.
     composed = (unicodedata.normalize("NFC", line) for line in lines)
     reader = csv.reader(composed, delimiter=delimiter, skipinitialspace=True)
@@ -67,7 +70,7 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 def _sample(text: str, delimiter: str) -> list[Row]:
     try:
-        rows = _rows(io.StringIO(text), delimiter)
+        rows = read_rows(io.StringIO(text), delimiter)
         return list(islice((row for row in rows if any(row[1])), _SAMPLE_ROWS))
     except csv.Error:
         return []
@@ -88,6 +91,14 @@ def _delimiter(text: str) -> str:
     rest = text.lstrip().partition("\n")[2].split()
     one_column = best not in first_line and (evenness(best)[0] < 0.5 or all(map(_NUMBER.fullmatch, rest)))
     return "\x1f" if one_column and best == "," else best
+
+
+def find_delimiter(text: str) -> tuple[str, str]:
+    """The delimiter, and the text with a first line such as `sep=;` left blank."""
+    first, _, rest = text.partition("\n")
+    if hint := _DELIMITER_HINT.fullmatch(first):
+        return hint[1], "\n" + rest
+    return _delimiter(text[:_SAMPLE_CHARACTERS]), text
 
 
 def _filled(cells: list[str]) -> int:
@@ -135,10 +146,8 @@ def tidy(text: TextIO, name: str, target: Path) -> Layout:
     head = text.read(_SAMPLE_CHARACTERS)
     if len(head) == _SAMPLE_CHARACTERS:
         head = head.rpartition("\n")[0] or head
-    first, _, rest = head.partition("\n")
-    hint = _DELIMITER_HINT.fullmatch(first)
-    layout = Layout(hint[1] if hint else _delimiter(head))
-    sample = _sample("\n" + rest if hint else head, layout.delimiter)
+    delimiter, head = find_delimiter(head)
+    layout, sample = Layout(delimiter), _sample(head, delimiter)
     if not sample:
         raise ToolError(f"{name!r} holds no table")
     header_line, header = _header(sample)
@@ -156,8 +165,8 @@ def tidy(text: TextIO, name: str, target: Path) -> Layout:
     layout.columns = distinct_names(names)
 
     text.seek(0)
-    csv.field_size_limit(max(csv.field_size_limit(), 2**26))
-    rows = (row for row in _rows(_closed_quotes(text), layout.delimiter) if row[0] > header_line)
+
+    rows = (row for row in read_rows(_closed_quotes(text), layout.delimiter) if row[0] > header_line)
     with target.open("w", encoding="utf-8", errors="replace", newline="") as out:
         writer = csv.writer(out, lineterminator="\n")
         try:

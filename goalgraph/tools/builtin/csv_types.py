@@ -15,22 +15,8 @@ from goalgraph.tools.builtin.csv_layout import Layout
 from goalgraph.tools.builtin.sql_quoting import quoted
 
 _MISSING = (
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-    "nil",
-    "\\n",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    ".",
+    *("", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil"),
+    *("\\n", "-", "--", "–", "—", "?", "."),
 )
 _CURRENCY = r"(?:US|R|C|A)?[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł"
 _SPACE = "[ \xa0\u202f\u2009]"

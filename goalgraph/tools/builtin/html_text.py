@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from contextlib import suppress
 from urllib.parse import urljoin
 
@@ -39,9 +38,14 @@ def _target(link: str, base: str) -> str | None:
     return None
 
 
+def parse_html(html: str) -> BeautifulSoup:
+    # The opening mark keeps Beautiful Soup from warning of text that looks like XML or like an address.
+    # `catch_warnings` won't do: used in two threads at once, it can silence the whole process for good.
+    return BeautifulSoup("<?page>" + html.replace("\0", ""), "html.parser")
+
+
 def html_to_text(html: str, base: str = "") -> str:
-    with warnings.catch_warnings(action="ignore"):  # about text that looks like XML or like an address
-        page = BeautifulSoup(html.replace("\0", ""), "html.parser")
+    page = parse_html(html)
     pieces: list[str] = []
     verbatim: list[str] = []
     # A stack, not recursion: a page with unclosed tags can nest without bound.

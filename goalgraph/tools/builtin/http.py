@@ -8,6 +8,7 @@ from functools import cache
 
 import httpx
 
+from goalgraph.retrying import is_passing, retry_after
 from goalgraph.tools.definition import Retry, ToolError
 
 HEADERS = {"User-Agent": "goalgraph", "Accept": "*/*", "Accept-Encoding": "gzip"}
@@ -42,9 +43,8 @@ def status_error(response: httpx.Response, who: str, detail: str = "") -> ToolEr
     message = f"{who} answered {response.status_code} {response.reason_phrase}".rstrip()
     if detail := " ".join(detail.split())[:300]:
         message += f": {detail}"
-    if response.status_code in (408, 429) or response.status_code >= 500:
-        hint = response.headers.get("retry-after", "")
-        return Retry(message, after=float(hint) if hint.isdecimal() else None)
+    if is_passing(response.status_code):
+        return Retry(message, after=retry_after(response.headers))
     return ToolError(message)
 
 

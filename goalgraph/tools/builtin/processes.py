@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
-import signal
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +14,7 @@ import psutil
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.text import decode_text
 from goalgraph.tools.definition import ToolError
+from goalgraph.tools.processes import process_tree, signal_group
 from goalgraph.tools.threads import in_thread
 
 _MAX_PROCESSES = 256
@@ -71,23 +69,14 @@ class _Child(asyncio.SubprocessProtocol):
             self.stop(f"it wrote more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB of output")
 
     def process_exited(self) -> None:
-        self.kill_group()
+        signal_group(self.transport.get_pid())
         self.exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
 
     def family(self) -> list[psutil.Process]:
-        if self.transport.get_returncode() is None:
-            with suppress(psutil.Error):
-                leader = psutil.Process(self.transport.get_pid())
-                return [leader, *leader.children(recursive=True)]
-        return []
-
-    def kill_group(self) -> None:
-        if sys.platform != "win32":
-            with suppress(OSError):
-                os.killpg(self.transport.get_pid(), signal.SIGKILL)
+        return process_tree(self.transport.get_pid()) if self.transport.get_returncode() is None else []
 
     def stop(self, reason: str) -> None:
         if self.stopped_for is None and not self.exited.is_set():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import sys
 import tempfile
 import uuid
@@ -25,6 +24,7 @@ from mcp.client.streamable_http import streamable_http_client
 from goalgraph.errors import InputError
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.mcp_settings import ServerSettings, expand_variables
+from goalgraph.tools.processes import is_alive, process_tree, signal_group
 from goalgraph.tools.threads import in_thread
 
 # The SDK would wait two seconds and then two more, but a run has to stop within one.
@@ -97,12 +97,7 @@ class _Program:
         return None
 
     def is_gone(self) -> bool:
-        if self._process is None:
-            return False
-        try:
-            return not self._process.is_running() or self._process.status() == psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return True
+        return self._process is not None and not is_alive(self._process)
 
     def last_words(self) -> str:
         return self._stderr
@@ -110,17 +105,15 @@ class _Program:
     async def hurry(self) -> None:
         self._process = self._process or self._own_process()
         if self._process:
-            with suppress(psutil.Error):
-                self._family = {self._process, *self._process.children(recursive=True)}
+            self._family = set(process_tree(self._process.pid))
         await anyio.sleep(_SECONDS_TO_EXIT)
         self._signal(force=False)
         await anyio.sleep(_SECONDS_TO_TERMINATE)
         self._signal(force=True)
 
     def _signal(self, *, force: bool) -> None:
-        if self._process and sys.platform != "win32":
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
+        if self._process:
+            signal_group(self._process.pid, force=force)
         for member in self._family if force else ():  # those that left the group
             with suppress(psutil.Error):
                 member.kill()

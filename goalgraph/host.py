@@ -1,0 +1,13 @@
+"""Whose process this is. In someone else's, goalgraph leaves signals, streams and the collector alone."""
+
+_is_ours = False
+
+
+def owns_process() -> bool:
+    """True on the command line. False in a program that imports goalgraph, even if it calls the commands."""
+    return _is_ours
+
+
+def claim_process() -> None:
+    global _is_ours
+    _is_ours = True

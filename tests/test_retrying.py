@@ -1,0 +1,46 @@
+import time
+from email.utils import formatdate
+
+import httpx
+import pytest
+
+from goalgraph.models.faults import response_error
+from goalgraph.retrying import backoff
+from goalgraph.tools.builtin.http import status_error
+from goalgraph.tools.endings import ending_of
+
+
+def waits_asked_by(headers):
+    """As a model call, a built-in and a user's tool each read them."""
+    request = httpx.Request("GET", "http://localhost")
+    response = httpx.Response(429, headers=headers, request=request)
+    raised = httpx.HTTPStatusError("busy", request=request, response=response)
+    return [
+        response_error(429, "", headers).retry_after,
+        status_error(response, "the site").after,
+        ending_of(raised, print).after,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "1.5"}, 1.5),
+        ({"retry-after-ms": "250"}, 0.25),
+        ({"Retry-After": "soon"}, None),
+        ({}, None),
+    ],
+)
+def test_every_caller_reads_retry_after_alike(headers, seconds):
+    assert waits_asked_by(headers) == [seconds] * 3
+
+
+def test_retry_after_may_be_a_date():
+    headers = {"Retry-After": formatdate(time.time() + 3600, usegmt=True)}
+    assert waits_asked_by(headers) == [pytest.approx(3600, abs=120)] * 3
+
+
+def test_a_wait_is_never_shorter_than_asked_and_doubles_up_to_its_cap():
+    assert all(10 <= backoff(1, 0.5, 30, 10) <= 12 for _ in range(100))
+    assert all(1 <= backoff(3, 0.5, 30, None) <= 3 for _ in range(100))
+    assert all(15 <= backoff(5000, 0.5, 30, None) <= 45 for _ in range(100))
