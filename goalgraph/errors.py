@@ -77,7 +77,8 @@ def _install_command(extra: str) -> str:
         folder = f"{url2pathname(urlsplit(origin['url']).path)}[{extra}]"
         target = ["-e", folder] if origin["dir_info"].get("editable") else [folder]
     elif vcs := origin.get("vcs_info"):
-        target = [f"goalgraph[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+        url = origin["url"].replace("file:///", "file://localhost/", 1)  # older pips insist on a host
+        target = [f"goalgraph[{extra}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"]
     else:
         # Without an address, the name would be looked up in an index, where it may be another project's.
         target = [f"goalgraph[{extra}] @ {origin['url']}" if origin else f".[{extra}]"]

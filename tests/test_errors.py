@@ -17,6 +17,10 @@ from goalgraph.errors import missing_extra
             {"url": "https://example.org/gg", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
             ["goalgraph[tables] @ git+https://example.org/gg@abc"],
         ),
+        (
+            {"url": "file:///gg", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            ["goalgraph[tables] @ git+file://localhost/gg@abc"],
+        ),
         (None, [".[tables]"]),
     ],
 )
