@@ -23,6 +23,7 @@ from goalgraph.agent.schemas import closed_object, fitting_value
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.models.protocol import ToolSpec
 from goalgraph.plan.references import as_text
+from goalgraph.tools.selection import search_tools
 
 if TYPE_CHECKING:
     from goalgraph import events as ev
@@ -137,6 +138,8 @@ class _Agent:
         schema = self._task.step.output_schema
         if action.reply.cut_off:
             faults = [f"{CUT_OFF}. No call in it was run"]
+            if action.calls:
+                self._tool_error = f"{action.calls[-1].tool}: the call was cut off, and not run"
         elif action.fault or not action.output:
             faults = [action.fault or "the reply was empty"]
         elif self._tool_error and not self._any_succeeded:
@@ -231,7 +234,7 @@ class _Agent:
 
     def _observe(self, tool: str, returned: ev.ToolReturned) -> None:
         if returned.outcome == "ok":
-            self._any_succeeded = True
+            self._any_succeeded |= tool != search_tools.name  # finding a tool is not yet using one
         else:
             self._tool_error = f"{tool}: {returned.error or returned.outcome}"
         if returned.unknown:

@@ -107,6 +107,8 @@ async def test_siblings_finish_while_one_call_waits_for_approval(tools):
         ([call("population", city=city) for city in "xyz"], "3 failed turns.*no city is called z", 3),
         ([call("nothing"), "", call("add", a="many")], "3 failed turns", 3),
         ([call("broken"), "It is 37."], "every tool call failed.*the source is down", 2),
+        ([reply(call("write", text="x"), cut_off=True), "Written."], "every tool call failed.*cut off", 2),
+        ([call("search_tools", query="source"), call("broken"), "37"], "every tool call failed", 3),
         (reply("The answer is", cut_off=True), "3 failed turns.*cut off", 3),
     ],
 )
