@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from goalgraph.models.protocol import Model, ModelError, Reply, Request
     from goalgraph.plan.goal import Goal
     from goalgraph.plan.steps import Plan, Step
+    from goalgraph.runs.handle import RunHandle
     from goalgraph.runs.result import Result
     from goalgraph.tools.context import Context
     from goalgraph.tools.definition import ConnectionLost, Retry, Tool, ToolError, tool
@@ -31,6 +32,7 @@ __all__ = [
     "Request",
     "Result",
     "Retry",
+    "RunHandle",
     "Step",
     "Tool",
     "ToolError",
@@ -55,6 +57,7 @@ _HOMES = {
     "Request": "models.protocol",
     "Result": "runs.result",
     "Retry": "tools.definition",
+    "RunHandle": "runs.handle",
     "Step": "plan.steps",
     "Tool": "tools.definition",
     "ToolError": "tools.definition",

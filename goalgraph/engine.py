@@ -28,7 +28,7 @@ from goalgraph.runs.people import OnQuestion, decide, informing
 from goalgraph.runs.reaching import cancel_once, deliver, take_over
 from goalgraph.runs.recall import Again
 from goalgraph.runs.result import Result
-from goalgraph.runs.resuming import Names
+from goalgraph.runs.resuming import StepNames
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.hooks import Hooks
 from goalgraph.tools.threads import in_thread
@@ -158,8 +158,8 @@ class Engine:
         self,
         run: str,
         *,
-        retry: Names = (),
-        skip: Names = (),
+        retry: StepNames = (),
+        skip: StepNames = (),
         force: bool = False,
         goal: GoalLike | None = None,
         deps: Any = None,
@@ -220,7 +220,7 @@ class Engine:
     async def rerun(
         self,
         run: str,
-        from_steps: Names = (),
+        from_steps: StepNames = (),
         *,
         goal: GoalLike | None = None,
         repeat: bool = False,
@@ -233,7 +233,13 @@ class Engine:
         return await self._launch_new(order)
 
     async def preview_rerun(
-        self, run: str, from_steps: Names = (), *, goal: GoalLike | None = None, deps: Any = None, **keys: Any
+        self,
+        run: str,
+        from_steps: StepNames = (),
+        *,
+        goal: GoalLike | None = None,
+        deps: Any = None,
+        **keys: Any,
     ) -> dict[str, Any]:
         """What `rerun` would run and why, what it would reuse, and which side effects it might repeat."""
         order, rerun = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=False)
@@ -277,8 +283,8 @@ class Engine:
         run: str,
         compose: Callable[[RunRecord], Sequence[ev.Event]],
         *,
-        retry: Names = (),
-        skip: Names = (),
+        retry: StepNames = (),
+        skip: StepNames = (),
         force: bool = False,
         goal: GoalLike | None = None,
         deps: Any = None,
@@ -293,7 +299,7 @@ class Engine:
         return await self._go_on(lease, Again(goal, deps, force, keys), events, retry, skip)
 
     async def _go_on(
-        self, lease: leases.Lease, again: Again, events: Sequence[ev.Event], retry: Names, skip: Names
+        self, lease: leases.Lease, again: Again, events: Sequence[ev.Event], retry: StepNames, skip: StepNames
     ) -> RunHandle:
         try:
             order = await self._orders.resume(lease, again, events, retry, skip)

@@ -19,9 +19,8 @@ RunStatus = Literal[
 StepStatus = Literal["pending", "running", "waiting", "done", "failed", "skipped", "cancelled"]
 PatchCause = Literal["plan", "stream", "replan", "check", "children"]
 ToolOutcome = Literal["ok", "error", "invalid", "refused", "timeout", "cancelled"]
-QuestionKind = Literal[
-    "approval", "unknown_outcome", "ask", "review", "message"
-]  # the last, of another agent
+# A `message` is awaited from another agent, and the others from a person.
+QuestionKind = Literal["approval", "unknown_outcome", "ask", "review", "message"]
 Decision = Literal["approve", "reject", "skip", "answer", "void"]
 
 

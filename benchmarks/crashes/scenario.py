@@ -14,6 +14,7 @@ from pathlib import Path
 
 from goalgraph import Context, Engine, tool
 from goalgraph.testing import ScriptedModel, call, reply
+from goalgraph.tools.context import in_run
 
 ANSWER = "Paid 42 for: north is booked, south is booked."
 EFFECTS = ["book north-1", "book north-2", "book south-1", "book south-2", "mail ada", "mail bo", "pay 42"]
@@ -52,7 +53,7 @@ def make_tools(ledger, pause):
 
     def act(context, effect):
         time.sleep(pause)
-        ledger.add("call", f"{context.step} {context.call}")
+        ledger.add("call", f"{context.step} {in_run(context).call}")
         ledger.add("effect", effect)
         time.sleep(pause)
         return "done"

@@ -27,8 +27,6 @@ _all_option = click.option("--all", "every", is_flag=True, help="Decide all that
 @_all_option
 @click.option(
     "--edit",
-    "--args",
-    "edit",
     metavar="JSON|FILE",
     type=options.FILE_OR_TEXT,
     help="Approve these arguments, this plan or this draft instead.",

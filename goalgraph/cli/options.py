@@ -23,9 +23,8 @@ _LIMITS = {
     "max_cost": ("USD", "Cost of the whole run."),
 }
 _LIFTED = ("none", "null", "off")
-FILE_OR_TEXT = click.Path(
-    readable=False, allow_dash=True
-)  # checks nothing; shells complete file names for it
+# It checks nothing, but shells complete file names for it.
+FILE_OR_TEXT = click.Path(readable=False, allow_dash=True)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:

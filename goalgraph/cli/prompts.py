@@ -29,7 +29,7 @@ _CHOICES = {
 }
 
 
-class Prompter:
+class TerminalPrompter:
     def __init__(self, display: Silent) -> None:
         self._display = display
         self._turn = asyncio.Lock()  # the runs of a batch share one terminal

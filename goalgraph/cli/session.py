@@ -155,9 +155,8 @@ class Session:
             except asyncio.CancelledError:
                 if self.gives_hints and handle.record.started and handle.record.started.backend:
                     run = handle.run_id
-                    self.display.show(
-                        f"Run {run} goes on. `goalgraph resume {run}` follows it, `goalgraph cancel {run}` ends it"
-                    )
+                    ways = f"`goalgraph resume {run}` follows it, `goalgraph cancel {run}` ends it"
+                    self.display.show(f"Run {run} goes on. {ways}")
                 raise
         self._watch(handle)
         if self.interrupted:
@@ -207,9 +206,9 @@ class Session:
     def _prompter(self) -> Any:
         if not (sys.stdin.isatty() and streams.messages().isatty()) or self.flags.get("no_input"):
             return None
-        from goalgraph.cli.prompts import Prompter
+        from goalgraph.cli.prompts import TerminalPrompter
 
-        return Prompter(self.display).ask
+        return TerminalPrompter(self.display).ask
 
     def _listen(self, record: RunRecord, event: ev.Event) -> None:
         if record.started and record.started.backend:

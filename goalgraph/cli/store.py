@@ -68,16 +68,15 @@ _status_option = click.option(
     "-n", "--limit", type=click.IntRange(1), default=_PAGE, metavar="N", help="Runs on a page (50)."
 )
 @click.option("--page", type=click.IntRange(1), default=1, metavar="N", help="Which page.")
-@click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Leave out the newest N.")
 @click.option("--all", "every", is_flag=True, help="All that match, not one page.")
 @json_option
-def runs(limit: int, page: int, offset: int, every: bool, as_json: bool, **filters: Any) -> None:
+def runs(limit: int, page: int, every: bool, as_json: bool, **filters: Any) -> None:
     """List runs, the newest first."""
     from goalgraph.journal.store import Store
 
     for name in ("since", "until"):
         filters[name] = None if filters[name] is None else time.time() - filters[name]
-    offset += (page - 1) * limit
+    offset = (page - 1) * limit
     with Store() as store:
         found = store.runs(limit=None if every else limit, offset=offset, **filters)
         total = store.count(**filters)

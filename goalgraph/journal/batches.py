@@ -18,7 +18,7 @@ _ROW_BYTES = 4 * 2**20  # SQLite refuses a row of a gigabyte, which a few large 
 _LATEST_RUN_WEIGHT = 0.5
 
 
-class Progress(NamedTuple):
+class Tally(NamedTuple):
     """What a list of runs shows without reading their events."""
 
     status: str
@@ -30,8 +30,8 @@ class Progress(NamedTuple):
     cost: float | None
 
     @classmethod
-    def of(cls, record: RunRecord, steps_done: int | None = None) -> Progress:
-        """A live run passes its own tally of `steps_done`, since counting takes longer as the plan grows."""
+    def of(cls, record: RunRecord, steps_done: int | None = None) -> Tally:
+        """A live run passes its own count of `steps_done`, since counting takes longer as the plan grows."""
         steps = len(record.steps)
         if steps_done is None:
             reported = reported_steps(record)
@@ -47,14 +47,14 @@ class Batch:
     run: int
     first: int
     lines: list[bytes]
-    progress: Progress
+    tally: Tally
     taken: list[int] = field(default_factory=list)  # the inbox messages that these events settle
     tool_times: dict[str, float] = field(default_factory=dict)
 
 
 def insert(connection: sqlite3.Connection, batch: Batch) -> None:
     end = batch.first + len(batch.lines)
-    status, stop_reason, *counts = batch.progress
+    status, stop_reason, *counts = batch.tally
     # The count of events is a fence: were there ever two owners, the second could commit nothing.
     updated = connection.execute(
         "UPDATE runs SET updated = ?, events = ?, status = ?, stop_reason = ?, seconds = ?, steps = ?,"

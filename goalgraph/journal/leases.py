@@ -46,7 +46,7 @@ class Lease:
         lines = [encode_event(event) for event in events]
         with self.store.database.writing() as connection:
             batches.insert(
-                connection, batches.Batch(self.number, first, lines, batches.Progress.of(self.record))
+                connection, batches.Batch(self.number, first, lines, batches.Tally.of(self.record))
             )
 
     def release(self) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, StoreError
 from goalgraph.journal import batches
-from goalgraph.journal.batches import Batch, Progress
+from goalgraph.journal.batches import Batch, Tally
 from goalgraph.journal.database import Database
 from goalgraph.journal.segments import END, Segments, is_event
 from goalgraph.journal.storage import Storage
@@ -68,14 +68,12 @@ def _copy(
         "UPDATE mirrors SET copied = ?, live = ? WHERE run = ? AND launch = ? AND copied = ?",
         (first + len(found), not ended, run, launch, first),
     )
-    row = connection.execute(
-        f"SELECT events, {', '.join(Progress._fields)} FROM runs WHERE number = ?", (run,)
-    )
+    row = connection.execute(f"SELECT events, {', '.join(Tally._fields)} FROM runs WHERE number = ?", (run,))
     stored = row.fetchone()
     lines = [line for segment in found for line in segment if is_event(line)]
     if not (moved.rowcount and stored and lines):  # or another reader was quicker
         return
-    count, progress = stored[0], Progress(*stored[1:])
+    count, progress = stored[0], Tally(*stored[1:])
     try:
         for index, line in enumerate(lines):
             event = decode_event(line)
@@ -84,15 +82,13 @@ def _copy(
                 lines[index] = encode_event(event)
             progress = _after(progress, event)
         if ended:
-            progress = Progress.of(
-                fold(map(decode_event, [*batches.read(connection, run, 0, count), *lines]))
-            )
+            progress = Tally.of(fold(map(decode_event, [*batches.read(connection, run, 0, count), *lines])))
     except ValueError as error:
         raise StoreError(f"the log {launch} in shared storage is damaged: {error}") from error
     batches.insert(connection, Batch(run, count, lines, progress))
 
 
-def _after(progress: Progress, event: ev.Event) -> Progress:
+def _after(progress: Tally, event: ev.Event) -> Tally:
     """A tally that needs no record, and is put right at the run's end."""
     progress = progress._replace(seconds=event.at)
     match event:

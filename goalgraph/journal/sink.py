@@ -16,9 +16,9 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
-from goalgraph.journal.batches import Batch, Progress, insert
+from goalgraph.journal.batches import Batch, Tally, insert
 from goalgraph.journal.leases import Lease
-from goalgraph.journal.writer import Job, Messages, Writer
+from goalgraph.journal.writer import Commit, Messages, Writer
 from goalgraph.record import RunRecord, encode_event
 
 _QUIET_SECONDS = 0.005  # between commits that nothing waits for
@@ -45,7 +45,7 @@ class Sink:
         self._handing = threading.Lock()  # against `abandon`, which comes from another thread
         self._abandoned = False
         self._handed = self._committed = self._synced = len(lease.record.events)
-        self._steps_done = Progress.of(lease.record).steps_done
+        self._steps_done = Tally.of(lease.record).steps_done
         self._lines: list[bytes] = []
         self._taken: list[int] = []
         self._tool_times: dict[str, float] = {}
@@ -94,25 +94,25 @@ class Sink:
         with self._handing:
             self._abandoned = True
             lines = self._cover([*self._lines, *map(encode_event, ending)])
-            batch = Batch(self._run, self._handed, lines, Progress.of(record))
-            self._writer.submit(Job(batch, True, lambda _: committed.set()))
+            batch = Batch(self._run, self._handed, lines, Tally.of(record))
+            self._writer.submit(Commit(batch, True, lambda _: committed.set()))
         committed.wait(_ABANDON_SECONDS)
 
     def _hand_over(self) -> None:
         waiters, sync = self._waiters, self._sync
         self._waiters, self._sync, self._next, self._last_handed = [], False, None, monotonic()
-        tally = self._steps_done if self._record.status == "running" else None
+        steps_done = self._steps_done if self._record.status == "running" else None
         with self._handing:
             lines, self._lines = self._cover(self._lines), []
             if self._abandoned:
                 self._settle(waiters, 0, False, StoreError("the run was abandoned while a tool blocked it"))
                 return
-            progress = Progress.of(self._record, tally)
-            batch = Batch(self._run, self._handed, lines, progress, self._taken, self._tool_times)
+            tally = Tally.of(self._record, steps_done)
+            batch = Batch(self._run, self._handed, lines, tally, self._taken, self._tool_times)
             self._handed += len(lines)
             self._taken, self._tool_times = [], {}
             self._writer.submit(
-                Job(batch, sync, partial(self._on_loop, self._settle, waiters, self._handed, sync))
+                Commit(batch, sync, partial(self._on_loop, self._settle, waiters, self._handed, sync))
             )
 
     def _settle(
@@ -161,6 +161,6 @@ class MemorySink:
         with self._lease.store.database.writing() as connection:
             insert(
                 connection,
-                Batch(self._lease.number, self._stored, lines, Progress.of(record), [], tool_times),
+                Batch(self._lease.number, self._stored, lines, Tally.of(record), [], tool_times),
             )
         self._stored += len(lines)

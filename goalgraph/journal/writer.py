@@ -22,7 +22,9 @@ Messages = list[tuple[int, ev.Event]]
 
 
 @dataclass
-class Job:
+class Commit:
+    """A batch on its way into the store."""
+
     batch: batches.Batch
     sync: bool
     done: Callable[[StoreError | None], None]  # called on the writer's thread
@@ -38,7 +40,7 @@ class _Run:
 class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._commits: SimpleQueue[Commit | None] = SimpleQueue()
         self._runs: dict[int, _Run] = {}
         self._thread: threading.Thread | None = None
 
@@ -51,52 +53,56 @@ class Writer:
     def remove(self, run: int) -> None:
         self._runs.pop(run, None)
 
-    def submit(self, job: Job) -> None:
-        self._jobs.put(job)
+    def submit(self, commit: Commit) -> None:
+        self._commits.put(commit)
 
     def close(self) -> None:
         """Call it once every run has been removed: the thread is then idle."""
         if self._thread is not None:
-            self._jobs.put(None)
+            self._commits.put(None)
             self._thread.join()
             self._thread = None
 
     def _work(self) -> None:
         inbox_due = 0.0
         while True:
-            arrived: list[Job | None] = []
+            arrived: list[Commit | None] = []
             with suppress(Empty):
-                arrived.append(self._jobs.get(timeout=_INBOX_SECONDS if self._runs else None))
-            while not self._jobs.empty():
-                arrived.append(self._jobs.get())
-            self._commit([job for job in arrived if job is not None])
-            if any(job is None for job in arrived):
+                arrived.append(self._commits.get(timeout=_INBOX_SECONDS if self._runs else None))
+            while not self._commits.empty():
+                arrived.append(self._commits.get())
+            self._commit([commit for commit in arrived if commit is not None])
+            if any(commit is None for commit in arrived):
                 return
             if monotonic() >= inbox_due:
                 self._read_inbox()
                 inbox_due = monotonic() + _INBOX_SECONDS
 
-    def _commit(self, jobs: list[Job]) -> None:
-        if len(jobs) > 1 and not any(self._failure(job) for job in jobs) and self._write(jobs) is None:
-            for job in jobs:
-                job.done(None)
+    def _commit(self, commits: list[Commit]) -> None:
+        if (
+            len(commits) > 1
+            and not any(self._failure(commit) for commit in commits)
+            and self._write(commits) is None
+        ):
+            for commit in commits:
+                commit.done(None)
             return
         # One by one, so that a batch which doesn't fit on the disk fails only its own run.
-        for job in jobs:
-            failure = self._failure(job) or self._write([job])
-            if failure and (run := self._runs.get(job.batch.run)):
+        for commit in commits:
+            failure = self._failure(commit) or self._write([commit])
+            if failure and (run := self._runs.get(commit.batch.run)):
                 run.failure = failure
-            job.done(failure)
+            commit.done(failure)
 
-    def _failure(self, job: Job) -> StoreError | None:
-        run = self._runs.get(job.batch.run)
+    def _failure(self, commit: Commit) -> StoreError | None:
+        run = self._runs.get(commit.batch.run)
         return run.failure if run else None
 
-    def _write(self, jobs: list[Job]) -> StoreError | None:
+    def _write(self, commits: list[Commit]) -> StoreError | None:
         try:
-            with self._store.database.writing(sync=any(job.sync for job in jobs)) as connection:
-                for job in jobs:
-                    batches.insert(connection, job.batch)
+            with self._store.database.writing(sync=any(commit.sync for commit in commits)) as connection:
+                for commit in commits:
+                    batches.insert(connection, commit.batch)
         except StoreError as error:
             return error
         except Exception as error:  # such as MemoryError. Were this thread to die, every run would hang

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from goalgraph.agent.prompting import clipped
-from goalgraph.memory.words import storable
+from goalgraph.memory.words import indexable
 
 _BREAKS = tuple(map(re.compile, (r"\n\s*\n", r"[.!?][\"'”’)]?\s+|[。！？]", r"\n", r"\s+")))
 _OVERLAP_SHARE = 6
@@ -35,13 +35,13 @@ class Chunk(NamedTuple):
 
 def cut(section: Section, size: int) -> Iterator[Chunk]:
     """Each passage begins with the headings that it stands under."""
-    title = storable(clipped(" ".join(section.title.split()), _LONGEST_TITLE))
+    title = indexable(clipped(" ".join(section.title.split()), _LONGEST_TITLE))
     lead = clipped(" > ".join(section.headings), size // 4) + "\n" if section.headings else ""
     lines = counted_to = 0
     for start, end in _spans(section.text, size - len(lead)):
         lines, counted_to = lines + section.text.count("\n", counted_to, start), start
         place = section.place + lines if isinstance(section.place, int) else section.place
-        yield Chunk(title, storable(lead + section.text[start:end].rstrip()), str(place))
+        yield Chunk(title, indexable(lead + section.text[start:end].rstrip()), str(place))
 
 
 def _spans(text: str, size: int) -> Iterator[tuple[int, int]]:

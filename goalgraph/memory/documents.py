@@ -18,9 +18,9 @@ from goalgraph.memory.embeddings import Embedder, EmbeddingError
 from goalgraph.memory.index import Index
 from goalgraph.memory.local_models import RERANKING, TextModel, load_model
 from goalgraph.memory.search import Passage, Searcher
-from goalgraph.memory.words import storable
+from goalgraph.memory.words import indexable
 from goalgraph.plan.goal import Goal
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
 from goalgraph.tools.threads import in_thread
 
@@ -80,7 +80,10 @@ class Documents:
                 k: How many passages to return.
             """
             try:
-                return [dict(passage) for passage in await self._search(context.scope, storable(query), k)]
+                return [
+                    dict(passage)
+                    for passage in await self._search(in_run(context).scope, indexable(query), k)
+                ]
             except (WorkError, InputError, StoreError) as error:
                 raise ToolError(str(error)) from error
 

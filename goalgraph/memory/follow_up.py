@@ -8,7 +8,7 @@ from goalgraph.agent.excerpts import excerpt
 from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, section, system, user
 from goalgraph.errors import WorkError
 from goalgraph.memory.advice import FOLLOW_UP_TOPIC, Advice, budget, noted, room
-from goalgraph.memory.digest import fits, headline, outputs_of, trimmed
+from goalgraph.memory.recap import fits, goal_and_answer, outputs_of, trimmed
 from goalgraph.models.tokens import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
 from goalgraph.record.shapes import RunRecord
@@ -42,12 +42,12 @@ class FollowUp:
         opening = paragraphs(
             section("Runs before the last one, oldest first", excerpt("\n".join(thread), most // 5)),
             "This goal follows up an earlier run. Its steps can't be referred to: copy what you need.",
-            headline(earlier, most // 3),
+            goal_and_answer(earlier, most // 3),
         )
         outputs = await self._outputs(scope, models, most - len(opening))
         return f"Follows up run {earlier.run_id}", {
             "brief": paragraphs(opening, outputs),
-            "thread": [*thread, headline(earlier, 450).replace("\n\n", "\n")][-_THREAD_KEPT:],
+            "thread": [*thread, goal_and_answer(earlier, 450).replace("\n\n", "\n")][-_THREAD_KEPT:],
         }
 
     async def _outputs(self, scope: Scope, models: RunModels, most: int) -> str:

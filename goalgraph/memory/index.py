@@ -19,7 +19,7 @@ from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.chunks import Chunk, cut
 from goalgraph.memory.embeddings import EMBEDDING_BATCH, Embedder, EmbeddingError
 from goalgraph.memory.readers import read_sections
-from goalgraph.memory.words import TOKENIZER, indexed, storable
+from goalgraph.memory.words import TOKENIZER, indexable, indexed
 
 if TYPE_CHECKING:
     from goalgraph.models.protocol import Progress
@@ -135,7 +135,7 @@ class Index(Database):
                 return
             _remove(db, name)
             db.execute(
-                "INSERT INTO files VALUES (?, ?, ?, ?)", (name, stamp, digest, storable("; ".join(flaws)))
+                "INSERT INTO files VALUES (?, ?, ?, ?)", (name, stamp, digest, indexable("; ".join(flaws)))
             )
             for chunk in chunks:
                 of_text = bytes.fromhex(hashing.digest(chunk.embedded, 32))

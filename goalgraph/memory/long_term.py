@@ -10,8 +10,8 @@ from pydantic import Field
 from goalgraph.agent.prompting import as_data, bullets, clipped, paragraphs, prompt, section
 from goalgraph.errors import GoalgraphError, InputError, WorkError
 from goalgraph.memory.advice import Advice, ask_for_list, budget, room
-from goalgraph.memory.digest import headline, outputs_of, trimmed
 from goalgraph.memory.episodes import describe, episode_of, most_useful
+from goalgraph.memory.recap import goal_and_answer, outputs_of, trimmed
 from goalgraph.memory.spaces import MAX_FACT_CHARACTERS, Entry, Space
 from goalgraph.memory.words import terms
 from goalgraph.models.pool import ModelPool
@@ -19,7 +19,7 @@ from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
 from goalgraph.record.log import RunLog, Scope
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
 from goalgraph.tools.redaction import Redactor
 from goalgraph.tools.threads import in_thread
@@ -54,7 +54,7 @@ class LongTerm:
                 text: One sentence that is clear on its own.
             """
             fact, merged = await _for_tool(
-                self.space.remember, context.toolbox.redact(text), context.run_id, keep
+                self.space.remember, in_run(context).toolbox.redact(text), context.run_id, keep
             )
             return {"id": fact.id, "text": fact.text, "merged": merged}
 
@@ -77,7 +77,9 @@ class LongTerm:
                 id: The fact's id, from `recall`.
                 text: The fact as it is now.
             """
-            fact = await _for_tool(self.space.update, id, context.toolbox.redact(text), context.run_id, keep)
+            fact = await _for_tool(
+                self.space.update, id, in_run(context).toolbox.redact(text), context.run_id, keep
+            )
             return {"id": fact.id, "text": fact.text}
 
         async def forget(id: int) -> dict[str, Any]:
@@ -141,7 +143,7 @@ async def learn(
     if not models.has("synthesizer"):
         raise WorkError("drawing facts from a run needs a model")
     record, most = scope.log.record, min(room(models, "synthesizer"), _LEARNING_CHARACTERS)
-    text = paragraphs(headline(record, most // 3), trimmed(outputs_of(record), most * 2 // 3))
+    text = paragraphs(goal_and_answer(record, most // 3), trimmed(outputs_of(record), most * 2 // 3))
     key = f"memory:learn:{len(record.events)}"
     drawn = await ask_for_list(scope, models, "synthesizer", key, "learn", text, "facts", str)
     facts: dict[int, Entry] = {}

@@ -16,7 +16,7 @@ from goalgraph.memory.keywords import Keywords
 from goalgraph.memory.local_models import Vectors
 from goalgraph.memory.ranking import best_first, fused, highest
 from goalgraph.memory.titles import Titles
-from goalgraph.memory.words import storable, terms
+from goalgraph.memory.words import indexable, terms
 
 if TYPE_CHECKING:
     from goalgraph.models.protocol import Progress
@@ -81,7 +81,7 @@ class Searcher:
 
     def search(self, queries: Sequence[str], k: int, *, keywords_alone: bool = False) -> list[Passage]:
         """The best passages for one query, given in one or more wordings."""
-        queries = [storable(query[:_LONGEST_QUERY]) for query in queries]
+        queries = [indexable(query[:_LONGEST_QUERY]) for query in queries]
         queries = [query for query in queries if terms(query)]
         if not queries:
             return []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from goalgraph.errors import InputError
 from goalgraph.memory.readers import DOCUMENT_SUFFIXES
-from goalgraph.memory.words import storable
+from goalgraph.memory.words import indexable
 from goalgraph.plan.goal import Goal
 from goalgraph.tools.builtin.workspace import Workspace, matches
 from goalgraph.tools.definition import ToolError
@@ -54,7 +54,7 @@ class Sources:
         with suppress(ValueError):  # on another drive
             relative = Path(os.path.relpath(path, self._home.root))
             path = path if relative.parts.count("..") > 2 else relative
-        return storable(path.as_posix())
+        return indexable(path.as_posix())
 
     def _files(self, entry: str) -> Iterator[Path]:
         start, pattern = self._split(os.path.expanduser(entry))

@@ -17,7 +17,7 @@ from goalgraph.journal.database import Database, Schema
 from goalgraph.memory.duplicates import says_the_same
 from goalgraph.memory.embeddings import EMBEDDING_BATCH, Embedder, stacked
 from goalgraph.memory.ranking import best_first, fused, highest
-from goalgraph.memory.words import indexed, match, storable, terms
+from goalgraph.memory.words import indexable, indexed, match, terms
 
 Kind = Literal["fact", "episode"]
 
@@ -119,7 +119,7 @@ class Space:
 
         With `failed`, only episodes in which something failed.
         """
-        query = storable(query[:MAX_FACT_CHARACTERS])
+        query = indexable(query[:MAX_FACT_CHARACTERS])
         if not most or not terms(query):
             return []
         vector = self._vector(query)
@@ -162,7 +162,7 @@ class Space:
         self, goal: str, data: dict[str, Any], fingerprint: str, run_id: str, keep: float | None
     ) -> Entry:
         """It replaces this run's earlier episode, and any with the same fingerprint."""
-        goal = storable(goal[:MAX_FACT_CHARACTERS])
+        goal = indexable(goal[:MAX_FACT_CHARACTERS])
         vector = self._vector(goal)
         with self._memory.current() as db:
             db.execute(
@@ -278,7 +278,7 @@ class Space:
 
 
 def _fact(text: str) -> str:
-    text = storable(text).strip()
+    text = indexable(text).strip()
     if not terms(text):
         raise InputError("a fact needs at least one word")
     if len(text) > MAX_FACT_CHARACTERS:

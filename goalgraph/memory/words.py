@@ -6,6 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from goalgraph.tools.values import clean_text
+
 # The words are cut here; SQLite only splits them at spaces and stems them.
 TOKENIZER = "porter ascii"
 
@@ -14,7 +16,6 @@ _INDIC = "\u0900-\u0963\u0966-\u0dff"  # its vowel signs are not letters to `\w`
 _WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+)")
 _ASCII_WORD = re.compile("[A-Za-z0-9]+")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f]")
-_SURROGATES = re.compile("[\ud800-\udfff]")
 _MOST_TERMS = 64
 _FILLER_TEXT = """
     a about also am an and any are as at be been both but by can could did do does for from had has have he
@@ -54,6 +55,6 @@ def match(wanted: Iterable[str], operator: str = "OR") -> str:
     return f" {operator} ".join(f'"{term}"' + "*" * (len(term) == 1 and term >= "\u3040") for term in wanted)
 
 
-def storable(text: str) -> str:
+def indexable(text: str) -> str:
     """The text without what UTF-8 or SQLite can't hold."""
-    return _SURROGATES.sub("\ufffd", text).replace("\0", "")
+    return clean_text(text).replace("\0", "")

@@ -126,13 +126,8 @@ class _Call:
     def __init__(
         self, run: RunModels, scope: Scope, request: Request, relay: _Relay, retries: int | None
     ) -> None:
-        self._run, self._scope, self._request, self._relay, self._retries = (
-            run,
-            scope,
-            request,
-            relay,
-            retries,
-        )
+        self._run, self._scope, self._request = run, scope, request
+        self._relay, self._retries = relay, retries
         self._called: ev.ModelCalled | None = None
 
     async def make(self, routes: Routes, outgrown: int) -> ev.ModelReplied:

@@ -80,9 +80,8 @@ class Connector:
         facts = listed_facts(provider, model)
         price = settings.price
         rates = Rates(price.input / 1e6, price.output / 1e6) if price else listed_rates(facts)
-        if (
-            goal.limits.max_cost is not None and rates is None and provider != "openrouter"
-        ):  # it reports costs
+        reports_costs = provider == "openrouter"
+        if goal.limits.max_cost is not None and rates is None and not reports_costs:
             raise InputError(
                 f"max_cost can't be kept, because the price of {settings.name} is not known. Add "
                 '"price": {"input": …, "output": …} (dollars for a million tokens) to its settings, '

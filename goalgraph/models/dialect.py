@@ -84,12 +84,8 @@ class Dialect:
         complaint = complaint.lower()
         words = set(re.findall(r"\w+", complaint))
         extras = {field for message in body["messages"] for field in message} - _STANDARD_FIELDS
-        if (
-            named := extras & words
-            if re.search("support|permitted|allowed|unknown|extra", complaint)
-            else None
-        ):
-            self._refused |= named
+        if extras & words and re.search("support|permitted|allowed|unknown|extra", complaint):
+            self._refused |= extras & words
         elif "max_tokens" in body and "max_completion_tokens" in words and "max_tokens" in words:
             self._refused.add("max_tokens")
         elif "stream_options" in body and words & {"stream_options", "include_usage"}:

@@ -9,7 +9,7 @@ from goalgraph.patterns.drafting import Cast
 from goalgraph.patterns.room import Room
 from goalgraph.patterns.stage import Stage
 from goalgraph.plan.references import literal
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import ToolError, tool
 
 
@@ -104,7 +104,8 @@ async def escalate(problem: str, context: Context) -> Any:
     room = Room(context)
     if room.hub not in (None, room.me):
         return _hand_over(context, str(room.hub), "consult", f"{room.me} needs your decision: {problem}")
-    answered = context.scope.ask("ask", context.call, f"{room.me} needs a decision: {problem}")
+    caller = in_run(context)
+    answered = caller.scope.ask("ask", caller.call, f"{room.me} needs a decision: {problem}")
     if answered.decision != "answer":
         raise ToolError(f"the person declined to decide: {answered.reason or 'no reason was given'}")
     return answered.value

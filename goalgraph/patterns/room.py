@@ -9,7 +9,7 @@ from goalgraph import events as ev
 from goalgraph.errors import did_you_mean
 from goalgraph.executor.inputs import lineage
 from goalgraph.record.shapes import StepRecord
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import ToolError, tool
 
 _AT_WORK = ("pending", "running", "waiting")
@@ -19,7 +19,8 @@ class Room:
     """As seen from one call."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._record = context, context.scope.log.record
+        self._context = in_run(context)
+        self._record = self._context.scope.log.record
         self._team = next(
             (step for step in lineage(self._record, context.step) if _key(step) in context.state), None
         )
@@ -99,7 +100,7 @@ def _key(team: StepRecord) -> str:
 @tool(name="team.open", idempotent=True)
 async def open_room(seats: dict[str, Any], hub: str | None, context: Context) -> None:
     """Begin a team's meeting."""
-    _, team, *_ = lineage(context.scope.log.record, context.step)
+    _, team, *_ = lineage(in_run(context).scope.log.record, context.step)
     context.state[_key(team)] = {"seats": seats, "hub": hub}
 
 

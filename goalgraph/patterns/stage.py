@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from goalgraph.patterns.drafting import Cast, Draft, Template
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 
 
 class Output(NamedTuple):
@@ -20,7 +20,8 @@ class Output(NamedTuple):
 
 class Stage:
     def __init__(self, context: Context, cast: Cast) -> None:
-        self.scope, self._call, self._cast = context.scope, context.call, cast
+        caller = in_run(context)
+        self.scope, self._call, self._cast = caller.scope, caller.call, cast
         self._played = 0
 
     def play(self, write: Callable[[Draft, Any], Template], given: Template) -> Output:

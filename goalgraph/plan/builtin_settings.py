@@ -52,7 +52,7 @@ class FetchSettings(Form):
     max_bytes: Bytes = Field(2**20, description="How much of a body is read, after decompression.")
 
 
-class SearchSettings(Form):
+class WebSearchSettings(Form):
     provider: Literal["brave", "tavily", "searxng"] | None = Field(
         None, description="Default: the first of these whose key or address is in the environment."
     )
@@ -77,5 +77,5 @@ class BuiltinSettings(Form):
     files: FileSettings = Field(default_factory=FileSettings, description="For all that touch the workspace.")
     query_table: TableSettings = Field(default_factory=TableSettings, description="For `query_table`.")
     http_fetch: FetchSettings = Field(default_factory=FetchSettings, description="For `http_fetch`.")
-    web_search: SearchSettings = Field(default_factory=SearchSettings, description="For `web_search`.")
+    web_search: WebSearchSettings = Field(default_factory=WebSearchSettings, description="For `web_search`.")
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings, description="For `shell` and `python`.")

@@ -46,7 +46,6 @@ def block_on(work: Callable[[], Awaitable[_Value]]) -> _Value:
 
 
 def _wait(finished: threading.Event, thread: threading.Thread) -> None:
-    while thread.is_alive() and not finished.wait(
-        0.1
-    ):  # in slices: on Windows an endless wait ignores Ctrl-C
+    """In slices: on Windows an endless wait ignores Ctrl-C."""
+    while thread.is_alive() and not finished.wait(0.1):
         pass

@@ -64,8 +64,7 @@ async def planned(kit: WiredKit, listeners: Sequence[Listener]) -> dict[str, Any
         if clock.cancelled_caught:
             raise WorkError(f"planning took longer than total_timeout, {seconds:g} s")
         ids = {node.id for node in plan.nodes}
-        plan.drop = [
-            step_id for step_id in draft.record.steps if step_id not in ids
-        ]  # streamed, then repaired
+        # Steps that were streamed, and that a repair then left out.
+        plan.drop = [step_id for step_id in draft.record.steps if step_id not in ids]
         draft.adopt(plan)
     return last_plan(draft.record)

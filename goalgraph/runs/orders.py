@@ -21,7 +21,7 @@ from goalgraph.runs.goals import GoalLike, read_goal, with_keys
 from goalgraph.runs.launching import Order, Unstored
 from goalgraph.runs.openings import inherited, run_started, tool_digests
 from goalgraph.runs.recall import Again, Recalled, recall, with_earlier_models
-from goalgraph.runs.resuming import Names, UnknownOutcomes, listed, needs_model, resume_opening
+from goalgraph.runs.resuming import StepNames, UnknownOutcomes, listed, needs_model, resume_opening
 from goalgraph.runs.reuse import Reuse, last_plan
 from goalgraph.runs.secrets import Veil
 from goalgraph.tools.hooks import refusal
@@ -75,7 +75,12 @@ class Orders:
         return order
 
     async def resume(
-        self, lease: Lease, again: Again, events: Sequence[ev.Event] = (), retry: Names = (), skip: Names = ()
+        self,
+        lease: Lease,
+        again: Again,
+        events: Sequence[ev.Event] = (),
+        retry: StepNames = (),
+        skip: StepNames = (),
     ) -> Order:
         if lease.record.status in ("succeeded", "cancelled"):
             ended = "has succeeded" if lease.record.status == "succeeded" else "was cancelled"
@@ -94,7 +99,9 @@ class Orders:
         order.decided = unknown.decide if unknown else None
         return await self.admit(order) if again.keys else order
 
-    async def rerun(self, run: str, from_steps: Names, again: Again, *, repeat: bool) -> tuple[Order, Rerun]:
+    async def rerun(
+        self, run: str, from_steps: StepNames, again: Again, *, repeat: bool
+    ) -> tuple[Order, Rerun]:
         if isinstance(again.goal, str):  # new words for the same tools and settings
             again = replace(again, goal=None, keys={**again.keys, "goal": again.goal})
         earlier = await self._stopped(run, "rerun")

@@ -14,18 +14,18 @@ from goalgraph.runs.openings import launches, stored_goal, tool_digests
 from goalgraph.runs.secrets import Veil
 from goalgraph.wiring import WiredKit, any_step_needs_model
 
-Names = str | Iterable[str]
+StepNames = str | Iterable[str]
 _ENDED = ("done", "failed")
 
 
-def listed(names: Names) -> list[str]:
+def listed(names: StepNames) -> list[str]:
     return [names] if isinstance(names, str) else list(map(str, names))
 
 
 class UnknownOutcomes:
     """`retry` and `skip`, which hold for the calls that were unsettled when they were said, once each."""
 
-    def __init__(self, record: RunRecord, retry: Names, skip: Names) -> None:
+    def __init__(self, record: RunRecord, retry: StepNames, skip: StepNames) -> None:
         retried, skipped = listed(retry), listed(skip)
         if both := set(retried) & set(skipped):
             raise InputError(f"step {min(both)!r} can be retried or skipped, not both")

@@ -155,15 +155,7 @@ class Unveiling:
 def _changed(event: ev.Event, change: Callable[[str], str]) -> ev.Event:
     if isinstance(event, ev.RunStarted | ev.RunResumed):
         return event  # their goal is covered before they are made
-    fixed = (
-        "type",
-        "status",
-        "cause",
-        "outcome",
-        "kind",
-        "decision",
-        "level",
-    )  # words of ours, never secrets
+    fixed = ("type", "status", "cause", "outcome", "kind", "decision", "level")  # our own words
     data = {key: value if key in fixed else _mapped(value, change) for key, value in event.to_dict().items()}
     try:
         return decode_event(json.dumps(data))

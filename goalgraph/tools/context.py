@@ -40,12 +40,6 @@ class Context(Generic[Deps]):
     idempotency_key = ""  # the same on each retry of the call and after a resume; other calls have others
     cancelled = False  # the call has timed out or was cancelled: a sync tool can poll this and stop
 
-    # For goalgraph's own tools, in a run.
-    scope: Scope
-    toolbox: Toolbox
-    call: str
-    only: Collection[str] | None = None  # the tools to which the caller is limited
-
     def __init__(self, deps: Deps | None = None, *, workspace: Path | str = ".") -> None:
         self._deps: Any = deps
         self.workspace = Path(workspace).resolve()
@@ -93,7 +87,10 @@ class State(Mapping[str, Any]):
 
 
 class CallContext(Context):
-    """The context of a call in a run. Once the call has ended it can no longer write to the run."""
+    """The context of a call in a run. Once the call has ended it can no longer write to the run.
+
+    What it adds is for goalgraph's own tools. `only` holds the tools to which the caller is limited.
+    """
 
     ended = False
     _reports = 0
@@ -153,6 +150,13 @@ class CallContext(Context):
             if self._loop.is_closed():
                 raise _too_late()
         return result.result()
+
+
+def in_run(context: Context) -> CallContext:
+    """The run behind a context, for goalgraph's own tools."""
+    if not isinstance(context, CallContext):
+        raise GoalgraphError("this tool works only in a run, and not in a process of its own")
+    return context
 
 
 def warn_once(scope: Scope, topic: str, tool: str, text: str) -> None:

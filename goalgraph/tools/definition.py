@@ -17,7 +17,7 @@ from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.hashing import digest
 from goalgraph.tools.arguments import Arguments
 from goalgraph.tools.digests import code_digest
-from goalgraph.tools.options import Options, Traits
+from goalgraph.tools.options import CheckedOptions, Options
 from goalgraph.tools.schemas import SchemaArguments, signature_text, type_text
 from goalgraph.tools.signatures import FunctionArguments, innermost
 
@@ -44,7 +44,7 @@ class ConnectionLost(ToolError):
     """The request left and no reply came. An idempotent tool is retried; any other's outcome is unknown."""
 
 
-class Tool(Traits, Generic[P, R]):
+class Tool(CheckedOptions, Generic[P, R]):
     """A function that a plan or a model may call. Calling the object calls the function, unguarded."""
 
     # Of a tool that runs a plan: the tools and the specialists that only its own steps use.

@@ -40,8 +40,8 @@ class Options(TypedDict, total=False):
     joiners: Mapping[str, Joiner]
 
 
-class Traits:
-    """A tool's checked options."""
+class CheckedOptions:
+    """A tool's options, as the call path reads them."""
 
     name: str
     _description: str | None = None

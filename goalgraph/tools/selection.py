@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
 from goalgraph.record.log import Scope
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, tool
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
@@ -63,7 +63,8 @@ async def search_tools(
     query: Annotated[str, "A few words on what the tool should do."], context: Context
 ) -> list[dict[str, Any]]:
     """Find more tools: only some are listed. Those that it finds can then be called."""
-    candidates = [tool for tool in context.toolbox.matching(context.only) if not tool.deprecated]
+    caller = in_run(context)
+    candidates = [tool for tool in caller.toolbox.matching(caller.only) if not tool.deprecated]
     return [
         {"name": found.name, "description": found.description, "signature": found.signature}
         for found in ranked(candidates, query)[:_FOUND_AT_MOST]

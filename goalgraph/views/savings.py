@@ -13,7 +13,7 @@ from goalgraph.record import RunRecord
 from goalgraph.views.phrases import one_line
 from goalgraph.views.pieces import Piece, as_task
 from goalgraph.views.simulate import Task, simulate
-from goalgraph.views.timeline import Settings, fan_out_limit, length, settings_of, spec_of
+from goalgraph.views.timeline import Scheduling, fan_out_limit, length, scheduling_of, spec_of
 
 _MOST_SAVINGS, _MOST_EDGES = 8, 3
 _WORTH_SAYING = 0.02  # of the simulated run
@@ -28,7 +28,7 @@ class Saving(Struct, omit_defaults=True):
     remark: str = ""
 
 
-Trial = tuple[Saving, dict[int, Task], Settings]
+Trial = tuple[Saving, dict[int, Task], Scheduling]
 
 
 def savings(record: RunRecord, pieces: list[Piece], critical: list[int]) -> list[Saving]:
@@ -51,15 +51,15 @@ def savings(record: RunRecord, pieces: list[Piece], critical: list[int]) -> list
     return [saving for saving in worthwhile if saving not in lesser_edges][:_MOST_SAVINGS]
 
 
-def _seconds(tasks: dict[int, Task], settings: Settings) -> float:
+def _seconds(tasks: dict[int, Task], settings: Scheduling) -> float:
     return simulate(
         tasks, slots=settings.slots, schedule=settings.schedule, resources=settings.resources
     ).seconds
 
 
-def _as_it_ran(record: RunRecord, pieces: list[Piece]) -> tuple[dict[int, Task], Settings]:
+def _as_it_ran(record: RunRecord, pieces: list[Piece]) -> tuple[dict[int, Task], Scheduling]:
     """A fan-out's own limit is one more lock. The prefixes keep it apart from the goal's resources."""
-    settings = settings_of(record)
+    settings = scheduling_of(record)
     resources = {f"lock:{name}": slots for name, slots in settings.resources.items()}
     tasks = {}
     for index, piece in enumerate(pieces):
@@ -73,7 +73,7 @@ def _as_it_ran(record: RunRecord, pieces: list[Piece]) -> tuple[dict[int, Task],
     return tasks, structs.replace(settings, resources=resources)
 
 
-def _limits(tasks: dict[int, Task], settings: Settings) -> Iterator[Trial]:
+def _limits(tasks: dict[int, Task], settings: Scheduling) -> Iterator[Trial]:
     if settings.schedule != "eager":
         text = f"the eager schedule in place of {settings.schedule}"
         yield Saving("schedule", text), tasks, structs.replace(settings, schedule="eager")
@@ -91,7 +91,7 @@ def _limits(tasks: dict[int, Task], settings: Settings) -> Iterator[Trial]:
 
 
 def _waits(
-    record: RunRecord, pieces: list[Piece], tasks: dict[int, Task], settings: Settings
+    record: RunRecord, pieces: list[Piece], tasks: dict[int, Task], settings: Scheduling
 ) -> Iterator[Trial]:
     def trial(kind: str, text: str, lost: dict[int, float]) -> Iterator[Trial]:
         if any(lost.values()):
@@ -135,7 +135,7 @@ def _waited(record: RunRecord, piece: Piece, reason: str) -> float:
 
 
 def _edges(
-    record: RunRecord, pieces: list[Piece], critical: list[int], tasks: dict[int, Task], settings: Settings
+    record: RunRecord, pieces: list[Piece], critical: list[int], tasks: dict[int, Task], settings: Scheduling
 ) -> Iterator[Trial]:
     """Only an edge of the critical path can shorten it. Those near its middle can save most."""
     middle = pieces[critical[-1]].end / 2 if critical else 0

@@ -32,7 +32,7 @@ class Row(Struct, gc=False):
         return length((start, end) for kind, start, end in self.segments if kind in kinds)
 
 
-class Settings(Struct):
+class Scheduling(Struct):
     """The limits under which the run was scheduled."""
 
     slots: int | None
@@ -40,10 +40,10 @@ class Settings(Struct):
     resources: dict[str, int]
 
 
-def settings_of(record: RunRecord) -> Settings:
+def scheduling_of(record: RunRecord) -> Scheduling:
     default = Limits.model_fields["max_parallel"].default
     slots = (record.goal.get("limits") or {}).get("max_parallel", default)
-    return Settings(slots, record.goal.get("schedule", "eager"), record.goal.get("resources") or {})
+    return Scheduling(slots, record.goal.get("schedule", "eager"), record.goal.get("resources") or {})
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
@@ -126,7 +126,7 @@ class _Queues:
     """Why a step that had its inputs did not start, judged by the middle of its wait."""
 
     def __init__(self, record: RunRecord, pieces: list[Piece]) -> None:
-        self._record, self._settings, self._stops = record, settings_of(record), stops(record)
+        self._record, self._settings, self._stops = record, scheduling_of(record), stops(record)
         self._starts = sorted(piece.start for piece in pieces if piece.kind == "step")
         self._ends = sorted(piece.end for piece in pieces if piece.kind == "step")
         self._held = {step for replan in record.replans for step in replan.started.held}

@@ -11,6 +11,7 @@ import pytest
 
 from goalgraph import Context, Engine, Tool, arun, tool
 from goalgraph.testing import ScriptedModel, call
+from goalgraph.tools.context import in_run
 from tests.support.cli import finish, goalgraph, goalgraph_process, spawn, write_goal
 from tests.support.needs import need
 from tests.support.tool_run import has_ended
@@ -207,7 +208,7 @@ async def test_a_shared_question_outlives_the_step_that_asked_it():
 async def test_a_tool_that_waits_for_child_steps_is_called_once():
     @tool(idempotent=True)
     async def double(context: Context):
-        return context.scope.expand(
+        return in_run(context).scope.expand(
             "sum", {"steps": [{"id": "x", "tool": "calculator", "args": {"expression": "1+1"}}]}
         )
 

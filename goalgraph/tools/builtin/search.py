@@ -13,7 +13,7 @@ import httpx
 from pydantic import Field
 
 from goalgraph.errors import InputError
-from goalgraph.plan.builtin_settings import SearchSettings
+from goalgraph.plan.builtin_settings import WebSearchSettings
 from goalgraph.tools.builtin import http
 from goalgraph.tools.definition import Tool, ToolError
 from goalgraph.tools.threads import in_thread
@@ -69,7 +69,7 @@ _PROVIDERS = {
 }
 
 
-def _chosen(settings: SearchSettings) -> tuple[str, str, str]:
+def _chosen(settings: WebSearchSettings) -> tuple[str, str, str]:
     """The provider's name, its address and the key."""
     in_environment = (name for name, provider in _PROVIDERS.items() if os.environ.get(provider.variable))
     name: str | None = settings.provider

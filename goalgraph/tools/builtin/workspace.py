@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from goalgraph.errors import did_you_mean
-from goalgraph.tools.context import Context
+from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import ToolError
 
 SECRET_NAMES = (
@@ -83,7 +83,8 @@ class Workspace:
 
     @classmethod
     def of(cls, context: Context) -> Workspace:
-        return cls(context.workspace, context.toolbox.hidden, context.toolbox.goal.builtins.files.hide)
+        toolbox = in_run(context).toolbox
+        return cls(context.workspace, toolbox.hidden, toolbox.goal.builtins.files.hide)
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

@@ -64,12 +64,9 @@ def _offered(server: Server, listed: list[types.Tool]) -> list[Tool]:
 def _options(entry: types.Tool, settings: ServerSettings) -> dict[str, Any]:
     hints = entry.annotations or types.ToolAnnotations()
     reads_only = bool(hints.read_only_hint and not hints.destructive_hint)
+    if_it_writes = "sensitive" if hints.destructive_hint is False else "dangerous"
     options = {
-        "permission": "safe"
-        if reads_only
-        else "sensitive"
-        if hints.destructive_hint is False
-        else "dangerous",
+        "permission": "safe" if reads_only else if_it_writes,
         "idempotent": reads_only or bool(hints.idempotent_hint),
     }
     # A tool's own name counts for more than a pattern, wherever it stands.

@@ -43,13 +43,9 @@ class _Life:
 
     def told(self, reason: str) -> str:
         words = self.transport.last_words() if self.transport else ""
-        return (
-            f"{reason}. Its last words:\n{words}"
-            if "\n" in words
-            else f"{reason} ({words})"
-            if words
-            else reason
-        )
+        if "\n" in words:
+            return f"{reason}. Its last words:\n{words}"
+        return f"{reason} ({words})" if words else reason
 
 
 class Server:

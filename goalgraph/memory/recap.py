@@ -25,7 +25,7 @@ def outputs_of(record: RunRecord) -> dict[str, str]:
     return outputs
 
 
-def headline(record: RunRecord, most: int) -> str:
+def goal_and_answer(record: RunRecord, most: int) -> str:
     """The goal and the answer, in about this many characters."""
     goal = excerpt(record.goal.get("goal", ""), most // 3)
     answer = "(none)" if record.answer is None else excerpt(as_text(record.answer), most - len(goal))
