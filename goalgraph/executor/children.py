@@ -5,9 +5,7 @@ The parent adds them as a patch and is suspended. When they have ended it is ent
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 from goalgraph.agent.kit import Kit
@@ -17,12 +15,13 @@ from goalgraph.executor.conditions import is_per_item
 from goalgraph.executor.inputs import lineage, lookup_for
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of
 from goalgraph.plan.bounds import MAX_NESTING, MAX_RUN_STEPS
-from goalgraph.plan.references import ABSENT, Lookup, Reference, as_text, fill, references, rename
+from goalgraph.plan.references import ABSENT, Lookup, Reference, as_text, data_in, fill, references, rename
 from goalgraph.plan.scoping import mentions, renamed
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
 from goalgraph.record.log import Scope
 from goalgraph.record.shapes import RunRecord, StepRecord
+from goalgraph.tools.values import BadValue, json_form
 from goalgraph.wording import capped, some_of
 
 _PARENT_ONLY = ("for_each", "max_failures", "max_parallel", "optional", "join")
@@ -64,8 +63,8 @@ def _items(for_each: Any, lookup: Lookup) -> list[Any]:
     if items is None and any(lookup(reference.name) is ABSENT for reference in references(for_each)):
         return []
     if isinstance(items, str) and "[" in items:  # a sub-agent's output is text
-        with suppress(ValueError, RecursionError):
-            items = json.loads(items[items.index("[") : items.rfind("]") + 1], parse_constant=str)
+        listed = data_in(items[items.index("[") : items.rfind("]") + 1])
+        items = listed if isinstance(listed, list) else items
     if not isinstance(items, list):
         fields = f", with the fields {some_of(items, 30)}" if isinstance(items, dict) else ""
         raise WorkError(f"for_each needs a list, and {for_each} is {as_text(items)[:80]!r}{fields}")
@@ -191,7 +190,11 @@ def collect(scope: Scope, kit: Kit, key: str) -> Any:
     if failed := [step for step in last if step.falls_short]:
         raise WorkError(_errors(record, failed))
     assert scope.step is not None
-    return fill(batch.answer, lookup_for(record, kit.goal.context, record.steps[scope.step].node))
+    output = fill(batch.answer, lookup_for(record, kit.goal.context, record.steps[scope.step].node))
+    try:
+        return json_form(output)  # groups that build on each other can grow without a tool in between
+    except BadValue as error:
+        raise WorkError(str(error)) from None
 
 
 def _ended(record: RunRecord, ids: Sequence[str]) -> list[StepRecord]:

@@ -29,12 +29,20 @@ def lookup_for(record: RunRecord, context: Any, node: Node | None = None) -> Loo
                 return ABSENT
         source = record.steps.get(name)
         if source is not None:
-            return source.output if source.status == "done" else ABSENT
+            return source.output if _has_output(source) else ABSENT
         if name == "context":
             return context
         raise BadReference(f"the reference {{{{{name}}}}} names no step")
 
     return lookup
+
+
+def _has_output(step: StepRecord) -> bool:
+    """A step whose call of unknown outcome a person skipped is done, but its null is that of a skip."""
+    if step.status != "done" or step.output is not None or not step.attempt:
+        return step.status == "done"
+    ends = (call.returned for call in step.attempts[step.attempt].tool_calls.values())
+    return not any(end and end.unknown and end.outcome == "ok" for end in ends)
 
 
 def bindings_of(record: RunRecord, node: Node) -> dict[str, Any] | None:

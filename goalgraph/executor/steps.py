@@ -13,7 +13,7 @@ from goalgraph.executor import children
 from goalgraph.executor.conditions import is_per_item, why_false
 from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_for
 from goalgraph.plan.bounds import MAX_SUBGOAL_DEPTH
-from goalgraph.plan.references import Lookup, as_text, fill
+from goalgraph.plan.references import Lookup, as_text, fill, fill_arguments
 from goalgraph.plan.steps import Step
 from goalgraph.record.log import Scope
 
@@ -51,7 +51,7 @@ async def _call(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
     spec = node.spec
     tool = kit.toolbox.tools.get(spec["tool"])
     joiners = tool.joiners if tool else {}
-    args = {name: fill(value, lookup, joiners.get(name)) for name, value in spec.get("args", {}).items()}
+    args = fill_arguments(spec.get("args", {}), lookup, joiners)
     only = spec.get("tools", kit.goal.agents[spec["agent"]].tools if "agent" in spec else None)
     returned = await kit.toolbox.call(
         scope, DIRECT_CALL, spec["tool"], args, retries=spec.get("retries"), only=only

@@ -20,6 +20,7 @@ _SHORT_FORMS: dict[str, list[dict[str, Any]]] = {
     "_decoded": [_TEXT],
     "_id_as_text": [{"type": "integer"}],
     "_needs_by_id": [_ID, {"type": "array", "items": _ID}],
+    "_one_text": [{"type": "array", "items": _TEXT}],
     "_one_or_more": [{"type": ["string", "object"]}],
     "_reranker": [{"type": "boolean"}],
     "_scalar_as_text": [{"type": ["number", "boolean"]}],

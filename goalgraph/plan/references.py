@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from goalgraph.errors import WorkError
+from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
+from goalgraph.plan.json_syntax import SyntaxFault, parse_json
 from goalgraph.wording import some_of
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
@@ -17,6 +20,7 @@ _ACCESS = rf"\.(?:{_QUOTED}|{_BARE})|\[\s*+(?:-?\d{{1,9}}|{_QUOTED}|'[^']*+')\s*
 _REFERENCE = re.compile(rf"\{{\{{\s*+({_QUOTED}|{_BARE})((?:{_ACCESS})*+)\s*+\}}\}}")
 _ACCESSES = re.compile(_ACCESS)
 _PLAIN_NAME = re.compile(r'[^.\[\]{}"\s]+')
+_JSON_START = re.compile(r"\s*+(?:```(?:json)?\s*+)?(?=[{\[])")
 _CACHED_LENGTH = 2000
 _CONTAINERS = (dict, list)
 
@@ -177,22 +181,50 @@ def fill(value: Any, lookup: Lookup, join: Joiner | None = None) -> Any:
 
     `join` builds the strings instead, for arguments in which an inserted value has to be quoted.
     """
-    if isinstance(value, str):
-        return _filled_text(value, lookup, join) if "{{" in value else value
-    if isinstance(value, dict):
-        return {key: fill(item, lookup, join) for key, item in value.items()}
-    if isinstance(value, list):
-        return [fill(item, lookup, join) for item in value]
-    return value
+    return _Filling(lookup).filled(value, join)
 
 
-def _filled_text(text: str, lookup: Lookup, join: Joiner | None) -> Any:
-    parts = [part if isinstance(part, str) else Inserted(follow(part, lookup)) for part in parse(text)]
-    if join is not None:
-        return join(parts)
-    if len(parts) == 1 and isinstance(parts[0], Inserted):
-        return parts[0].value
-    return "".join(part if isinstance(part, str) else as_text(part.value) for part in parts)
+def fill_arguments(args: Mapping[str, Any], lookup: Lookup, joiners: Mapping[str, Joiner]) -> dict[str, Any]:
+    filling = _Filling(lookup)
+    return {name: filling.filled(value, joiners.get(name)) for name, value in args.items()}
+
+
+class _Filling:
+    """A short template that names one output many times must not grow without bound."""
+
+    __slots__ = ("_lookup", "_names", "_repeated")
+
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+        self._names: set[str] = set()
+        self._repeated = 0
+
+    def filled(self, value: Any, join: Joiner | None) -> Any:
+        if isinstance(value, str):
+            return self._text(value, join) if "{{" in value else value
+        if isinstance(value, dict):
+            return {key: self.filled(item, join) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.filled(item, join) for item in value]
+        return value
+
+    def _text(self, text: str, join: Joiner | None) -> Any:
+        parts = [part if isinstance(part, str) else self._inserted(part) for part in parse(text)]
+        if join is not None:
+            return join(parts)
+        if len(parts) == 1 and isinstance(parts[0], Inserted):
+            return parts[0].value
+        return "".join(part if isinstance(part, str) else as_text(part.value) for part in parts)
+
+    def _inserted(self, reference: Reference) -> Inserted:
+        value = follow(reference, self._lookup)
+        if reference.name in self._names:
+            self._repeated += len(as_text(value))
+            if self._repeated > MAX_OUTPUT_BYTES:
+                limit = MAX_OUTPUT_BYTES >> 20
+                raise BadReference(f"repeating {reference} inserts more than the limit of {limit} MiB")
+        self._names.add(reference.name)
+        return Inserted(value)
 
 
 def follow(reference: Reference, lookup: Lookup) -> Any:
@@ -200,6 +232,8 @@ def follow(reference: Reference, lookup: Lookup) -> Any:
     if value is ABSENT:
         return None
     for depth, key in enumerate(reference.path):
+        if isinstance(value, str):
+            value = data_in(value)
         if isinstance(value, dict) and str(key) in value:
             value = value[str(key)]
         elif isinstance(value, list) and (index := _index(key, len(value))) is not None:
@@ -208,6 +242,15 @@ def follow(reference: Reference, lookup: Lookup) -> Any:
             owner = Reference(reference.name, reference.path[:depth])
             raise BadReference(f"{reference} does not exist: {owner} {_contents(value)}")
     return value
+
+
+@lru_cache(maxsize=2)  # every item of a fan-out may read a field of the same text
+def data_in(text: str) -> Any:
+    """The object or list that a text spells out, as a sub-agent's output or a file may. Else the text."""
+    if start := _JSON_START.match(text):
+        with suppress(SyntaxFault):
+            return parse_json(text[start.end() :].rstrip().removesuffix("```"))
+    return text
 
 
 def _index(key: str | int, length: int) -> int | None:

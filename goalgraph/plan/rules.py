@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -12,7 +13,8 @@ from goalgraph.plan.tool_settings import is_pattern
 from goalgraph.wording import some_of
 
 _ACTIONS = ("tool", "steps", "subgoal", "ask")
-_NO_HINT = ("", "none", "null", "n/a")
+_NO_HINT = ("none", "null", "no_tool", "llm", "model", "agent", "reasoning")
+_LIKE_A_NAME = re.compile(r"[\w.-]*\w")
 _TOOLS_LISTED = 30
 
 
@@ -116,10 +118,17 @@ def _is_reference(value: Any) -> bool:
         return True  # reported with the step's other references
 
 
+def _invented(hint: str, tools: Mapping[str, CheckedTool]) -> list[str]:
+    """The names in a hint that are no tool's. Only the sub-agent reads a hint, so it may also be prose."""
+    names = [name.strip() for name in hint.split(",")]
+    if hint in tools or not all(map(_LIKE_A_NAME.fullmatch, names)):
+        return []
+    known = {*_NO_HINT, *(tool.lower() for tool in tools)}
+    return [name for name in names if name.lower().removeprefix("functions.") not in known]
+
+
 def _assignment_faults(spec: dict[str, Any], rules: Rules, tools: Mapping[str, CheckedTool]) -> Iterator[str]:
-    hint = spec.get("tool_hint", "")
-    hinted = [hint] if hint in tools else [name.strip() for name in hint.split(",")]
-    for name in [*spec.get("tools", ()), *(name for name in hinted if name.lower() not in _NO_HINT)]:
+    for name in [*spec.get("tools", ()), *_invented(spec.get("tool_hint", ""), tools)]:
         if name not in tools and not is_pattern(name):
             yield _unknown_tool(name, tools)
     agent, tool = spec.get("agent"), spec.get("tool")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from goalgraph.plan.bounds import MAX_RUN_STEPS
 from goalgraph.plan.fields import Count, Form, PositiveCount, PositiveSeconds, Seconds, listed
+from goalgraph.plan.json_syntax import SyntaxFault, parse_json
 
 
 def _id_as_text(value: Any) -> Any:
@@ -19,8 +20,8 @@ def _decoded(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value.strip() or "{}", parse_constant=str)
-    except (ValueError, RecursionError) as error:
+        return parse_json(value.strip() or "{}")
+    except SyntaxFault as error:
         raise ValueError(f"expected an object, or a string that holds one in JSON ({error})") from None
 
 
@@ -41,6 +42,17 @@ def _steps_key(data: Any) -> Any:
     return data
 
 
+def _one_text(value: Any) -> Any:
+    return ", ".join(value) if isinstance(value, list) and all(type(each) is str for each in value) else value
+
+
+def _not_too_many(steps: Any) -> Any:
+    """Refused before each is read, which for a million would take seconds and gigabytes."""
+    if isinstance(steps, list) and len(steps) > MAX_RUN_STEPS:
+        raise ValueError(f"{len(steps):,} steps are over the limit of {MAX_RUN_STEPS:,} in a run")
+    return steps
+
+
 StepId = Annotated[str, Field(min_length=1), BeforeValidator(_id_as_text)]
 StepIds = Annotated[list[StepId], BeforeValidator(listed)]
 Names = Annotated[list[str], BeforeValidator(listed)]
@@ -52,7 +64,9 @@ class Step(Form):
     id: StepId = Field(description="Any non-empty text, unique in the plan.")
     description: str = Field("", description="What the sub-agent is asked. Optional where `tool` is given.")
     expected_output: str = Field("", description="What a good output looks like.")
-    tool_hint: str = Field("", description="A tool that is likely to help.")
+    tool_hint: Annotated[str, BeforeValidator(_one_text)] = Field(
+        "", description="A tool that is likely to help."
+    )
     depends_on: StepIds = Field(default_factory=list, description="Steps that must be done first.")
     input_from: Annotated[dict[StepId, str], BeforeValidator(_needs_by_id)] = Field(
         default_factory=dict, description="Steps that must be done first, each with what is needed from it."
@@ -88,6 +102,8 @@ class Step(Form):
     )
     ask: str | bool | None = Field(None, description="A question for a person, or true for the description.")
 
+    _count_steps = field_validator("steps", mode="before")(_not_too_many)
+
     def to_spec(self) -> dict[str, Any]:
         """The keys that say something. Like `to_dict`, but quick enough for 100,000 steps."""
         given, values = self.__pydantic_fields_set__, self.__dict__
@@ -118,6 +134,7 @@ class Plan(Form):
     goal: str = Field("", description="The goal that the plan was made for. It is only a remark.")
 
     _accept_other_shapes = model_validator(mode="before")(_steps_key)
+    _count_steps = field_validator("steps", mode="before")(_not_too_many)
 
 
 class Patch(Form):

@@ -75,8 +75,8 @@ class Check:
 
     def size(self, specs: Sequence[dict[str, Any]], present: int = 0) -> None:
         count = _count(specs)
-        if present + count > MAX_RUN_STEPS:
-            raise InputError(f"{present + count:,} steps are over the limit of {MAX_RUN_STEPS:,} in a run")
+        if (total := max(present + count, _count_with_items(specs))) > MAX_RUN_STEPS:
+            raise InputError(f"{total:,} steps are over the limit of {MAX_RUN_STEPS:,} in a run")
         if self.rules.max_steps is not None and count > self.rules.max_steps:
             self.faults.append(f"it has {count} steps, and max_steps allows {self.rules.max_steps}")
 
@@ -174,3 +174,13 @@ class Check:
 
 def _count(specs: Sequence[dict[str, Any]]) -> int:
     return len(specs) + sum(_count(spec["steps"]) for spec in specs if "steps" in spec)
+
+
+def _count_with_items(specs: Sequence[dict[str, Any]]) -> int:
+    """The steps that are sure to be made: those of fan-outs over lists that are written out, too."""
+    count = len(specs)
+    for spec in specs:
+        if ("steps" in spec or "for_each" in spec) and "when" not in spec:
+            within, items = _count_with_items(spec.get("steps", ())), spec.get("for_each")
+            count += len(items) * (1 + within) if isinstance(items, list) else 0 if items else within
+    return count

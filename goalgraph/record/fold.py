@@ -166,7 +166,8 @@ def _leave_slot(record: RunRecord, event: ev.StepEvent, status: ev.StepStatus) -
 
 
 def _step_suspended(record: RunRecord, event: ev.StepSuspended) -> None:
-    _leave_slot(record, event, "waiting" if event.questions else "running")
+    step = _leave_slot(record, event, "waiting" if event.questions else "running")
+    step.skip_reason = step.finished = None  # a cancelled parent goes on without being started
 
 
 def _step_done(record: RunRecord, event: ev.StepDone) -> None:

@@ -163,3 +163,20 @@ async def test_subgoals_stop_at_three_deep(drive):
     result = await drive([{"id": "s", "subgoal": "start"}], model=model, replan="never")
     assert (result.status, len(model.asked("planner"))) == ("failed", 3)
     assert "limit of 3 deep" in result.steps["s"].error
+
+
+async def test_groups_that_build_on_each_other_keep_to_the_limits_of_an_output(drive):
+    def wrapped(name):
+        template = f"{{{{{name}}}}}"
+        for _ in range(60):
+            template = [template]
+        return template
+
+    steps = [
+        step("a"),
+        {"id": "b", "steps": [step("x")], "answer": wrapped("a")},
+        {"id": "c", "steps": [step("y")], "answer": wrapped("b")},
+    ]
+    result = await drive(steps)
+    assert result.steps["b"].status == "done"
+    assert "limit of 100 deep" in result.steps["c"].error

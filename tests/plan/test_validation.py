@@ -152,3 +152,35 @@ def test_the_patched_plan_is_validated_whole(patch, answer, fault):
     with pytest.raises(InputError) as caught:
         patched(patch, answer)
     assert [fault in found for found in caught.value.faults] == [True]
+
+
+@pytest.mark.parametrize(
+    "hint", ["search", "Search", "functions.search", ["search"], [], "Use search, then think", "LLM", "n/a"]
+)
+def test_a_hint_may_be_worded_freely(hint):
+    assert compile_plan(Plan.read([task("a", tool_hint=hint)]), RULES).nodes
+
+
+@pytest.mark.parametrize("hint", ["make_chart", "search, make_chart", ["search", "make_chart"]])
+def test_a_hint_at_a_tool_that_does_not_exist_is_a_fault(hint):
+    (fault,) = faults([task("a", tool_hint=hint)])
+    assert "unknown tool 'make_chart'" in fault
+
+
+def test_arguments_in_a_string_keep_to_the_limit_on_nesting():
+    (fault,) = faults([{"id": "a", "tool": "search", "args": '{"q": ' + "[" * 500 + "]" * 500 + "}"}])
+    assert "limit of 100 levels" in fault
+
+
+def test_too_many_steps_are_refused_unread():
+    assert faults([None] * 100_001) == ["steps: 100,001 steps are over the limit of 100,000 in a run"]
+
+
+def test_lists_that_are_written_out_count_towards_the_limit_on_steps():
+    def grid(size):
+        row = list(range(size))
+        return Plan.read([task("rows", for_each=row, steps=[task("cells", for_each=row)])])
+
+    assert compile_plan(grid(300), RULES).nodes
+    with pytest.raises(InputError, match="160,801 steps are over the limit of 100,000"):
+        compile_plan(grid(400), RULES)

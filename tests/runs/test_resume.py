@@ -84,6 +84,21 @@ async def test_naming_a_fan_out_covers_its_items():
         assert (await ended(engine.resume("last", skip="all", retry="all[1]"))).answer == [None, 2]
 
 
+async def test_a_field_of_a_skipped_call_is_null():
+    desk = Desk()
+    await interrupted(desk, goal_of(step("a", "hold_effect", value=1), step("b", "echo", value=["{{a.id}}"])))
+    async with Engine(tools=[desk]) as engine:
+        assert (await ended(engine.resume("last", skip="a"))).answer == [None]
+
+
+async def test_a_fan_out_that_goes_on_no_longer_says_why_it_was_cancelled():
+    desk = Desk()
+    await interrupted(desk, goal_of({**step("all", "hold_effect", value="{{item}}"), "for_each": [1]}))
+    async with Engine(tools=[desk]) as engine:
+        parent = (await ended(engine.resume("last"))).steps["all"]
+    assert (parent.status, parent.skip_reason, parent.finished) == ("waiting", None, None)
+
+
 async def test_retry_and_skip_are_checked_and_a_refusal_frees_the_run():
     desk = Desk()
     await interrupted(desk, EFFECT)
