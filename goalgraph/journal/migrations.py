@@ -41,9 +41,6 @@ _FORMAT_1 = (
         event BLOB NOT NULL
     )""",
     "CREATE TABLE tool_times (tool TEXT PRIMARY KEY, seconds REAL NOT NULL)",
-)
-
-_FORMAT_2 = (
     # Runs whose latest launch was on Temporal, and how much of its shared log has been copied in.
     """CREATE TABLE mirrors (
         run INTEGER PRIMARY KEY,
@@ -56,7 +53,7 @@ _FORMAT_2 = (
     "CREATE INDEX live_mirrors ON mirrors (run) WHERE live",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)
 
 
 SCHEMA = Schema("the store", int.from_bytes(b"goal"), MIGRATIONS)

@@ -6,8 +6,11 @@ all readers one order, and no writer can miss the news that it was taken over.
 
 from __future__ import annotations
 
+from goalgraph.errors import StoreError
 from goalgraph.journal.storage import Storage
 
+FORMAT = 1  # of all the files of a launch
+_HEADING = b"goalgraph log, format %d" % FORMAT  # the first line
 END = b"end"  # the log's last line
 _MOST_BYTES = 32 * 2**20  # in one reading
 
@@ -30,11 +33,16 @@ class Segments:
         while size < _MOST_BYTES and (data := self.storage.read(self._name(first + len(found)))):
             found.append(data.split(b"\n"))
             size += len(data)
+        if first == 0 and found and (heading := found[0].pop(0)) != _HEADING:
+            raise StoreError(
+                f"{self.launch} in the shared storage begins {heading[:40].decode(errors='replace')!r}, "
+                f"and this release of goalgraph reads format {FORMAT}"
+            )
         return found
 
     def append(self, number: int, lines: list[bytes]) -> list[list[bytes]] | None:
         """None if it was written. Otherwise the segments that others wrote first."""
-        if self.storage.create(self._name(number), b"\n".join(lines)):
+        if self.storage.create(self._name(number), b"\n".join(lines if number else [_HEADING, *lines])):
             return None
         found = self.read(number)
         # A client that repeats a request whose reply was lost is refused by its own write.

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError
-from goalgraph.journal.segments import Segments
+from goalgraph.journal.segments import FORMAT, Segments
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
 from goalgraph.runs.launching import Order
@@ -22,7 +22,11 @@ from goalgraph.tools.redaction import environment_secrets
 _SHORTEST_SECRET = 8
 
 
-class Ticket(Struct, omit_defaults=True):
+class _AnyTicket(Struct):
+    format: int
+
+
+class Ticket(_AnyTicket, omit_defaults=True):
     run_id: str
     created: float
     backend: str
@@ -47,7 +51,7 @@ def ticket_for(order: Order, run_id: str, created: float, backend: str) -> Ticke
         raise InputError("on Temporal, tools live on the workers: a goal can name them, but not bring them")
     goal, opening = order.goal, order.opening
     source = str(goal.source) if goal.source else None
-    ticket = Ticket(run_id, created, backend, goal.to_dict(), str(goal.workspace), source, order.role)
+    ticket = Ticket(FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace), source, order.role)
     ticket.needs_model = order.needs_model
     if isinstance(opening, Resume):
         ticket.events = [event for event in opening.events if isinstance(event, ev.Answered | ev.Informed)]
@@ -89,7 +93,15 @@ def send(ticket: Ticket, order: Order, store: Store, segments: Segments) -> None
 
 def receive(segments: Segments) -> Ticket | None:
     data = segments.storage.read(f"{segments.launch}/ticket")
-    return None if data is None else decode(data, Ticket)
+    if data is None:
+        return None
+    if (written := decode(data, _AnyTicket).format) != FORMAT:
+        raise InputError(
+            f"the client writes shared storage in format {written}, and a worker reads format {FORMAT}. "
+            "Use the same release of goalgraph on both"
+        )
+    ticket: Ticket = decode(data, Ticket)
+    return ticket
 
 
 def record_beside(segments: Segments, name: str, read: Callable[[bytes], ev.Event]) -> RunRecord:
