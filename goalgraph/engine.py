@@ -65,6 +65,7 @@ class Engine:
         progress: Progress | None = None,
     ) -> None:
         if not isinstance(store, Store):
+            store = None if store == ":memory:" else store  # as SQLite spells it
             store = Store(default_folder() if store is _USERS_STORE else store, in_memory=store is None)
         self.store = store
         self.listeners = list(listeners)

@@ -333,3 +333,15 @@ async def test_a_resume_that_is_cancelled_at_any_moment_leaves_the_run_to_the_ne
         await asyncio.wait([resuming])
     async with Engine(tools=[desk]) as engine:
         assert (await ended(engine.approve("last"))).answer == "paid 1"
+
+
+def test_a_file_name_in_a_string_is_not_sent_to_a_model_as_the_goal():
+    with pytest.raises(InputError, match=r"pass Path\('goals/sum.json'\)"):
+        run("goals/sum.json", model=ScriptedModel())
+
+
+def test_the_store_in_memory_as_sqlite_spells_it(tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    assert run(SUM, store=":memory:").answer == 6
+    assert not list((tmp_path / "empty").iterdir())

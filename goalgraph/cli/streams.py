@@ -50,6 +50,8 @@ def take_over_process() -> None:
     sys.stderr.reconfigure(errors=_spelling_errors())  # type: ignore[union-attr]
     # Outside a run, SIGTERM unwinds as Ctrl-C does, so that servers that were started are closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A script's `goalgraph run … &` starts with SIGINT ignored, and its `kill -INT` would go unheard.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=partial(signal.pthread_sigmask, signal.SIG_BLOCK, STOP_SIGNALS),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import Annotated, Any, Self
+from types import UnionType
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic import model_validator as _model_validator
@@ -63,6 +64,18 @@ def _spellings(form: type[Form]) -> tuple[frozenset[str], dict[str, str], frozen
     return frozenset(fields), {_squashed(key): key for key in fields}, nullable
 
 
+def _place_for(form: type[Form], written: str) -> str:
+    """A hint for a key that was written one level too high, as `max_parallel` beside `limits`."""
+    for name, field in form.model_fields.items():
+        kinds: Any = (
+            get_args(field.annotation) if isinstance(field.annotation, UnionType) else [field.annotation]
+        )
+        parts = (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Form))
+        if any(_squashed(written) in _spellings(part)[1] for part in parts):
+            return f" (it belongs in {field.alias or name!r})"
+    return ""
+
+
 class Form(BaseModel):
     """A part of a goal file.
 
@@ -89,7 +102,9 @@ class Form(BaseModel):
                     tidy[written] = value
                 elif not lenient:
                     # The value is swapped for the hint, which `_fault` picks up from the error.
-                    tidy[str(written)] = _Hint(did_you_mean(str(written).lower(), sorted(keys)))
+                    tidy[str(written)] = _Hint(
+                        _place_for(cls, str(written)) or did_you_mean(str(written).lower(), sorted(keys))
+                    )
             elif key in tidy:
                 raise ValueError(f"the key {key!r} is given twice, once as {written!r}")
             elif value is not None or key in nullable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -13,6 +14,8 @@ from pydantic import BaseModel
 from goalgraph.errors import InputError
 from goalgraph.plan.fields import Form
 from goalgraph.plan.goal import Goal
+
+_GOAL_FILE_NAME = re.compile(r"[^\s:]{1,500}\.(?:json|ya?ml)")
 
 
 @runtime_checkable
@@ -37,6 +40,9 @@ def read_goal(given: GoalLike) -> tuple[Goal, list[Any]]:
 
         return read_goal(load_goal(given))
     if isinstance(given, str):
+        # It is never opened: a service's users write these strings, and a goal file can load code.
+        if _GOAL_FILE_NAME.fullmatch(given):
+            raise InputError(f"a string is the goal's own text. For the goal file, pass Path({given!r})")
         return read_goal({"goal": given})
     if isinstance(given, Mapping):
         data, objects = _without_objects(given)
@@ -45,7 +51,10 @@ def read_goal(given: GoalLike) -> tuple[Goal, list[Any]]:
         made, tools = given.to_goal()
         goal, objects = read_goal(made)
         return goal, [*objects, *tools]
-    raise InputError(f"a goal is text, a dict, a Goal or a goal file's Path, not {type(given).__name__}")
+    raise InputError(
+        f"a goal is text, a dict, a Goal, a goal file's Path or a pattern's .goal(input), "
+        f"not {type(given).__name__}"
+    )
 
 
 def with_keys(goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:

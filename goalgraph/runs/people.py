@@ -12,6 +12,7 @@ from goalgraph.journal.errors import RunConflict
 from goalgraph.record import RunRecord
 from goalgraph.record.summary import open_questions
 from goalgraph.runs.goals import json_data
+from goalgraph.runs.heritage import family
 from goalgraph.runs.openings import launches
 from goalgraph.tools.hooks import call_hook
 from goalgraph.wording import capped
@@ -49,6 +50,8 @@ def decide(
         raise RunConflict(f"run {record.run_id} has no open question; its status is {record.status}{hint}")
     if step is not None:
         named = [asked for asked in waiting if step in (asked.step, asked.question)]
+        if not named:  # a fan-out or a group is shown as waiting for the questions within it
+            named = [asked for asked in waiting if step in family(record, asked.step)]
         if not named:
             hint = did_you_mean(step, {asked.step for asked in waiting if asked.step})
             raise RunConflict(f"nothing is waiting at {step!r}{hint}. Open questions", _listed(waiting))
@@ -64,7 +67,7 @@ def decide(
     if len(chosen) > 1 and decision == "approve" and value is not None:
         raise InputError("an edit is for one question: name it by its step or its id", _listed(chosen))
     if len(chosen) > 1 and step is None and not every:
-        raise InputError(f"{len(chosen)} questions are open: name a step, or say all", _listed(chosen))
+        raise InputError(f"{len(chosen)} questions are open: name a step, or say `all`", _listed(chosen))
     return [_answered(asked, decision, value, reason) for asked in chosen]
 
 

@@ -101,7 +101,7 @@ class Policy:
         if asked.name == "none":
             return "none"
         if asked.name not in self.models:
-            offered = f"choose {', '.join(self.models)}, none, or" if self.models else "choose none, or"
+            offered = f"choose {', '.join(dict.fromkeys([*self.models, 'none']))}, or"
             faults.append(f"{place}: the operator does not offer {asked.name!r}; {offered} leave it out")
             return None
         chosen = {key: getattr(asked, key) for key in asked.model_fields_set & _FREE_MODEL_SETTINGS}

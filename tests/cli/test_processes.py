@@ -131,6 +131,16 @@ def test_a_signal_ends_the_run_and_its_children_and_leaves_it_resumable(tmp_path
     assert goalgraph("resume", "last").stdout == "again\n"
 
 
+def test_sigint_is_heard_by_a_run_that_a_script_put_in_the_background(tmp_path):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as a shell leaves it for `command &`
+    try:
+        process = spawn("run", goal_with(tmp_path, "child"), "--json")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    started(process, tmp_path).send_signal(signal.SIGINT)
+    assert finish(process).code == 130
+
+
 def test_a_signal_is_heard_while_the_loop_is_in_c_code(tmp_path):
     process = started(spawn("run", goal_with(tmp_path, "blocks_in_c"), "--json"), tmp_path)
     process.terminate()

@@ -183,3 +183,9 @@ def test_any_text_gives_json_data_or_an_input_error(text, name):
         assert name in error.message
     else:
         assert json.loads(json.dumps(data, allow_nan=False)) == data
+
+
+@pytest.mark.parametrize(("key", "place"), [("maxParallel", "limits"), ("answer", "plan")])
+def test_a_key_written_one_level_too_high_is_told_its_place(key, place):
+    with pytest.raises(InputError, match=rf"unknown key '{key}' \(it belongs in '{place}'\)"):
+        parse_goal(f'{{"goal": "x", "{key}": 1}}')

@@ -7,23 +7,12 @@ from goalgraph import events as ev
 from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
 from goalgraph.testing import ScriptedModel, call
-from tests.support.runs import Desk, ended, goal_of, statuses, step, until
+from tests.support.runs import ended, goal_of, statuses, step, until
 
 pytestmark = pytest.mark.anyio
 
 PAY = goal_of(step("a", "pay", amount=5))
 TWO = goal_of(step("a", "pay", amount=1), step("b", "pay", amount=2), step("c", "echo", value=3))
-
-
-@pytest.fixture
-def desk():
-    return Desk()
-
-
-@pytest.fixture
-async def engine(desk):
-    async with Engine(tools=[desk]) as engine:
-        yield engine
 
 
 async def test_other_branches_finish_and_another_engine_approves_later(desk, engine):
@@ -224,3 +213,10 @@ async def test_cancel_ends_a_waiting_run_for_good(desk, engine):
     await ended(engine.start(goal_of(step("a", "echo", value=1))))
     with pytest.raises(RunConflict, match="already ended"):
         await engine.cancel("last")
+
+
+async def test_naming_a_fan_out_decides_for_its_items_and_no_others(desk, engine):
+    each = {**step("each", "pay", amount="{{item}}"), "for_each": [1, 2]}
+    await arun(goal_of(each, step("other", "pay", amount=3)), tools=[desk])
+    result = await ended(engine.approve("last", "each"))
+    assert (sorted(desk.called("pay")), [asked["step"] for asked in result.waiting]) == ([1, 2], ["other"])
