@@ -1,12 +1,10 @@
 import os
-from pathlib import Path
 
 import pytest
 
+from benchmarks import DATA
 from tests.support import temporal
 from tests.support.needs import need
-
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def pytest_collection_modifyitems(config, items):
@@ -32,9 +30,9 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def shared_data():
     """Public data sets, which are kept beside the checkout for their size and licences."""
-    if not SHARED_DATA.is_dir():
+    if not DATA.is_dir():
         pytest.skip("the data sets are not in ../shared/data")
-    return SHARED_DATA
+    return DATA
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +40,21 @@ def temporal_address():
     need(temporal.can_serve(), "Temporal's `temporal` command is not on the PATH")
     with temporal.dev_server() as address:
         yield address
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """By module, because Playwright's own event loop would be in the way of the async tests that follow."""
+    from tests.support.browser import CHROMIUM, chromium
+
+    need(CHROMIUM, "Chromium is not on PATH")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    from tests.support.browser import strict_page
+
+    with strict_page(browser, reduced_motion="reduce") as page:
+        yield page

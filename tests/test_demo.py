@@ -7,8 +7,8 @@ import pytest
 
 from goalgraph.agent.prompting import worked_examples
 from goalgraph.engine import Engine
-from tests.support.agents import finished
 from tests.support.needs import need
+from tests.support.runs import ended
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(900)]
 
@@ -33,16 +33,16 @@ async def test_the_local_model_plans_three_goals_and_routes_round_a_source_that_
     """In one test, so that the model is loaded, and reads the worked examples, only once."""
     need(find_spec("xllamacpp"), "the `local` extra is not installed")
     async with Engine(store=None) as engine:
-        result = await finished(engine.start(EXAMPLES / "demo" / "goal.json", model=SMALL))
+        result = await ended(engine.start(EXAMPLES / "demo" / "goal.json", model=SMALL))
         assert "23775" in result.answer
         assert_planned_and_parallel(result, 3)
 
         goal = "How many km more is the diameter of Earth than the diameter of Mars?"
-        result = await finished(engine.start(goal, tools=PLANETS, model=SMALL))
+        result = await ended(engine.start(goal, tools=PLANETS, model=SMALL))
         assert "5964 km" in result.answer
         assert_planned_and_parallel(result, 2)
 
-        result = await finished(engine.start(EXAMPLES / "source_down" / "goal.json", model=SMALL))
+        result = await ended(engine.start(EXAMPLES / "source_down" / "goal.json", model=SMALL))
         assert result.answer == "Saturn is 113744 km wider than Mars."
         repair = result.history[1]
         assert (
@@ -53,7 +53,7 @@ async def test_the_local_model_plans_three_goals_and_routes_round_a_source_that_
 
         engine.registry.add(protons)
         goal = "What is the total of the protons in gold, iron and neon?"
-        result = await finished(engine.start(goal, tools=["calculator"], model=SMALL))
+        result = await ended(engine.start(goal, tools=["calculator"], model=SMALL))
         assert "115" in result.answer
         assert_planned_and_parallel(result, 3)
 
@@ -68,6 +68,6 @@ def test_the_worked_examples_are_about_other_subjects(package):
 
 async def test_the_example_without_a_model():
     async with Engine(store=None) as engine:
-        result = await finished(engine.start(EXAMPLES / "no_model" / "goal.json"))
+        result = await ended(engine.start(EXAMPLES / "no_model" / "goal.json"))
     assert result.answer == "On average, a giant planet is 10 times as wide as a rocky one."
     assert result.usage["model_calls"] == 0

@@ -7,8 +7,9 @@ from goalgraph import events as ev
 from goalgraph.models.protocol import Reply
 from goalgraph.testing import ModelError, ScriptedModel, call, reply
 from goalgraph.tools.definition import tool
-from tests.support.agents import Tools, engine_for, events_of, finished, last_text, offered, run_goal
+from tests.support.agents import Tools, engine_for, events_of, last_text, offered, run_goal
 from tests.support.model_server import ModelServer, completion, error
+from tests.support.runs import ended
 
 pytestmark = pytest.mark.anyio
 
@@ -92,9 +93,9 @@ async def test_one_failure_among_three_calls_repeats_nothing(tools):
 async def test_siblings_finish_while_one_call_waits_for_approval(tools):
     model = ScriptedModel(executor=[reply(call("pay", amount=5), call("write", text="x")), "all done"])
     async with engine_for(model, tools) as engine:
-        waiting = await finished(engine.start({"goal": "Pay", **one_step()}))
+        waiting = await ended(engine.start({"goal": "Pay", **one_step()}))
         assert waiting.status == "waiting" and tools.calls == [("write", "x")]
-        result = await finished(engine.approve(waiting.run_id))
+        result = await ended(engine.approve(waiting.run_id))
     assert result.answer == "all done"
     assert tools.calls == [("write", "x"), ("pay", 5)] and len(model.requests) == 2
 

@@ -2,7 +2,8 @@ import pytest
 
 from goalgraph import events as ev
 from goalgraph.testing import ScriptedModel, reply
-from tests.support.stage import statuses, step
+from tests.support.runs import statuses
+from tests.support.stage import step
 
 pytestmark = pytest.mark.anyio
 

@@ -1,7 +1,8 @@
 import pytest
 
 from goalgraph import InputError
-from tests.support.stage import statuses, step
+from tests.support.runs import statuses
+from tests.support.stage import step
 
 pytestmark = pytest.mark.anyio
 

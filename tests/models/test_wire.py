@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from benchmarks import DATA
 from goalgraph import events as ev
 from goalgraph.errors import RunStopped, WorkError
 from goalgraph.models.protocol import ContextOverflow
-from tests.conftest import SHARED_DATA
 from tests.support.model_runs import HELLO, model_run, tool_spec
 from tests.support.model_server import KEY, ModelServer, Raw
 
@@ -20,7 +20,7 @@ RAISED = {"auth": RunStopped, "not_found": RunStopped, "context_length": Context
 
 
 def recordings():
-    for path in sorted(SHARED_DATA.glob("wire/*.json")):
+    for path in sorted(DATA.glob("wire/*.json")):
         provider = path.stem.partition("-")[0]
         if provider not in ("anthropic", "gemini"):
             yield path.stem, "openai"

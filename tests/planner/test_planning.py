@@ -7,17 +7,9 @@ from goalgraph import events as ev
 from goalgraph.models.protocol import Reply
 from goalgraph.testing import ScriptedModel, call, reply
 from goalgraph.tools.definition import tool
-from tests.support.agents import (
-    Tools,
-    direct,
-    engine_for,
-    events_of,
-    finished,
-    last_text,
-    run_goal,
-    streamed_ids,
-)
+from tests.support.agents import Tools, direct, engine_for, events_of, last_text, run_goal, streamed_ids
 from tests.support.model_server import ModelServer, delta, events
+from tests.support.runs import ended
 
 pytestmark = pytest.mark.anyio
 
@@ -119,8 +111,8 @@ async def test_after_two_repairs_the_run_fails_with_the_cause(tools, said, cause
 
 async def test_a_resume_after_failed_planning_asks_again(tools):
     async with engine_for(ScriptedModel(planner=["no", "no", "no", PLAN]), tools) as engine:
-        failed = await finished(engine.start("Add"))
-        assert (await finished(engine.resume(failed.run_id))).answer == 48
+        failed = await ended(engine.start("Add"))
+        assert (await ended(engine.resume(failed.run_id))).answer == 48
 
 
 async def test_a_plan_with_the_richer_fields_runs(tools):
@@ -252,29 +244,29 @@ async def test_criticism_ends(tools, plans, verdicts, rounds):
 async def test_nothing_runs_before_review_and_nothing_is_asked_twice(tools):
     model = ScriptedModel(planner=["no plan", PLAN])
     async with engine_for(model, tools) as engine:
-        waiting = await finished(engine.start("Add", review=True))
+        waiting = await ended(engine.start("Add", review=True))
         assert waiting.status == "waiting" and not tools.calls
         assert waiting.record.open_questions()[0].proposal == PLAN
-        result = await finished(engine.approve(waiting.run_id))
+        result = await ended(engine.approve(waiting.run_id))
     assert result.answer == 48 and len(model.requests) == 2 and len(events_of(result, ev.PlanRefused)) == 1
 
 
 async def test_a_faulty_edit_is_asked_again_and_a_good_one_runs(tools):
     async with engine_for("none", tools) as engine:
-        run_id = (await finished(engine.start("Add", plan=PLAN, review=True))).run_id
-        again = await finished(engine.approve(run_id, edit={"steps": [SUM]}))
+        run_id = (await ended(engine.start("Add", plan=PLAN, review=True))).run_id
+        again = await ended(engine.approve(run_id, edit={"steps": [SUM]}))
         assert again.status == "waiting" and "names no step" in again.record.open_questions()[0].text
-        result = await finished(engine.approve(run_id, edit={"goal": "Add", "plan": ONLY_TOKYO}))
+        result = await ended(engine.approve(run_id, edit={"goal": "Add", "plan": ONLY_TOKYO}))
     assert result.answer == 37 and result.history[0]["reason"] == "edited in review"
 
 
 async def test_a_reviewer_may_ask_for_changes_and_then_reject(tools):
     model = ScriptedModel(planner=[ONLY_TOKYO, PLAN])
     async with engine_for(model, tools) as engine:
-        run_id = (await finished(engine.start("Add", review=True))).run_id
-        revised = await finished(engine.answer(run_id, "Add Paris too"))
+        run_id = (await ended(engine.start("Add", review=True))).run_id
+        revised = await ended(engine.answer(run_id, "Add Paris too"))
         assert revised.record.open_questions()[0].proposal == PLAN
-        result = await finished(engine.reject(run_id, reason="too dear"))
+        result = await ended(engine.reject(run_id, reason="too dear"))
     assert "Add Paris too" in last_text(model.requests[1])
     assert result.status == "failed" and "too dear" in result.stop_reason and not tools.calls
 

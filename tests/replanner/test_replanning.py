@@ -6,8 +6,9 @@ import pytest
 from goalgraph import events as ev
 from goalgraph.testing import ModelError, ScriptedModel, call
 from goalgraph.tools.definition import tool
-from tests.support.agents import Tools, direct, engine_for, events_of, finished, last_text, run_goal
+from tests.support.agents import Tools, direct, engine_for, events_of, last_text, run_goal
 from tests.support.model_server import ModelServer
+from tests.support.runs import ended
 
 pytestmark = pytest.mark.anyio
 
@@ -124,9 +125,9 @@ async def test_new_information_changes_the_plan(tools):
     lima = {"steps": [{**CENSUS, "args": {"city": "Lima"}, "depends_on": ["ok"]}]}
     model = ScriptedModel(replanner=lima)
     async with engine_for(model, tools) as engine:
-        run_id = (await finished(engine.start("Count", plan=plan))).run_id
-        await finished(engine.inform(run_id, "I meant Lima"))
-        result = await finished(engine.answer(run_id, "yes"))
+        run_id = (await ended(engine.start("Count", plan=plan))).run_id
+        await ended(engine.inform(run_id, "I meant Lima"))
+        result = await ended(engine.answer(run_id, "yes"))
     assert "I meant Lima" in model.requests[0].text and result.answer == 10
 
 

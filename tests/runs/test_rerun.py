@@ -4,7 +4,7 @@ import pytest
 
 from goalgraph import Context, Engine, InputError, tool
 from goalgraph.testing import ScriptedModel, call
-from tests.support.runs import Desk, ended, goal_of, statuses, step
+from tests.support.runs import ended, goal_of, statuses, step
 
 pytestmark = pytest.mark.anyio
 
@@ -15,17 +15,6 @@ CHAIN = [
     step("c", "echo", value="{{b}}c"),
     step("d", "echo", value="d"),
 ]
-
-
-@pytest.fixture
-def desk():
-    return Desk()
-
-
-@pytest.fixture
-async def engine(desk):
-    async with Engine(tools=[desk]) as engine:
-        yield engine
 
 
 async def reasons(engine, *arguments, **options):

@@ -1,26 +1,10 @@
 import json
 
-import pytest
 from playwright.sync_api import expect
 
 from goalgraph import ToolError, tool
 from goalgraph.testing import ScriptedModel
-from tests.support.browser import CHROMIUM, chromium, strict_page
-from tests.support.needs import need
 from tests.support.served import TOKEN, Gate, served
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need(CHROMIUM, "Chromium is not on PATH")
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with strict_page(browser) as page:
-        yield page
 
 
 def submit(page, goal):

@@ -1,9 +1,9 @@
 """Runs a goal through Engine with a few tools whose calls are counted."""
 
-from goalgraph.engine import Engine
-
 from goalgraph import events as ev
+from goalgraph.engine import Engine
 from goalgraph.tools.definition import tool
+from tests.support.runs import ended
 
 PEOPLE = {"Tokyo": 37, "Paris": 11, "Lima": 10}
 
@@ -60,13 +60,9 @@ def engine_for(model, *tools, **options):
     return Engine(store=None, model=model, tools=tools, **options)
 
 
-async def finished(starting):
-    return await (await starting).result()
-
-
 async def run_goal(model, *tools, hooks=None, on_question=None, goal="Find out", **keys):
     async with engine_for(model, *tools, hooks=hooks, on_question=on_question) as engine:
-        return await finished(engine.start({"goal": goal, **keys}))
+        return await ended(engine.start({"goal": goal, **keys}))
 
 
 def events_of(result, kind):

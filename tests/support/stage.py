@@ -13,10 +13,6 @@ def step(step_id, value=None, *, after=None, fail=False, tool="act", **fields):
     return {"id": step_id, "tool": tool, "args": args, "on_error": "fail", **fields}
 
 
-def statuses(result):
-    return {step.id: step.status for step in result.steps}
-
-
 class Stage:
     """Each call gives the cues "NAME began" and "NAME ended"."""
 

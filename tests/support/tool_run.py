@@ -66,11 +66,6 @@ async def tool_run(registered=(), /, *, workspace=None, events=(), **keys):
         yield ToolRun(toolbox, list(events))
 
 
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.005)
-
-
 def has_ended(pid):
     """An orphan stays a zombie where nothing reaps it, as in some containers."""
     try:

@@ -8,7 +8,8 @@ from goalgraph import events as ev
 from goalgraph.errors import StoreError, Suspended
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import ConnectionLost, tool
-from tests.support.tool_run import tool_run, until
+from tests.support.runs import until
+from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
 

@@ -18,7 +18,8 @@ from goalgraph.tools import retrying
 from goalgraph.tools.definition import Retry, tool
 from goalgraph.tools.hooks import Hooks
 from goalgraph.tools.registry import Registry
-from tests.support.tool_run import tool_run, until
+from tests.support.runs import until
+from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
 

@@ -11,7 +11,8 @@ from goalgraph import events as ev
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import tool
 from tests.support.needs import need
-from tests.support.tool_run import has_ended, tool_run, until
+from tests.support.runs import until
+from tests.support.tool_run import has_ended, tool_run
 
 pytestmark = pytest.mark.anyio
 

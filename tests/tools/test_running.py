@@ -18,7 +18,8 @@ from goalgraph.tools.blocking import Unblocked, blocking_tool
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import ToolError, tool
 from tests.support.needs import need
-from tests.support.tool_run import has_ended, tool_run, until
+from tests.support.runs import until
+from tests.support.tool_run import has_ended, tool_run
 
 pytestmark = pytest.mark.anyio
 

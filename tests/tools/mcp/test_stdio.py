@@ -12,6 +12,7 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError, Suspended
 from goalgraph.plan.mcp_settings import ServerSettings
 from goalgraph.testing import ScriptedModel
+from tests.support.runs import until
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
@@ -29,12 +30,6 @@ def running(folder, allow=(), **servers):
 
 def pids(folder):
     return [int(pid) for file in sorted(folder.glob("*.pids")) for pid in file.read_text().split()]
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 def is_dead(pid):
