@@ -30,7 +30,7 @@ from goalgraph.tools.threads import in_thread
 _RPC = timedelta(seconds=5)
 _CHECK_SECONDS = 1
 # Temporal lists a worker for minutes after its death, so a task that nobody takes says more than that list.
-_UNLISTED_SECONDS, _UNTAKEN_SECONDS = 3, 12
+_UNLISTED_SECONDS, _UNTAKEN_SECONDS = 3, 10
 _LIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
@@ -48,6 +48,7 @@ class Contact:
         self.segments = Segments(Storage(backend.storage), launch)
         self._store, self._backend, self._client = store, backend, client
         self._workflow = client.get_workflow_handle(msg.workflow_id(launch))
+        self._untaken: dict[int, float] = {}  # tasks, and since when on this machine's clock
 
     async def start(self, *, attended: bool) -> None:
         """Return once a worker has begun the run. Raises InputError, and then none ever will."""
@@ -131,7 +132,10 @@ class Contact:
             waits = [each.scheduled_time for each in raw.pending_activities if _is_untaken_bookkeeping(each)]
             if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
                 waits.append(task.scheduled_time)
-            waited = max((time.time() - since.ToMilliseconds() / 1000 for since in waits), default=0)
+            now = time.monotonic()
+            stamps = (since.ToNanoseconds() for since in waits)
+            self._untaken = {stamp: self._untaken.get(stamp, now) for stamp in stamps}
+            waited = now - min(self._untaken.values(), default=now)
             if waited > _UNTAKEN_SECONDS or (
                 waited > _UNLISTED_SECONDS and not await has_workers(self._client, backend.task_queue)
             ):

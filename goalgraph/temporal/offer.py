@@ -43,7 +43,9 @@ class Offer:
             names = (settings.name for choice in choices for settings in models_in(choice))
             # `local/...` would read the worker's files, or fetch what the goal's author chooses.
             policy.models = {
-                name: ModelSettings(name=name) for name in names if not name.startswith("local/")
+                name: ModelSettings(name=name)
+                for name in names
+                if not name.strip().lower().startswith("local/")
             }
         limits = {name: getattr(asked.limits, name) for name in asked.limits.model_fields_set}
         return policy.confine(asked).model_copy(update={"limits": operator.limits.model_copy(update=limits)})

@@ -43,3 +43,17 @@ def dev_server():
 def own_queue(address):
     """A backend that no other test's workers serve."""
     return f"temporal://{address}?task_queue=test-{uuid.uuid4().hex[:8]}"
+
+
+async def histories(client, store, run_id):
+    """Those of the run's last launch: one more for each time that it continued as new."""
+    with store.database.reading() as connection:
+        query = "SELECT launch FROM mirrors WHERE run = ?"
+        (launch,) = connection.execute(query, store.locate(run_id)[:1]).fetchone()
+    name = f"goalgraph/{launch}"
+    await client.get_workflow_handle(name).result()
+    found, execution = [], None
+    while execution != "":
+        found.insert(0, await client.get_workflow_handle(name, run_id=execution).fetch_history())
+        execution = found[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return found

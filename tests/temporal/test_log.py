@@ -1,0 +1,128 @@
+"""The shared log, with races set up by hand. No server is needed."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+
+import pytest
+
+from goalgraph import InputError
+from goalgraph import events as ev
+from goalgraph.errors import StoreError
+from goalgraph.journal.segments import Segments
+from goalgraph.journal.storage import Storage
+from goalgraph.record import Scope, decode_event, fold
+from goalgraph.temporal import notes
+from goalgraph.temporal.messages import Job
+from goalgraph.temporal.replica import Replica, Stay, current_stay
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def segments(tmp_path):
+    return Segments(Storage(str(tmp_path)), "0/0")
+
+
+@pytest.fixture
+async def enter(segments):
+    """Gives a worker that has claimed a step. It reads the log only when it has to."""
+
+    async def entered(step, attempt=1):
+        plan = ev.PlanPatched(cause="plan", nodes=[ev.Node(name, [], {}) for name in "ab"])
+        record = fold([plan, *(ev.StepStarted(step=name, attempt=1) for name in "ab")])
+        replica = Replica(segments, record, 0.0, decode_event)
+        replica.cover, replica.once_a_run = bytes, bool
+        await stack.enter_async_context(replica.ledger)
+        stay = replica.stays[step, 1] = Stay(replica, Job(ord(step), 0, step, 1), (0, attempt))
+        await replica.ledger.write(lambda: [notes.line_of(notes.Claimed(ord(step), stay.turn, 0, step, 1))])
+        return stay, Scope(replica, step, 1)
+
+    async with AsyncExitStack() as stack:
+        yield entered
+
+
+def test_of_many_writers_each_segment_has_one(segments):
+    def write(name):
+        position = 0
+        for count in range(20):
+            while (others := segments.append(position, [f"{name} {count}".encode()])) is not None:
+                position += len(others)
+            position += 1
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(write, range(6)))
+    assert sorted(segments.read(0)) == sorted(
+        [f"{n} {count}".encode()] for n in range(6) for count in range(20)
+    )
+
+
+def test_a_log_of_another_format_is_not_misread(segments):
+    segments.storage.create("0/0/log/00000000", b"goalgraph log, format 2\nsomething new")
+    with pytest.raises(StoreError, match="format 2', and this release of goalgraph reads format 1"):
+        segments.read(0)
+
+
+def test_storage_that_cannot_create_atomically_is_refused():
+    with pytest.raises(InputError, match="can't be created atomically"):
+        Storage("ftp://127.0.0.1/runs")
+
+
+async def test_a_worker_that_was_taken_over_can_neither_write_nor_start_a_call(enter, segments):
+    old, scope = await enter("a")
+    await enter("a", attempt=2)
+    current_stay.set(old)
+    scope.emit(ev.ToolCalled(call="1", tool="pay"))
+    with pytest.raises(StoreError, match="taken this work over"):
+        await scope.log.flush()
+    assert old.ousted.is_set() and old.replica.is_spoiled
+    assert not any(b"pay" in line for lines in segments.read(0) for line in lines)
+
+
+async def test_a_call_is_in_flight_until_its_worker_is_taken_over(enter):
+    (_, caller), (other, _) = await enter("a"), await enter("b")
+    caller.emit(ev.ToolCalled(call="1", tool="pay"))
+    await caller.log.ledger.commit()
+    await other.replica.ledger.commit()
+    assert other.replica.in_flight == {("a", 1, "1")}
+    await enter("a", attempt=2)
+    await other.replica.ledger.commit()
+    assert (other.replica.in_flight, list(other.replica.record.unsettled)) == (set(), [("a", 1, "1")])
+
+
+async def race(enter, first, second):
+    """The second worker emits without knowing of the first one's event."""
+    (_, early), (late, unaware) = await enter("a"), await enter("b")
+    late.replica.ledger._task.cancel()
+    early.emit(first)
+    await early.log.ledger.commit()
+    unaware.emit(second)
+    await asyncio.sleep(0)
+    await late.replica.ledger.__aenter__()
+    await late.replica.ledger.commit()
+    await early.log.ledger.commit()
+    return early.log, late.replica
+
+
+def question(name, kind="approval"):
+    return ev.Asked(question=name, kind=kind, text="?", tool="peek")
+
+
+async def test_of_two_questions_about_a_sensitive_tool_the_first_stands(enter):
+    for replica in await race(enter, question("first"), question("second")):
+        assert list(replica.record.questions) == ["first"]
+
+
+async def test_a_wait_for_a_message_that_has_just_come_is_dropped(enter):
+    for replica in await race(enter, ev.StateWritten(key="mail"), question("wait", "message")):
+        assert replica.record.questions == {}
+
+
+async def test_a_message_wakes_one_who_has_just_begun_to_wait(enter):
+    for replica in await race(enter, question("wait", "message"), ev.StateWritten(key="mail")):
+        assert [type(event) for event in replica.ledger.news().inputs] == [ev.Asked, ev.Answered]
+
+
+async def test_writes_to_one_key_end_alike_everywhere_with_a_warning(enter):
+    for replica in await race(enter, ev.StateWritten(key="n", value=1), ev.StateWritten(key="n", value=2)):
+        assert (replica.record.state, replica.record.notes[0].topic) == ({"n": 2}, "state")
