@@ -29,9 +29,9 @@ from goalgraph.runs.reaching import cancel_once, deliver, take_over
 from goalgraph.runs.recall import Again
 from goalgraph.runs.result import Result
 from goalgraph.runs.resuming import StepNames
+from goalgraph.threads import in_thread
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.hooks import Hooks
-from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import Equipment
 
 if TYPE_CHECKING:

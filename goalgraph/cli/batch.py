@@ -14,6 +14,7 @@ from goalgraph.errors import InputError
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.loading import load_batch
 from goalgraph.record import RunRecord, result_json
+from goalgraph.threads import in_thread
 from goalgraph.views.phrases import safe
 from goalgraph.views.terminal import headline
 
@@ -35,7 +36,7 @@ class _Batch(Session):
 
     async def work(self) -> int:
         if self._keys["after"]:  # `last` would otherwise move on with each line
-            self._keys["after"] = await asyncio.to_thread(self.engine.store.resolve, self._keys["after"])
+            self._keys["after"] = await in_thread(self.engine.store.resolve, self._keys["after"])
         await asyncio.gather(*(self._take_goals() for _ in range(self.flags["jobs"])))
         if self.interrupted:
             self.leave_soon(INTERRUPTED)

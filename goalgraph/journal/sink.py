@@ -9,10 +9,8 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
@@ -20,6 +18,7 @@ from goalgraph.journal.batches import Batch, Tally, insert
 from goalgraph.journal.leases import Lease
 from goalgraph.journal.writer import Commit, Messages, Writer
 from goalgraph.record import RunRecord, encode_event
+from goalgraph.threads import post, wake
 
 _QUIET_SECONDS = 0.005  # between commits that nothing waits for
 _ABANDON_SECONDS = 5
@@ -53,7 +52,7 @@ class Sink:
         self._sync = False
         self._next: asyncio.Handle | None = None
         self._last_handed = 0.0
-        writer.add(lease.number, partial(self._on_loop, self._read_messages))
+        writer.add(lease.number, partial(post, self._loop, self._read_messages))
 
     def append(self, event: ev.Event) -> None:
         # Encoded at once, before a tool can change a value that the event shares with it.
@@ -112,7 +111,7 @@ class Sink:
             self._handed += len(lines)
             self._taken, self._tool_times = [], {}
             self._writer.submit(
-                Commit(batch, sync, partial(self._on_loop, self._settle, waiters, self._handed, sync))
+                Commit(batch, sync, partial(post, self._loop, self._settle, waiters, self._handed, sync))
             )
 
     def _settle(
@@ -126,17 +125,12 @@ class Sink:
             self.failure = failure
             self._failed(failure)
         for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+            wake(waiter)
 
     def _read_messages(self, messages: Messages) -> None:
         self._taken += [number for number, event in messages if self._receive(event)]
         if self._taken and self._next is None:
             self._next = self._loop.call_soon(self._hand_over)
-
-    def _on_loop(self, callback: Callable[..., None], *args: Any) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(callback, *args)
 
 
 class MemorySink:

@@ -19,7 +19,7 @@ from goalgraph.memory.index import Index, index_path
 from goalgraph.memory.long_term import LongTerm
 from goalgraph.memory.sources import Sources
 from goalgraph.memory.spaces import MEMORY_FILE, Memory, Space
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels

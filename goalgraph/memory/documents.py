@@ -20,9 +20,9 @@ from goalgraph.memory.local_models import RERANKING, TextModel, load_model
 from goalgraph.memory.search import Passage, Searcher
 from goalgraph.memory.words import indexable
 from goalgraph.plan.goal import Goal
+from goalgraph.threads import in_thread
 from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
-from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels

@@ -19,10 +19,10 @@ from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
 from goalgraph.record.log import RunLog, Scope
+from goalgraph.redaction import Redactor
+from goalgraph.threads import in_thread
 from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
-from goalgraph.tools.redaction import Redactor
-from goalgraph.tools.threads import in_thread
 from goalgraph.wording import count
 
 if TYPE_CHECKING:

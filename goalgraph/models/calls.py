@@ -25,6 +25,7 @@ from goalgraph.models.tidying import tidy_message
 from goalgraph.models.tokens import request_tokens
 from goalgraph.plan.model_settings import ROLES
 from goalgraph.record.log import Scope
+from goalgraph.redaction import Redactor
 
 if TYPE_CHECKING:
     from goalgraph.models.recording import Recording
@@ -115,8 +116,7 @@ class RunModels:
             key, outgrown = f"{key}+", max(replied.output_tokens, outgrown * 4, 1)
 
     def _redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[secret]")
+        text = Redactor(self.secrets).redact(text)
         return text if len(text) <= _LONGEST_ERROR else f"{text[: _LONGEST_ERROR - 300]} … {text[-300:]}"
 
 

@@ -18,7 +18,7 @@ import certifi
 from goalgraph.models.assembly import Assembly
 from goalgraph.models.faults import body_error, response_error
 from goalgraph.models.protocol import ModelError
-from goalgraph.models.threads import OnPiece, on_side_loop
+from goalgraph.models.side_loop import OnPiece, on_side_loop
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 
 _IDLE_SECONDS = 4  # just under the five after which uvicorn and llama.cpp close an idle connection

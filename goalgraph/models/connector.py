@@ -18,16 +18,16 @@ from goalgraph.models.protocol import ErrorKind, Progress, Request, Traits
 from goalgraph.models.providers import PROVIDERS, provider_named, split_name
 from goalgraph.models.route import Route
 from goalgraph.models.served import Send, ServedModel
-from goalgraph.models.threads import in_thread
 from goalgraph.plan.goal import Goal
-from goalgraph.plan.model_settings import ModelSettings, checked_address, is_secret
+from goalgraph.plan.model_settings import ModelSettings, checked_address
+from goalgraph.redaction import SHORTEST_SECRET, hints_at_a_secret, names_a_secret
+from goalgraph.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.models.chat_client import ChatClient
     from goalgraph.models.local.model import LocalModels
 
 _OPENAI_HOST = "api.openai.com"
-_SHORTEST_SECRET = 8  # blanking a placeholder such as "none" would garble messages
 _NO_TOOLS_ADVICE = 'If it has no tool calling, set "native_tools": false in its settings.'
 
 
@@ -210,11 +210,13 @@ def _environment_keys(provider: str) -> list[str]:
 
 def _secrets(provider: str, settings: ModelSettings, key: str | None) -> tuple[str, ...]:
     found = [key or "", *_environment_keys(provider)]
-    found += [value for name, value in settings.params.items() if is_secret(name) and isinstance(value, str)]
+    found += [
+        value for name, value in settings.params.items() if names_a_secret(name) and isinstance(value, str)
+    ]
     for name, value in settings.headers.items():
-        if any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie")):
+        if hints_at_a_secret(name):
             found.append(value.rpartition(" ")[2])
-    return tuple(secret.strip() for secret in found if len(secret.strip()) >= _SHORTEST_SECRET)
+    return tuple(secret.strip() for secret in found if len(secret.strip()) >= SHORTEST_SECRET)
 
 
 def _advice(base: str | None, key_source: str) -> dict[ErrorKind, str]:

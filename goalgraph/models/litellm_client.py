@@ -17,7 +17,8 @@ from typing import Any
 from goalgraph.host import owns_process
 from goalgraph.models.faults import response_error
 from goalgraph.models.protocol import ModelError, text_of
-from goalgraph.models.threads import OnPiece, in_thread, on_side_loop
+from goalgraph.models.side_loop import OnPiece, on_side_loop
+from goalgraph.threads import in_thread
 
 _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception\w* ?[-:] )+")
 

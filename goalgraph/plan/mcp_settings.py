@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from goalgraph.errors import InputError
 from goalgraph.plan.fields import Form, PositiveSeconds, listed
 from goalgraph.plan.steps import Names
+from goalgraph.redaction import hints_at_a_secret
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|cookie|auth(?!or(?!iz))", re.IGNORECASE)
 
 
 def _scalar_as_text(value: Any) -> Any:
@@ -90,12 +90,12 @@ class ServerSettings(Form):
         """The keys and tokens that this server is given, to be kept out of records."""
         found = []
         for name, written in [*self.env.items(), *self.headers.items()]:
-            if _SECRET_NAME.search(name) and not _VARIABLE.search(written):
+            if hints_at_a_secret(name) and not _VARIABLE.search(written):
                 found += [written, written.rpartition(" ")[2]]  # also without a scheme such as "Bearer"
         for written in [*self.env.values(), *self.headers.values(), *self.args, self.url or ""]:
             found += [
                 os.environ.get(match[1], "")
                 for match in _VARIABLE.finditer(written)
-                if _SECRET_NAME.search(match[1]) or written in self.headers.values()
+                if hints_at_a_secret(match[1]) or written in self.headers.values()
             ]
         return [secret for secret in dict.fromkeys(found) if secret]

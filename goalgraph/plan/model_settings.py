@@ -18,7 +18,6 @@ from pydantic import (
 from goalgraph.plan.fields import Form, PositiveCount, PositiveSeconds, listed
 
 ROLES = ("planner", "executor", "replanner", "synthesizer")
-SECRET_KEYS = ("api_key", "headers")
 
 _SYNONYMS = {
     "model": "name",
@@ -180,10 +179,3 @@ ModelChoice = (
     ]
     | None
 )
-
-
-def is_secret(key: str) -> bool:
-    """Whether a setting, or a parameter such as `aws_secret_access_key`, holds a credential."""
-    return key in SECRET_KEYS or key.endswith(
-        ("_access_key", "_token", "_secret", "_password", "_credentials")
-    )

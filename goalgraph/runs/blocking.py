@@ -7,8 +7,9 @@ import contextvars
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import TypeVar
+
+from goalgraph.threads import post
 
 _Value = TypeVar("_Value")
 _TIDY_SECONDS = 0.5  # for the loop to close; a tool's stray thread or task may hold it up for good
@@ -37,8 +38,7 @@ def block_on(work: Callable[[], Awaitable[_Value]]) -> _Value:
         _wait(finished, thread)
     except BaseException:
         task = running.result()
-        with suppress(RuntimeError):  # its loop has just closed
-            task.get_loop().call_soon_threadsafe(task.cancel)
+        post(task.get_loop(), task.cancel)
         _wait(finished, thread)
         raise
     thread.join(_TIDY_SECONDS)

@@ -10,7 +10,7 @@ from goalgraph import events as ev
 from goalgraph.journal.store import Store, mark_abandoned
 from goalgraph.record import RunRecord, fold_event
 from goalgraph.runs.result import Result
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 POLL_SECONDS = 0.05
 Canceller = Callable[[str, str], Awaitable[Result]]

@@ -24,8 +24,8 @@ from goalgraph.runs.openings import veil_for
 from goalgraph.runs.people import OnQuestion
 from goalgraph.runs.result import Result
 from goalgraph.runs.secrets import Veil
+from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import Hooks, call_hook
-from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import Equipment, WiredKit
 
 _Leased = TypeVar("_Leased", bound=Lease | None)

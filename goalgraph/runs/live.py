@@ -215,15 +215,8 @@ class LiveRun(RunHandle):
     def _tool_times(self) -> dict[str, float]:
         """The mean seconds of each tool's successful calls since this launch."""
         times = defaultdict(list)
-        for step in self.record.steps.values():
-            for attempt in step.attempts.values():
-                for call in attempt.tool_calls.values():
-                    called, returned = call.called, call.returned
-                    if (
-                        returned
-                        and returned.outcome == "ok"
-                        and called.at >= self._began
-                        and not returned.cached
-                    ):
-                        times[called.tool].append(returned.at - called.at)
+        for call in self.record.tool_calls():
+            called, returned = call.called, call.returned
+            if returned and returned.outcome == "ok" and called.at >= self._began and not returned.cached:
+                times[called.tool].append(returned.at - called.at)
         return {tool: sum(seconds) / len(seconds) for tool, seconds in times.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.executor.opening import first_plan
+from goalgraph.hashing import digest
 from goalgraph.journal.errors import RunConflict, UnknownRun
 from goalgraph.journal.leases import Lease, StartKey
 from goalgraph.journal.store import Store
@@ -24,8 +24,8 @@ from goalgraph.runs.recall import Again, Recalled, recall, with_earlier_models
 from goalgraph.runs.resuming import StepNames, UnknownOutcomes, listed, needs_model, resume_opening
 from goalgraph.runs.reuse import Reuse, last_plan
 from goalgraph.runs.secrets import Veil
+from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import refusal
-from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import Equipment, WiredKit
 
 
@@ -65,7 +65,7 @@ class Orders:
         order = Order(goal, Start(earlier), deps, role, [*tools, *more_tools], load_code, earlier)
         if key is not None:
             request = json.dumps([goal.to_dict(), role, earlier.run_id if earlier else None], sort_keys=True)
-            order.key = StartKey(key, hashlib.sha256(request.encode()).hexdigest())
+            order.key = StartKey(key, digest(request, 64))
         order.goal = self._completed(goal, order.tools)
         return order
 

@@ -19,7 +19,7 @@ from goalgraph.runs.live import LiveRun
 from goalgraph.runs.people import is_open
 from goalgraph.runs.result import Result
 from goalgraph.runs.resuming import check_edits
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 _PATIENCE_SECONDS = 60
 # Hands events to a run that is live on Temporal. False if it has stopped first.

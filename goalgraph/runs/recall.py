@@ -14,11 +14,11 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, fold
+from goalgraph.redaction import environment_secrets, secrets_in
 from goalgraph.runs.goals import GoalLike, read_goal, settings_of, with_keys
 from goalgraph.runs.launching import Unstored
 from goalgraph.runs.openings import launches
 from goalgraph.runs.secrets import Unveiling, tag, written_secrets
-from goalgraph.tools.redaction import environment_secrets, secrets_in
 
 
 @dataclass

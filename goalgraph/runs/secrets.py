@@ -16,11 +16,10 @@ from typing import Any, TypeVar
 from goalgraph import events as ev
 from goalgraph.hashing import digest
 from goalgraph.record import decode_event, encode_event
-from goalgraph.tools.redaction import URL_PASSWORD, names_a_secret
+from goalgraph.redaction import SHORTEST_SECRET, URL_PASSWORD, names_a_secret
 
 _OPENING = "[secret:"
 _MARK = re.compile(r"\[secret:(?::|([^\]]*)\])")
-_SHORTEST = 8  # anything shorter turns up in ordinary text by chance
 _SHOWN_KEYS = ("goal", "context", "plan", "output_schema")  # models read these, so they are not searched
 _NAMED_VALUE = re.compile(r"(?:^|[?&;\s])-{0,2}([\w.-]{1,80})(?:=|: )((?:Bearer |Basic )?[^&;\s]+)")
 _Data = TypeVar("_Data")
@@ -77,7 +76,9 @@ class Veil:
         places = {secret: place for place, secret in self.written.items() if "#" in place}
         variables = {text: f"${name}" for name, text in os.environ.items() if text in names or text in places}
         names |= {**variables, **places} if has_file else {**places, **variables}
-        self._marks = {text: f"{_OPENING}{name}]" for text, name in names.items() if len(text) >= _SHORTEST}
+        self._marks = {
+            text: f"{_OPENING}{name}]" for text, name in names.items() if len(text) >= SHORTEST_SECRET
+        }
         self._marks[_OPENING] = f"{_OPENING}:"
         self._pattern = re.compile("|".join(map(re.escape, sorted(self._marks, key=len, reverse=True))))
         self._encoded = [

@@ -11,7 +11,7 @@ from goalgraph.events import QuestionKind, RunStatus, StepStatus
 from goalgraph.plan.fields import Form
 from goalgraph.plan.loading import parse_data
 from goalgraph.plan.steps import Names
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 Body = TypeVar("Body", bound=Form)
 

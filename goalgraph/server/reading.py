@@ -19,7 +19,7 @@ from goalgraph.runs.handle import RunHandle
 from goalgraph.server import bodies
 from goalgraph.server.replies import Json
 from goalgraph.server.service import TheService, committed
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 from goalgraph.views.details import Details
 from goalgraph.views.page_data import MOST_PER_VALUE, page_data, shortened_details
 from goalgraph.views.render import render_graph

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache
@@ -17,8 +16,8 @@ from goalgraph.record import RunRecord
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.live import LiveRun
 from goalgraph.runs.policy import Forbidden, Policy
+from goalgraph.threads import in_thread
 from goalgraph.tools.definition import Tool
-from goalgraph.tools.threads import in_thread
 
 _ORIGIN = "serve"
 
@@ -74,7 +73,7 @@ class Service:
     async def resume_unfinished(self, tell: Callable[[str], None]) -> None:
         """The oldest first. Runs that someone interrupted on the command line are not the server's."""
         store = self.engine.store
-        runs = await asyncio.to_thread(store.runs, status="interrupted", origin=_ORIGIN, limit=None)
+        runs = await in_thread(lambda: store.runs(status="interrupted", origin=_ORIGIN, limit=None))
         for run in reversed(runs):
             try:
                 await self.engine.resume(run.run_id)

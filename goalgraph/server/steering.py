@@ -14,7 +14,7 @@ from goalgraph.server import bodies
 from goalgraph.server.bodies import read_body, takes
 from goalgraph.server.replies import Json
 from goalgraph.server.service import Service, TheService, committed
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 FORMS = (
     Goal,

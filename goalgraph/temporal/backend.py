@@ -21,8 +21,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.journal.storage import Storage
 from goalgraph.journal.store import default_folder
+from goalgraph.redaction import URL_PASSWORD
 from goalgraph.temporal.payloads import data_converter
-from goalgraph.tools.redaction import URL_PASSWORD
 
 _OPTIONS = ("namespace", "task_queue", "storage")
 _FORM = "temporal://HOST:PORT"

@@ -25,7 +25,7 @@ from goalgraph.temporal import notes
 from goalgraph.temporal.backend import Backend, has_workers
 from goalgraph.temporal.ledger import Ledger
 from goalgraph.temporal.tickets import refuse_keys
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 _RPC = timedelta(seconds=5)
 _CHECK_SECONDS = 1

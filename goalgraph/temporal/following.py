@@ -17,7 +17,7 @@ from goalgraph.runs.handle import POLL_SECONDS, Canceller, RunHandle
 from goalgraph.runs.live import Listener
 from goalgraph.runs.result import Result
 from goalgraph.temporal.contact import Contact
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 _QUIET_SECONDS = 3  # without an event, after which Temporal is asked how the run is
 

@@ -25,8 +25,8 @@ from goalgraph.temporal import tickets
 from goalgraph.temporal.backend import Backend
 from goalgraph.temporal.contact import Contact
 from goalgraph.temporal.following import RemoteRun
+from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import Hooks
-from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from temporalio.client import Client

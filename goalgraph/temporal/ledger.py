@@ -19,7 +19,7 @@ from goalgraph.record import decode_event
 from goalgraph.temporal import notes
 from goalgraph.temporal.messages import Input, News, Opened, slim
 from goalgraph.temporal.notes import Note, Turn
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.04, 1.0
 _RETRY_SECONDS = (0.1, 0.5, 2.0)

@@ -18,7 +18,7 @@ from temporalio.converter import (
 from goalgraph.errors import StoreError
 from goalgraph.journal.storage import Storage
 from goalgraph.temporal.messages import WORKFLOW, decode, encode
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 _LARGEST = 64 * 2**10
 _REFERENCE = b"goalgraph/reference"

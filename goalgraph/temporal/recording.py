@@ -21,8 +21,8 @@ from goalgraph.runs.secrets import Veil
 from goalgraph.temporal import messages as msg
 from goalgraph.temporal import notes, tickets
 from goalgraph.temporal.visit import Visit
+from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import refusal
-from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import WiredKit
 
 

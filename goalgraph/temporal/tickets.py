@@ -13,11 +13,11 @@ from goalgraph.errors import InputError
 from goalgraph.journal.segments import FORMAT, Segments
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
+from goalgraph.redaction import environment_secrets
 from goalgraph.runs.launching import Order
 from goalgraph.runs.orders import Rerun, Resume
 from goalgraph.runs.secrets import written_secrets
 from goalgraph.temporal.messages import decode, encode
-from goalgraph.tools.redaction import environment_secrets
 
 _SHORTEST_SECRET = 8
 

@@ -13,6 +13,7 @@ from goalgraph.errors import InputError, Suspended
 from goalgraph.journal.segments import Segments
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, decode_event
+from goalgraph.redaction import environment_secrets, secrets_in
 from goalgraph.runs.goals import settings_of
 from goalgraph.runs.heritage import Heritage
 from goalgraph.runs.openings import veil_for
@@ -21,8 +22,7 @@ from goalgraph.temporal import tickets
 from goalgraph.temporal.budget import SharedBudget
 from goalgraph.temporal.offer import Offer
 from goalgraph.temporal.replica import Replica, current_stay
-from goalgraph.tools.redaction import environment_secrets, secrets_in
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 from goalgraph.wiring import Equipment, WiredKit
 
 

@@ -31,8 +31,8 @@ from goalgraph.temporal.entering import Entering, worked
 from goalgraph.temporal.offer import Offer
 from goalgraph.temporal.visit import Site, Visit
 from goalgraph.temporal.workflow import RunWorkflow
+from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import Hooks
-from goalgraph.tools.threads import in_thread
 from goalgraph.wiring import Equipment
 
 _LAUNCH = re.compile(rf"{msg.WORKFLOW}/([0-9a-f]+/[0-9a-f]+)")

@@ -10,8 +10,8 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from goalgraph.threads import post, wake
 from goalgraph.tools.endings import Ending
-from goalgraph.tools.throttle import post, wake
 
 _MOST_ENTRIES = 4096
 

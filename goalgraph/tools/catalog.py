@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.tool_settings import is_pattern
+from goalgraph.threads import in_thread
 from goalgraph.tools.allow_lists import allow_list_faults
 from goalgraph.tools.builtin import BUILTINS, DEFAULT_BUILTINS, load_builtin
 from goalgraph.tools.definition import Tool, as_tool
 from goalgraph.tools.loading import load_source
 from goalgraph.tools.options import PERMISSIONS
 from goalgraph.tools.registry import Builtin, Entries, Registry, is_same, preference
-from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

@@ -17,7 +17,7 @@ from typing_extensions import TypeVar
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
 from goalgraph.hashing import digest
-from goalgraph.tools.throttle import post
+from goalgraph.threads import post
 from goalgraph.tools.values import clean_text, copied, json_form
 
 if TYPE_CHECKING:

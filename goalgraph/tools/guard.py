@@ -8,14 +8,15 @@ import math
 from typing import Any, Literal
 
 from goalgraph import events as ev
+from goalgraph.redaction import REDACTED
 from goalgraph.tools.admission import UNKNOWN, Admission, NotRun
 from goalgraph.tools.context import CallContext, warn_once
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
-from goalgraph.tools.redaction import REDACTED
 from goalgraph.tools.running import run_once
 from goalgraph.tools.schemas import coerced
 from goalgraph.tools.throttle import Slots
+from goalgraph.wording import clipped
 
 _LONGEST_ERROR = 4000
 _NOTICEABLE_WAIT = 0.002
@@ -155,8 +156,7 @@ class GuardedCall(Admission):
         else:
             # A retry that never ran leaves the first try's outcome as unknown as it was.
             unknown = not idempotent and (ending.doubtful or (self._retry_approved and not self._announced))
-            error = self.toolbox.redact_message(ending.error)
-            error = error if len(error) <= _LONGEST_ERROR else error[:_LONGEST_ERROR] + "…"
+            error = clipped(self.toolbox.redact_message(ending.error), _LONGEST_ERROR)
             returned = ev.ToolReturned(
                 call=self.call_id,
                 outcome=ending.outcome,

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.tools.threads import in_thread
+from goalgraph.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

@@ -16,6 +16,7 @@ from typing import Any
 import cloudpickle
 
 from goalgraph.errors import RunStopped
+from goalgraph.threads import Job, in_thread
 from goalgraph.tools.context import CallContext
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending
@@ -23,7 +24,6 @@ from goalgraph.tools.isolated_call import Request
 from goalgraph.tools.processes import end_tree, signal_group
 from goalgraph.tools.running import cut_short, tidy_up, wait_for_wake
 from goalgraph.tools.signatures import innermost
-from goalgraph.tools.threads import Job, in_thread
 
 _START_SECONDS = 60  # starting Python and importing the tool's file are not on the tool's clock
 _PROGRAM = (

@@ -13,14 +13,13 @@ from typing import Any
 import anyio
 
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
+from goalgraph.threads import Job, in_thread, wake
 from goalgraph.tools.blocking import Unblocked, Watched, never_waits
 from goalgraph.tools.context import CallContext
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.endings import Ending, ending_of
 from goalgraph.tools.processes import Offspring, offspring_of_call
 from goalgraph.tools.signatures import FunctionArguments
-from goalgraph.tools.threads import Job, in_thread
-from goalgraph.tools.throttle import wake
 from goalgraph.tools.values import json_form, too_large
 
 _GRACE_SECONDS = 0.25  # for a cancelled tool to end, before its caller moves on

@@ -5,20 +5,9 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 
-
-def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
-    """Call back on a loop, from any thread, unless the loop has closed."""
-    with suppress(RuntimeError):
-        loop.call_soon_threadsafe(callback, *args)
-
-
-def wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+from goalgraph.threads import post, wake
 
 
 class Slots:

@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary
 from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.record.log import RunLog, Scope
+from goalgraph.redaction import Redactor, environment_secrets, secrets_in
 from goalgraph.tools.caching import Cache
 from goalgraph.tools.catalog import Catalog, goal_tools
 from goalgraph.tools.consent import CallKey
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.guard import GuardedCall
 from goalgraph.tools.hooks import Hooks
-from goalgraph.tools.redaction import Redactor, environment_secrets, secrets_in
 from goalgraph.tools.registry import Registry
 from goalgraph.tools.selection import names_found, ranked, search_tools
 

@@ -20,8 +20,8 @@ from goalgraph.models.prices import Rates
 from goalgraph.models.protocol import ModelError, Progress, Request, Traits
 from goalgraph.models.route import Route
 from goalgraph.models.served import ServedModel
-from goalgraph.models.threads import in_thread
 from goalgraph.plan.model_settings import ModelSettings
+from goalgraph.threads import in_thread, post
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -120,8 +120,7 @@ class LocalModels:
 
         def report(text: str, fraction: float | None) -> None:
             if self._progress:
-                with suppress(RuntimeError):  # the loop has closed, and this thread is on its own
-                    loop.call_soon_threadsafe(self._progress, text, fraction)
+                post(loop, self._progress, text, fraction)
 
         path = await in_thread(find_weights, source, workspace, report)
         process = self._processes.setdefault((path, context), LlamaProcess(path, context))

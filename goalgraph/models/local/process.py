@@ -16,7 +16,7 @@ from typing import NamedTuple
 import psutil
 
 from goalgraph.errors import InputError
-from goalgraph.models.threads import in_thread
+from goalgraph.threads import in_thread
 
 SLOTS = 4  # requests that are decoded together
 _ERROR_LINE = re.compile(r"[\d.]+ E +(.+)")

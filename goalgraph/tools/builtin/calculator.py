@@ -11,10 +11,10 @@ from typing import Any
 from goalgraph.errors import did_you_mean
 from goalgraph.plan.bounds import MAX_NESTING
 from goalgraph.plan.references import Inserted, as_text
+from goalgraph.threads import in_thread
 from goalgraph.tools.builtin import arithmetic
 from goalgraph.tools.builtin.arithmetic import CONSTANTS, FOLDS, FUNCTIONS, SUMMARIES, Number
 from goalgraph.tools.definition import ToolError, tool
-from goalgraph.tools.threads import in_thread
 from goalgraph.wording import clipped
 
 _MAX_LENGTH = 1_000_000

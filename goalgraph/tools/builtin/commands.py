@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import SandboxSettings
 from goalgraph.plan.mcp_settings import Permission
+from goalgraph.threads import in_thread
 from goalgraph.tools.builtin import sandbox
 from goalgraph.tools.builtin.processes import run_capped
 from goalgraph.tools.builtin.python_quoting import join_code
@@ -19,7 +20,6 @@ from goalgraph.tools.builtin.shell_quoting import join_command
 from goalgraph.tools.builtin.workspace import Workspace
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool, ToolError
-from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

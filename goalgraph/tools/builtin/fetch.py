@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from goalgraph.plan.text import decode_text, is_binary
+from goalgraph.threads import in_thread
 from goalgraph.tools.builtin import addresses, http
 from goalgraph.tools.builtin.html_text import html_to_text
 from goalgraph.tools.definition import Tool, ToolError
-from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

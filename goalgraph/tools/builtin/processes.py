@@ -13,9 +13,9 @@ import psutil
 
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.text import decode_text
+from goalgraph.threads import in_thread
 from goalgraph.tools.definition import ToolError
 from goalgraph.tools.processes import process_tree, signal_group
-from goalgraph.tools.threads import in_thread
 
 _MAX_PROCESSES = 256
 _WATCH_SECONDS = 0.2

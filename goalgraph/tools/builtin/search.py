@@ -14,9 +14,10 @@ from pydantic import Field
 
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import WebSearchSettings
+from goalgraph.redaction import REDACTED
+from goalgraph.threads import in_thread
 from goalgraph.tools.builtin import http
 from goalgraph.tools.definition import Tool, ToolError
-from goalgraph.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
@@ -120,7 +121,7 @@ def make_web_search(goal: Goal) -> Tool:
             raise http.network_error(error, name) from None
         if not response.is_success:
             detail = body[:1000].decode(errors="replace")
-            raise http.status_error(response, name, detail.replace(key, "[key]") if key else detail)
+            raise http.status_error(response, name, detail.replace(key, REDACTED) if key else detail)
         try:
             return [
                 {

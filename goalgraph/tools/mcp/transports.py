@@ -24,8 +24,8 @@ from mcp.client.streamable_http import streamable_http_client
 from goalgraph.errors import InputError
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.mcp_settings import ServerSettings, expand_variables
+from goalgraph.threads import in_thread
 from goalgraph.tools.processes import is_alive, process_tree, signal_group
-from goalgraph.tools.threads import in_thread
 
 # The SDK would wait two seconds and then two more, but a run has to stop within one.
 _SECONDS_TO_EXIT = 0.4

@@ -12,8 +12,6 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from goalgraph.tools.throttle import post, wake
-
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
@@ -23,6 +21,17 @@ _idle: list[_Worker] = []
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
+
+
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
+    """Call back on a loop, from any thread, unless the loop has closed."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *args)
+
+
+def wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 class _Stopped(BaseException):
@@ -76,7 +85,7 @@ class Job:
 
 class _Worker(threading.Thread):
     def __init__(self) -> None:
-        super().__init__(name="goalgraph-tool", daemon=True)
+        super().__init__(name="goalgraph-job", daemon=True)
         self.jobs: SimpleQueue[Job] = SimpleQueue()
         self.lock = threading.Lock()
         self.start()

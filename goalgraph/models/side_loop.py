@@ -1,4 +1,4 @@
-"""Work that is kept off the scheduler's loop. The threads are daemons, so none of it delays an exit."""
+"""Network traffic on an event loop of its own, in a daemon thread, so that it holds up no scheduling."""
 
 from __future__ import annotations
 
@@ -7,31 +7,16 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
+
+from goalgraph.threads import post
 
 T = TypeVar("T")
 OnPiece = Callable[[str], None]
 
 _creation = threading.Lock()
 _unsent: dict[tuple[asyncio.AbstractEventLoop, asyncio.AbstractEventLoop], list[Callable[[], object]]] = {}
-
-
-async def in_thread(function: Callable[..., T], *args: Any) -> T:
-    """If the caller is cancelled, the function runs on and its result is dropped."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            outcome.set_result(function(*args))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, name="goalgraph-models", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
 
 
 @cache
@@ -41,7 +26,7 @@ def _side_loop(name: str, _process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _post(receiver: asyncio.AbstractEventLoop, errand: Callable[[], object]) -> None:
+def _post_together(receiver: asyncio.AbstractEventLoop, errand: Callable[[], object]) -> None:
     """Have another loop do this, along with all else that is posted in this turn of the present loop.
 
     Waking a loop lets go of the interpreter, and a busy thread keeps it for 5 ms. Once for each of 200 calls,
@@ -56,8 +41,7 @@ def _post(receiver: asyncio.AbstractEventLoop, errand: Callable[[], object]) -> 
 
 def _send(sender: asyncio.AbstractEventLoop, receiver: asyncio.AbstractEventLoop) -> None:
     errands = _unsent.pop((sender, receiver))
-    with suppress(RuntimeError):  # the receiver has closed
-        receiver.call_soon_threadsafe(lambda: [errand() for errand in errands])
+    post(receiver, lambda: [errand() for errand in errands])
 
 
 async def on_side_loop(
@@ -77,19 +61,19 @@ async def on_side_loop(
         if on_text:
             pieces.append(piece)
             if len(pieces) == 1:
-                _post(home, news.set)
+                _post_together(home, news.set)
 
     def ended(finished: asyncio.Task[T]) -> None:
         if not finished.cancelled():
             finished.exception()  # or asyncio would log it, if the caller has gone
-        _post(home, news.set)
+        _post_together(home, news.set)
 
     def start() -> None:
         nonlocal task
         task = side.create_task(work(report))
         task.add_done_callback(ended)
 
-    _post(side, start)
+    _post_together(side, start)
     try:
         while True:
             await news.wait()
@@ -101,4 +85,4 @@ async def on_side_loop(
                 return finished.result()
     finally:
         if not (task and task.done()) and not home.is_closed():
-            _post(side, lambda: task and task.cancel())
+            _post_together(side, lambda: task and task.cancel())

@@ -14,13 +14,14 @@ import msgspec
 from pydantic import SecretStr
 
 REDACTED = "[redacted]"
-_SHORTEST = 8  # anything shorter would also match ordinary text
+SHORTEST_SECRET = 8  # anything shorter would also match ordinary text
 _PLACEHOLDERS = frozenset({"password", "postgres", "changeme", "placeholder", "not-needed", "disabled"})
 _SECRET_NAME = re.compile(
     r"(^|[^a-z])(\w*(apikey|token|secret|password|passwd|passphrase)|key|pass|pwd|pat|auth|authorization"
     r"|credential|cookie)s?(_?\d+|_key_base)?$"
 )
 _NOT_SECRET_NAME = re.compile(r"^pwd$|(public|pub|cache|sort|primary|foreign|partition|idempotency)_key$")
+_SECRET_WORD = re.compile(r"key|token|secret|passw|credential|cookie|auth(?!or(?!iz))", re.IGNORECASE)
 URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _NOT_IN_A_WORD = "(?<![A-Za-z0-9-]sk-)"
 # Each begins with a literal, which lets the search skip most of a text.
@@ -38,8 +39,14 @@ _WELL_KNOWN = (
 
 
 def names_a_secret(name: object) -> bool:
+    """Strict, since it is asked of the whole environment, and a wrong yes garbles ordinary text."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(name)).lower()
     return bool(_SECRET_NAME.search(words)) and not _NOT_SECRET_NAME.search(words)
+
+
+def hints_at_a_secret(name: str) -> bool:
+    """Loose, for the few headers and variables that a goal hands to a server."""
+    return bool(_SECRET_WORD.search(name))
 
 
 def environment_secrets() -> Iterator[str]:
@@ -81,7 +88,7 @@ class Redactor:
 
     def add(self, secrets: Iterable[str]) -> None:
         texts = (secret.strip() for secret in secrets)
-        self.secrets |= {text for text in texts if len(text) >= _SHORTEST and text not in _PLACEHOLDERS}
+        self.secrets |= {text for text in texts if len(text) >= SHORTEST_SECRET and text not in _PLACEHOLDERS}
         forms = {form for secret in self.secrets for form in _forms(secret)}
         self._forms = sorted(forms, key=lambda form: (-len(form), form))
         self._pattern = re.compile("|".join([*map(re.escape, self._forms), *_WELL_KNOWN]))
@@ -103,7 +110,7 @@ class Redactor:
     def redact(self, data: Any) -> Any:
         """JSON data with each secret replaced."""
         if type(data) is str:
-            return self._pattern.sub(REDACTED, data) if len(data) >= _SHORTEST else data
+            return self._pattern.sub(REDACTED, data) if len(data) >= SHORTEST_SECRET else data
         if not data or not isinstance(data, dict | list):
             return data
         try:  # one search of the whole is far quicker than one for each string
