@@ -90,9 +90,7 @@ def main():
     if not (options.address or can_serve()):
         sys.exit("Skipped: Temporal's `temporal` command is not on the PATH")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, temporalio {version('temporalio')}")
-    print(
-        f"{options.steps} independent steps that wait {options.wait:g} s each; the median of {options.repeats}\n"
-    )
+    print(f"{options.steps} steps that wait {options.wait:g} s each; the median of {options.repeats}\n")
     print(
         "| driver | slots | steps a second | of what the slots allow | CPU ms a step | ms a step in a chain |"
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from goalgraph import events as ev
-from goalgraph.journal import batches
+from goalgraph.journal import batches, mirror
 from goalgraph.journal.database import storable
 from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
@@ -64,6 +64,7 @@ def create(
 ) -> Lease:
     """Make room for a new run, which readers see once its first events are committed."""
     lease = None
+    mirror.settle_unborn(store.database, store.owners.is_owned)
     try:
         with store.database.writing(sync=False) as connection:
             unborn = connection.execute("SELECT number FROM runs WHERE status = 'running' AND events = 0")

@@ -7,7 +7,8 @@ run has stopped it is a run like any other in the store.
 from __future__ import annotations
 
 import sqlite3
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from goalgraph import events as ev
@@ -30,6 +31,9 @@ class Source(NamedTuple):
     copied: int = 0
 
 
+_COLUMNS = ", ".join(Source._fields)
+
+
 def follow(database: Database, source: Source) -> None:
     with database.writing() as connection:
         connection.execute("INSERT OR REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, 1)", source)
@@ -37,7 +41,7 @@ def follow(database: Database, source: Source) -> None:
 
 def sources(database: Database, run: int | None = None) -> list[Source]:
     """Of this run, or of all, as far as they are live."""
-    query = "SELECT run, backend, storage, launch, copied FROM mirrors WHERE live AND run = coalesce(?, run)"
+    query = f"SELECT {_COLUMNS} FROM mirrors WHERE live AND run = coalesce(?, run)"
     with database.reading() as connection:
         return [Source(*row) for row in connection.execute(query, (run,))]
 
@@ -45,12 +49,24 @@ def sources(database: Database, run: int | None = None) -> list[Source]:
 def update(database: Database, run: int | None = None) -> None:
     """Storage that is out of reach fails the reading of its run, but not a list of all runs."""
     for source in sources(database, run):
-        with suppress(*(GoalgraphError,) * (run is None)):
+        with suppress(GoalgraphError) if run is None else nullcontext():
             segments, copied = Segments(Storage(source.storage), source.launch), source.copied
             while found := segments.read(copied):
                 with database.writing(sync=False) as connection:
                     _copy(connection, source.run, source.launch, copied, found)
                 copied += len(found)
+
+
+def settle_unborn(database: Database, is_owned: Callable[[int], bool]) -> None:
+    """A client died while it waited for its run to begin. Either that has begun by now, or it never will."""
+    query = f"SELECT {_COLUMNS} FROM mirrors JOIN runs ON number = run WHERE live AND events = 0"
+    with database.reading() as connection:
+        unborn = [Source(*row) for row in connection.execute(query)]
+    for source in unborn:
+        if not is_owned(source.run):
+            with suppress(GoalgraphError):
+                Segments(Storage(source.storage), source.launch).append(0, [END])
+                update(database, source.run)
 
 
 def forget(connection: sqlite3.Connection, run: int, run_id: str) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from goalgraph.errors import InputError, StoreError, missing_extra
 
 # Where fsspec only looks before it writes, two workers could both believe that they were first.
 _ATOMIC_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "abfs", "az", "memory")
+_in_memory = threading.Lock()  # that one looks first too, but serves a single process
 
 
 class Storage:
@@ -101,7 +103,8 @@ class _Objects:
         return bytes(self._system.cat_file(f"{self._root}/{name}"))
 
     def create(self, name: str, data: bytes) -> None:
-        self._system.pipe_file(f"{self._root}/{name}", data, mode="create")
+        with _in_memory if self._system.protocol == "memory" else nullcontext():
+            self._system.pipe_file(f"{self._root}/{name}", data, mode="create")
 
     def remove(self, folder: str) -> None:
         self._system.rm(f"{self._root}/{folder}", recursive=True)

@@ -153,7 +153,7 @@ class Contact:
             try:
                 await self._workflow.result(rpc_timeout=_RPC)
             except WorkflowFailureError as failure:
-                return str(failure.cause.__cause__ or failure.cause)
+                return f"its workflow failed: {failure.cause.__cause__ or failure.cause}"
         return f"its workflow was {status.name.lower().replace('_', ' ') if status else 'closed'} in Temporal"
 
     async def _withdraw(self, ledger: Ledger, reason: str) -> bool:

@@ -43,7 +43,8 @@ class Entering:
             work = Work(await self._visit.kit(), self._replica)
         except GoalgraphError as error:
             stop = ev.StopRequested(status="interrupted", reason=f"a worker can't take part: {error}")
-            await ledger.write(lambda: [notes.line_of(notes.Proposed(), encode_event(stop))])
+            line = notes.line_of(notes.Proposed(), self._visit.cover(encode_event(stop)))
+            await ledger.write(lambda: [line])
             return Report(ledger.news())
         if await ledger.write(self._claim):
             await self._work(work)

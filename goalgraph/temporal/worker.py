@@ -107,6 +107,8 @@ class Worker:
                     workflows=[RunWorkflow],
                     activities=[self.enter],
                     workflow_runner=RUNNER,
+                    # Retrying a fault would hang the run, whereas after a failure it can be resumed.
+                    workflow_failure_exception_types=[Exception],
                     max_concurrent_activities=self._slots,
                     graceful_shutdown_timeout=timedelta(seconds=self._grace),
                     sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(site.takeover, 3)),

@@ -149,7 +149,7 @@ class RunWorkflow:
         job.batch = self._course.batches + bool(self._decisions)
 
     def _dispatch(self) -> None:
-        length = workflow.info().get_current_history_length()
+        length = _history_length()
         if length >= self._drain_at and not self._is_draining and not self._state.stopping:
             self._is_draining = True
             if length < _LONGEST_HISTORY:
@@ -166,7 +166,7 @@ class RunWorkflow:
 
     def _stop_draining(self) -> None:
         self._is_draining = False
-        self._drain_at = workflow.info().get_current_history_length() + LONG_HISTORY
+        self._drain_at = _history_length() + LONG_HISTORY
 
     def _on_report(self, job: Job, report: Report) -> None:
         self._pending.pop(job.entry, None)
@@ -275,6 +275,12 @@ class RunWorkflow:
                 self._happened.append(lambda: action(task.result()))
 
         task.add_done_callback(note)
+
+
+def _history_length() -> int:
+    """In events, or in as many as would use up the same share of the 50 MB that a history may have."""
+    info = workflow.info()
+    return max(info.get_current_history_length(), info.get_current_history_size() // 1000)
 
 
 def _is_cancellation(error: BaseException | None) -> bool:

@@ -7,9 +7,11 @@ import pytest
 
 from goalgraph import Engine, Hooks, InputError
 from goalgraph import events as ev
+from goalgraph.executor.machine.transitions import apply
+from goalgraph.journal import mirror
 from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
-from goalgraph.temporal import contact
+from goalgraph.temporal import contact, following, workflow
 from goalgraph.testing import ScriptedModel
 from tests.support.runs import ended, goal_of, statuses
 from tests.support.stage import step
@@ -142,6 +144,36 @@ async def test_without_a_worker_nothing_is_left_to_run_later(engine, monkeypatch
     with pytest.raises(InputError, match="no worker is on the task queue 'test-"):
         await engine.start(goal_of(step("a")))
     assert (engine.store.runs(), list((engine.store.folder / "shared").iterdir())) == ([], [])
+
+
+async def test_a_start_whose_client_died_is_withdrawn_by_the_next(
+    engine, workers, stage, client, monkeypatch
+):
+    async def die(*_):
+        raise SystemError
+
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.setattr(contact.Contact, "_until", die)
+        await engine.start(goal_of(step("lost")), key="once")
+    (orphan,) = mirror.sources(engine.store.database)
+    async with Engine(tools=stage.tools(), model="none") as here:
+        await ended(here.start(goal_of(step("lost")), key="once"))
+    async with workers():
+        assert await client.get_workflow_handle(f"goalgraph/{orphan.launch}").result() == "refused"
+    assert (stage.calls, len(engine.store.runs())) == ({"lost": 1}, 1)
+
+
+async def test_a_fault_in_the_workflow_leaves_a_run_that_can_be_resumed(engine, workers, stage, monkeypatch):
+    def faulty(state, event):
+        return 1 / 0 if isinstance(event, ev.StepDone) else apply(state, event)
+
+    monkeypatch.setattr(following, "_QUIET_SECONDS", 0.2)
+    async with workers():
+        with monkeypatch.context() as patch:
+            patch.setattr(workflow, "apply", faulty)
+            result = await ended(engine.start(goal_of(step("a", tool="effect"))))
+        assert (result.status, "division by zero" in result.stop_reason) == ("interrupted", True)
+        assert ((await ended(engine.resume("last"))).answer, stage.calls) == ("a", {"a": 1})
 
 
 async def test_a_server_or_namespace_that_is_not_there_is_named(backend):

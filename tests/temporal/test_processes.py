@@ -11,6 +11,8 @@ from tests.support.cli import finish, goalgraph, spawn, write_goal
 from tests.support.model_server import ModelServer
 from tests.support.served import Client
 
+pytestmark = pytest.mark.slow
+
 TOOLS = '''
 import time
 from pathlib import Path
