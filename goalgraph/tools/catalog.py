@@ -172,6 +172,7 @@ class Catalog(Mapping[str, Tool]):
                     yield f"{key}: there is no tool {entry!r}{did_you_mean(entry, known)}"
         for tool in tools:
             try:
+                _ = tool.parameters  # built on first use, which finds a signature that can't be a tool's
                 yield from allow_list_faults(tool)
             except InputError as error:
                 yield error.message

@@ -122,7 +122,7 @@ async def test_each_run_may_bring_its_own_key(monkeypatch):
         async with ModelPool(server.model) as pool:
             for deps in everyone:
                 run = ModelRun(await pool.for_run(Goal(goal="g"), deps=deps))
-                with pytest.raises(WorkError, match=r"Bearer \[secret\]"):
+                with pytest.raises(WorkError, match=r"Bearer \[redacted\]"):
                     await run.ask(retries=0)
                 assert "key-of" not in run.journal()
     sent = [request.headers["authorization"] for request in server.requests]
