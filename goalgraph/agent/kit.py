@@ -47,7 +47,6 @@ class Kit:
             context=self.goal.context,
             has_executor=self.models.has("executor"),
             has_planner=self.models.has("planner"),
-            model_written=model_written,
             max_steps=self.goal.limits.max_steps if model_written else None,
             estimates=self.estimates,
         )

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from goalgraph.errors import did_you_mean
 from goalgraph.plan.references import BadReference, whole_reference
+from goalgraph.plan.steps import ONLY_WITH
 from goalgraph.plan.tool_settings import is_pattern
 from goalgraph.wording import some_of
 
@@ -33,7 +34,6 @@ class Rules:
     context: Any = None
     has_executor: bool = True
     has_planner: bool = True
-    model_written: bool = False
     max_steps: int | None = None
     estimates: Mapping[str, float] = field(default_factory=dict)  # tool -> seconds
 
@@ -90,12 +90,9 @@ def _action_faults(spec: dict[str, Any], rules: Rules) -> Iterator[str]:
         yield "it has no tool, so it needs a model, and the model is 'none'"
     if "subgoal" in spec and not rules.has_planner:
         yield "a subgoal needs a model to plan it, and the model is 'none'"
-    if not rules.model_written:
-        for key, owner in (("args", "tool"), ("answer", "steps"), ("max_failures", "for_each")):
-            if key in spec and owner not in spec:
-                yield f"{key} has no effect without {owner}"
-        if "max_parallel" in spec and not {"for_each", "steps", "subgoal"} & spec.keys():
-            yield "max_parallel has no effect without for_each, steps or subgoal"
+    for key, owners in ONLY_WITH.items():
+        if key in spec and spec.keys().isdisjoint(owners):
+            yield f"{key} has no effect without {' or '.join(owners)}"
 
 
 def _control_faults(spec: dict[str, Any]) -> Iterator[str]:

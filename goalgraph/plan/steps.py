@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from goalgraph.plan.bounds import MAX_RUN_STEPS
 from goalgraph.plan.fields import Count, Form, PositiveCount, PositiveSeconds, Seconds, listed
 from goalgraph.plan.json_syntax import SyntaxFault, parse_json
+from goalgraph.plan.references import as_text
+
+# Keys that mean something only beside one of some others.
+ONLY_WITH = {
+    "args": ("tool",),
+    "answer": ("steps",),
+    "max_failures": ("for_each",),
+    "max_parallel": ("for_each", "steps", "subgoal"),
+}
 
 
 def _id_as_text(value: Any) -> Any:
@@ -103,6 +112,19 @@ class Step(Form):
     ask: str | bool | None = Field(None, description="A question for a person, or true for the description.")
 
     _count_steps = field_validator("steps", mode="before")(_not_too_many)
+
+    @model_validator(mode="after")
+    def _without_idle_keys(self, info: ValidationInfo) -> Self:
+        """A model's step loses those that would be faults in a given plan, which a rerun makes of it."""
+        if info.context and info.context.get("lenient"):
+            spec = self.to_spec()
+            if "args" in spec and "tool" not in spec and self.description:  # with their references
+                suggested = (f"{name}: {as_text(value)}" for name, value in self.args.items())
+                self.description += f"\nSuggested arguments: {'; '.join(suggested)}"
+            for key, owners in ONLY_WITH.items():
+                if key in spec and spec.keys().isdisjoint(owners):
+                    setattr(self, key, Step.model_fields[key].get_default(call_default_factory=True))
+        return self
 
     def to_spec(self) -> dict[str, Any]:
         """The keys that say something. Like `to_dict`, but quick enough for 100,000 steps."""

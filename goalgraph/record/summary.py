@@ -50,6 +50,14 @@ def step_json(step: StepRecord) -> dict[str, Any]:
         "finished": _rounded(step.finished),
         "attempts": len(step.attempts),
     }
+    if step.attempts and not (step.attempt or step.in_plan):  # rewritten, then dropped before it began anew
+        last = step.attempts[max(step.attempts)]
+        times = {"started": _rounded(last.spans[0][0]), "finished": _rounded(last.spans[-1][1])}
+        data |= {
+            "status": "cancelled" if last.status == "done" else last.status,
+            "error": last.error,
+            **times,
+        }
     if step.skip_reason is not None:
         data["skip_reason"] = step.skip_reason
     if step.stop_reason is not None:

@@ -19,13 +19,17 @@ from goalgraph.runs.heritage import A_MODEL, RERUN_TOPIC, Digests, Effect, Herit
 from goalgraph.runs.openings import inherited
 
 _NO_BEARING = ("timeout", "retries", "estimate", "locks", "max_parallel")  # on what a step puts out
+_NEVER_RUN = {"description": "Dropped by a replan", "ask": True, "when": False}  # needs no tool or model
 
 
 def last_plan(record: RunRecord) -> dict[str, Any] | None:
     """The plan as it stood in the end, replans included."""
     if not record.revisions:
         return None
-    steps = [step.node.spec for step in record.plan_steps() if step.node.parent is None]
+    nodes = [step.node for step in record.plan_steps() if step.node.parent is None]
+    # A race that was won may still name a loser that a replan has dropped since. It reads as null.
+    dropped = dict.fromkeys(need for node in nodes for need in node.needs if not record.steps[need].in_plan)
+    steps = [*(node.spec for node in nodes), *({"id": step_id, **_NEVER_RUN} for step_id in dropped)]
     return {"steps": steps} | ({} if record.answer_template is None else {"answer": record.answer_template})
 
 

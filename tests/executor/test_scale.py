@@ -47,7 +47,9 @@ def test_a_skip_runs_down_a_long_chain():
 
 
 def test_too_many_steps_are_refused_by_name():
-    result = run_plan([{"id": "p", "for_each": [0] * 100_000, "tool": "double"}], store=None)
+    result = run_plan(
+        [{"id": "p", "for_each": "{{context}}", "tool": "double"}], context=[0] * 100_000, store=None
+    )
     assert "over the limit of 100,000" in result.steps["p"].error
     with pytest.raises(InputError, match="limit of 100,000"):
         run_plan([{"id": n, "tool": "double"} for n in range(100_001)])

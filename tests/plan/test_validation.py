@@ -184,3 +184,11 @@ def test_lists_that_are_written_out_count_towards_the_limit_on_steps():
     assert compile_plan(grid(300), RULES).nodes
     with pytest.raises(InputError, match="160,801 steps are over the limit of 100,000"):
         compile_plan(grid(400), RULES)
+
+
+def test_a_models_plan_with_idle_keys_is_also_valid_as_a_given_plan():
+    inner = task("c", max_failures=1, max_parallel=2, answer="x")
+    steps = [task("a"), task("b", tool_hint="search", args={"q": "{{a}}"}), {"id": "g", "steps": [inner]}]
+    _, b, g = compile_plan(Plan.read(Plan.read(steps, lenient=True).to_dict()), RULES).nodes
+    assert (b.needs, b.spec["description"]) == (["a"], "do b\nSuggested arguments: q: {{a}}")
+    assert g.spec["steps"] == [{"id": "c", "description": "do c"}]

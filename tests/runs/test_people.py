@@ -220,3 +220,14 @@ async def test_naming_a_fan_out_decides_for_its_items_and_no_others(desk, engine
     await arun(goal_of(each, step("other", "pay", amount=3)), tools=[desk])
     result = await ended(engine.approve("last", "each"))
     assert (sorted(desk.called("pay")), [asked["step"] for asked in result.waiting]) == ([1, 2], ["other"])
+
+
+async def test_nothing_is_shown_as_running_in_a_run_that_waits(desk):
+    group = {
+        "id": "group",
+        "depends_on": ["first"],
+        "steps": [{**step("x", "echo", value=1), "locks": ["till"]}],
+    }
+    pay = {**step("pay", "pay", amount=1), "locks": ["till"]}
+    result = await arun(goal_of(pay, step("first", "echo", value=0), group), tools=[desk])
+    assert statuses(result) == {"pay": "waiting", "first": "done", "group": "waiting", "group/x": "pending"}

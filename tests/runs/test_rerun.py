@@ -138,6 +138,24 @@ async def test_skips_races_and_failures(desk, engine):
     assert [each.id for each in second.steps if each.reused] == ["flag", "after", "race"]
 
 
+async def test_a_race_whose_loser_a_replan_dropped_can_be_rerun(desk):
+    steps = [
+        step("quick", "echo", value=1),
+        step("loser", "hold"),
+        {**step("race", "echo", value=["{{quick}}", "{{loser}}"]), "join": "any"},
+        step("broken", "echo", value="{{race.nothing}}"),
+        step("last", "echo", value="{{broken}}"),
+    ]
+    model = ScriptedModel("fine", replanner=json.dumps([step("last", "echo", value="{{race}}")]))
+    async with Engine(tools=[desk], model=model) as engine:
+        assert (await ended(engine.start(goal_of(*steps)))).history[1]["removed"] == ["loser", "broken"]
+        desk.calls.clear()
+        for start in ("last", "race"):
+            again = await ended(engine.rerun("last", start))
+            assert (again.ok, again.steps["last"].output) == (True, [1, None])
+    assert not desk.called("hold")
+
+
 async def test_one_item_of_a_fan_out_can_be_redone(desk, engine):
     fan = {**step("all", "echo", value="{{item}}"), "for_each": ["x", "y", "z"]}
     await ended(engine.start(goal_of(fan, step("last", "echo", value="{{all}}"))))

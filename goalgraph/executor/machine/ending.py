@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from goalgraph.events import AnswerWritten, RunStatus, StepCancelled, StepSuspended, StopRequested
 from goalgraph.executor.machine.commands import CancelOwnWork, Finish
 from goalgraph.executor.machine.flow import cancel_executing
@@ -36,7 +38,8 @@ def finish_stopped(state: State) -> None:
                 asked_below.setdefault(parent.id, []).append(question)
     for slot in state.plan():
         if slot.status == "running" and status == "waiting":
-            questions = asked_below.get(slot.id, [])
+            # With no question below it, its children wait for a lock that a waiting step holds.
+            questions = asked_below.get(slot.id) or list(islice(state.waiters, 1))
             state.commands.append(StepSuspended(step=slot.id, attempt=slot.attempt, questions=questions))
         elif slot.status == "running" or (slot.status == "waiting" and status == "cancelled"):
             state.commands.append(StepCancelled(step=slot.id, attempt=slot.attempt, reason=reason))
