@@ -34,6 +34,11 @@ class Allowance:
     binding: bool  # whether the cap is the budget's and not the model's own
 
 
+def note_wait(scope: Scope, since: float) -> None:
+    seconds = scope.log.now() - since
+    scope.emit(ev.Waited(reason="concurrency", since=since, seconds=seconds, detail="the run's budget"))
+
+
 class Budget:
     def __init__(self, max_tokens: int | None, max_cost: float | None) -> None:
         self._max_tokens, self._max_cost = max_tokens, max_cost
@@ -53,10 +58,7 @@ class Budget:
             waited = True
             await self._settled.wait()
         if waited:
-            seconds = scope.log.now() - since
-            scope.emit(
-                ev.Waited(reason="concurrency", since=since, seconds=seconds, detail="the run's budget")
-            )
+            note_wait(scope, since)
         self._held.append(allowance)
         try:
             yield allowance

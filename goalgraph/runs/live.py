@@ -17,12 +17,11 @@ from goalgraph.journal.store import stopping_events
 from goalgraph.journal.writer import Writer
 from goalgraph.record import RunLog, RunRecord, Scope, fold
 from goalgraph.runs.handle import Canceller, RunHandle
-from goalgraph.runs.people import OnQuestion, Prompter, is_open
+from goalgraph.runs.people import Decider, OnQuestion, asking, is_open
 from goalgraph.runs.result import Result
 from goalgraph.wiring import WiredKit
 
 Listener = Callable[[RunRecord, ev.Event], None]
-Decider = Callable[[ev.Asked], ev.Answered | None]
 StopStatus = Literal["interrupted", "timed_out"]
 
 
@@ -65,7 +64,6 @@ class LiveRun(RunHandle):
     ) -> None:
         super().__init__(lease.run_id, lease.record, canceller, started_here=True)
         self.kit = kit
-        self._decided, self._prompter = decided, Prompter(on_question) if on_question else None
         self._sink: Sink | MemorySink
         if lease.store.path is None:
             self._sink, sink = MemorySink(lease, cover=cover), None
@@ -76,7 +74,7 @@ class LiveRun(RunHandle):
             sink=sink,
             record=lease.record,
             elapsed=elapsed,
-            on_question=self._ask if decided or on_question else None,
+            on_question=asking(lease.record, decided, on_question),
         )
         self._aside = _SideLog(self._driver, sink)
         self._listeners = list(listeners)
@@ -202,12 +200,6 @@ class LiveRun(RunHandle):
                 self._listeners = [other for other in self._listeners if other is not listener]
                 text = f"a listener failed and was removed: {type(error).__name__}: {error}"
                 asyncio.get_running_loop().call_soon(Scope(self._driver).note, text, "warning", "listener")
-
-    async def _ask(self, asked: ev.Asked) -> ev.Answered | None:
-        answered = self._decided(asked) if self._decided else None
-        if answered is None and self._prompter:
-            return await self._prompter.ask(self.record, asked)
-        return answered
 
     def _stop_for(self, failure: StoreError) -> None:
         self.interrupt(str(failure))

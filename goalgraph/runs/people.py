@@ -8,6 +8,7 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.executor.asking import OnQuestion as Asking
 from goalgraph.journal.errors import RunConflict
 from goalgraph.record import RunRecord
 from goalgraph.record.summary import open_questions
@@ -18,6 +19,7 @@ from goalgraph.tools.hooks import call_hook
 from goalgraph.wording import capped
 
 OnQuestion = Callable[[ev.Asked], Any]
+Decider = Callable[[ev.Asked], ev.Answered | None]
 
 _SETTLES: dict[ev.Decision, tuple[ev.QuestionKind, ...]] = {
     "approve": ("approval", "review", "unknown_outcome"),
@@ -105,6 +107,17 @@ def informing(record: RunRecord, text: str) -> list[ev.Informed]:
 def is_open(record: RunRecord, question_id: str) -> bool:
     question = record.questions.get(question_id)
     return question is not None and question.answered is None
+
+
+def asking(record: RunRecord, decided: Decider | None, callback: OnQuestion | None) -> Asking | None:
+    """Who answers a live run: the decisions that were made beforehand, and then the callback."""
+    prompter = Prompter(callback) if callback else None
+
+    async def ask(asked: ev.Asked) -> ev.Answered | None:
+        answered = decided(asked) if decided else None
+        return await prompter.ask(record, asked) if answered is None and prompter else answered
+
+    return ask if decided or prompter else None
 
 
 class Prompter:

@@ -7,15 +7,14 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from goalgraph import events as ev
-from goalgraph.errors import RunStopped, StoreError
-from goalgraph.models.budget import Allowance, Budget
+from goalgraph.errors import RunStopped
+from goalgraph.models.budget import Allowance, Budget, note_wait
 from goalgraph.models.route import Route
 from goalgraph.plan.goal import Limits
 from goalgraph.record import Scope
 from goalgraph.temporal import notes
 from goalgraph.temporal.ledger import Draft, Ledger
-from goalgraph.temporal.replica import current_stay
+from goalgraph.temporal.replica import TakenOver, current_stay
 
 
 class SharedBudget(Budget):
@@ -41,10 +40,7 @@ class SharedBudget(Budget):
                     waited, held = True, set(ledger.holds)
                     await ledger.until(lambda: not held or ledger.holds.keys() != held)  # noqa: B023
             if waited:
-                seconds = scope.log.now() - since
-                scope.emit(
-                    ev.Waited(reason="concurrency", since=since, seconds=seconds, detail="the run's budget")
-                )
+                note_wait(scope, since)
             yield allowance
         finally:
             ledger.add(Draft(lambda: [notes.line_of(notes.Released(name))]))
@@ -70,7 +66,7 @@ class SharedBudget(Budget):
 
         await self._ledger.write(compose)
         if not stay.holds:
-            raise StoreError("another worker has taken this work over")
+            raise TakenOver
         if isinstance(found, RunStopped):
             raise found
         return found

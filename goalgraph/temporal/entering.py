@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError, StoreError
+from goalgraph.errors import GoalgraphError
 from goalgraph.executor.cancelling import CANCELLED, GRACE
 from goalgraph.executor.work import Work
 from goalgraph.record import Scope, decode_event, encode_event
 from goalgraph.temporal import notes
 from goalgraph.temporal.ledger import Ledger
 from goalgraph.temporal.messages import Job, News, Report, slim
-from goalgraph.temporal.replica import Stay, current_stay
+from goalgraph.temporal.replica import Stay, TakenOver, current_stay
 from goalgraph.temporal.visit import Visit
 
 _REPORT_SOON = 0.03  # most inputs come just before the work's end, and go with its report
@@ -36,7 +36,7 @@ class Entering:
         self._stay = Stay(visit.replica, job, (job.moves, attempt))
 
     async def run(self) -> Report:
-        """Raises StoreError if it was taken over, or can't write."""
+        """Raises TakenOver, or StoreError if it can't write."""
         job, ledger, stay = self._job, self._ledger, self._stay
         await ledger.until(lambda: ledger.batch >= job.batch)
         try:
@@ -50,7 +50,7 @@ class Entering:
             await self._work(work)
         entry = ledger.entry(job.entry)
         if entry.turn > stay.turn and not entry.outcome:
-            raise StoreError("another worker has taken this work over")
+            raise TakenOver
         outcome = slim(decode_event(entry.outcome)) if entry.outcome else None
         queue = None if outcome or entry.cancel else stay.moving_to
         return Report(ledger.news(), outcome, queue, entry.spent)

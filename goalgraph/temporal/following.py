@@ -31,11 +31,11 @@ class RemoteRun(RunHandle):
         *,
         canceller: Canceller,
         listeners: Sequence[Listener],
-        ask: Callable[[RunRecord], OnQuestion | None],
+        ask: OnQuestion | None,
     ) -> None:
         super().__init__(contact.run_id, record, canceller, started_here=True)
         self._store, self._contact, self._listeners = store, contact, list(listeners)
-        self._on_question = ask(record)
+        self._on_question = ask
         self._asker = Asker(_Replies(record, self._reply), self._on_question, self._decline)
         self._settled: set[str] = set()  # questions that the workflow has been told about, or is about to be
         self._errands: set[asyncio.Task[Any]] = set()

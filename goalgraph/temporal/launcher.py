@@ -7,20 +7,18 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError
-from goalgraph.executor.asking import OnQuestion as Asking
 from goalgraph.journal import leases, mirror
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
 from goalgraph.runs.handle import Canceller, RunHandle
 from goalgraph.runs.launching import Order, leased, tell_of_wait
-from goalgraph.runs.live import Decider, Listener
+from goalgraph.runs.live import Listener
 from goalgraph.runs.orders import Rerun
-from goalgraph.runs.people import OnQuestion, Prompter
+from goalgraph.runs.people import Decider, OnQuestion, asking
 from goalgraph.temporal import tickets
 from goalgraph.temporal.backend import Backend
 from goalgraph.temporal.contact import Contact
@@ -100,7 +98,7 @@ class TemporalLauncher:
         return contact, fold(order.lease.record.events)
 
     async def _follow(self, contact: Contact, record: RunRecord, decided: Decider | None) -> RemoteRun:
-        ask = partial(self._asking, decided)
+        ask = asking(record, decided, self._on_question)
         run = RemoteRun(
             self._store, contact, record, canceller=self._canceller, listeners=self._listeners, ask=ask
         )
@@ -115,15 +113,6 @@ class TemporalLauncher:
         await run.follow()
         if run.record.status == "waiting":
             await tell_of_wait(self._hooks, self._store, run.record)
-
-    def _asking(self, decided: Decider | None, record: RunRecord) -> Asking | None:
-        prompter = Prompter(self._on_question) if self._on_question else None
-
-        async def ask(asked: ev.Asked) -> ev.Answered | None:
-            answered = decided(asked) if decided else None
-            return await prompter.ask(record, asked) if answered is None and prompter else answered
-
-        return ask if decided or prompter else None
 
     async def _contact(self, run_id: str) -> Contact | None:
         source = await in_thread(self._store.source, run_id)

@@ -26,6 +26,11 @@ from goalgraph.tools.consent import CallKey
 _TEAM_NEWS = (ev.Asked, ev.Answered, ev.StateWritten, ev.StepDone, ev.StepFailed, ev.StepCancelled)
 
 
+class TakenOver(StoreError):
+    def __init__(self) -> None:
+        super().__init__("another worker has taken this work over")
+
+
 @dataclass
 class Stay:
     """One turn at an entry, on this worker."""
@@ -79,7 +84,7 @@ class Replica(RunLog):
     async def flush(self, sync: bool = True) -> None:
         await self.ledger.commit()
         if not current_stay.get().holds:
-            raise StoreError("another worker has taken this work over")
+            raise TakenOver
 
     def check(self, stay: Stay) -> None:
         """Have its work cancelled, if the log says so."""

@@ -29,6 +29,7 @@ from goalgraph.temporal import recording, tickets
 from goalgraph.temporal.backend import Backend, has_workers
 from goalgraph.temporal.entering import Entering, worked
 from goalgraph.temporal.offer import Offer
+from goalgraph.temporal.replica import TakenOver
 from goalgraph.temporal.visit import Site, Visit
 from goalgraph.temporal.workflow import RunWorkflow
 from goalgraph.threads import in_thread
@@ -170,15 +171,15 @@ class Worker:
         )
         try:
             yield await asyncio.shield(arriving)
+        except TakenOver as error:
+            raise _routine(str(error)) from None
         except GoalgraphError as error:
             is_final = isinstance(error, InputError) and info.activity_type == "open"
             raise ApplicationError(str(error), non_retryable=is_final) from None
         except asyncio.CancelledError:
-            if activity.is_worker_shutdown():
-                raise ApplicationError(
-                    "its worker shut down", category=ApplicationErrorCategory.BENIGN
-                ) from None
-            raise
+            if (details := activity.cancellation_details()) and details.cancel_requested:
+                raise
+            raise _routine("its worker has shut down, or was silent for too long") from None
         finally:
             beating.cancel()
             self._users[arriving] -= 1
@@ -217,6 +218,11 @@ class Worker:
             self._last_used.pop(arriving, None)
         closing = [each.result().close() for each in unneeded if not each.cancel() and not each.exception()]
         await asyncio.gather(*closing)
+
+
+def _routine(reason: str) -> ApplicationError:
+    """A failure for which Temporal tries again, and logs no traceback."""
+    return ApplicationError(reason, category=ApplicationErrorCategory.BENIGN)
 
 
 def _is_fit(arriving: asyncio.Task[Visit], job: msg.Job | None = None) -> bool:

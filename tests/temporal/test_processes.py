@@ -127,6 +127,7 @@ def test_the_client_leaves_and_the_commands_and_the_server_still_work(farm, tmp_
     with Client(*server.stdout.readline().split()[-1].split("/?token=")) as api:
         (farm.folder / "go").touch()
         api.until(shown.json["run_id"], lambda result: result["status"] == "succeeded")
+        assert "run_finished" in str(list(api.events(shown.json["run_id"])))
         assert api.start(act("c", "read"), wait=True).json()["answer"] == "c"
 
     worker.send_signal(signal.SIGTERM)
