@@ -240,6 +240,8 @@ def _state_written(record: RunRecord, event: ev.StateWritten) -> None:
 
 def _asked(record: RunRecord, event: ev.Asked) -> None:
     record.questions[event.question] = Question(event)
+    if event.kind == "approval":
+        record.approvals.setdefault(event.tool, {})[event.question] = None
 
 
 def _answered(record: RunRecord, event: ev.Answered) -> None:

@@ -167,6 +167,7 @@ class RunRecord(Struct):
     replans: list[Replan] = []
     refusals: list[ev.PlanRefused] = []
     questions: dict[str, Question] = {}
+    approvals: dict[str | None, dict[str, None]] = {}  # tool -> the questions that ask to call it
     unsettled: dict[tuple[str | None, int, str], ToolCall] = {}  # in flight or unknown, and not idempotent
     notes: list[ev.Noted] = []
     state: dict[str, Any] = {}

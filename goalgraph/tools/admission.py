@@ -141,7 +141,9 @@ class Admission:
         if len(record.unsettled) <= len(in_flight) or self._retry_approved:
             return
         args = self.toolbox.redact(self.args)
-        if twin := consent.doubtful_twin(self.scope.log, in_flight, self._key, self.tool, args):
+        if twin := consent.doubtful_twin(
+            self.scope.log, in_flight, self.toolbox.meanings, self._key, self.tool, args
+        ):
             where = f" in step {twin.called.step}" if twin.called.step is not None else ""
             raise NotRun(
                 "refused", f"{self.tool.name} was already called with these arguments{where}. {UNKNOWN}"

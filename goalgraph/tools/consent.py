@@ -16,6 +16,7 @@ from goalgraph.tools.arguments import InvalidArguments
 from goalgraph.tools.definition import Tool
 
 CallKey = tuple[str | None, int, str]  # step, attempt, call id
+Meanings = dict[CallKey, tuple[ev.ToolCalled, dict[str, Any]]]  # so that each is worked out once
 
 
 def ask_approval(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any], text: str) -> ev.Answered:
@@ -24,10 +25,9 @@ def ask_approval(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any], t
 
 def ask_once_in_the_run(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any]) -> ev.Answered | None:
     """The decision on this call, or None if the approval of another call of the tool covers it."""
+    record = scope.log.record
     questions = [
-        question
-        for question in scope.log.record.questions.values()
-        if question.asked.kind == "approval" and question.asked.tool == tool.name
+        record.questions[key] for key in record.approvals.get(tool.name, ()) if key in record.questions
     ]
     if not any(_is_about(question, (scope.step, scope.attempt, call_id)) for question in questions):
         if any(question.answered and question.answered.decision == "approve" for question in questions):
@@ -47,7 +47,7 @@ def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:
 
 
 def doubtful_twin(
-    log: RunLog, in_flight: set[CallKey], own: CallKey, tool: Tool, args: dict[str, Any]
+    log: RunLog, in_flight: set[CallKey], meanings: Meanings, own: CallKey, tool: Tool, args: dict[str, Any]
 ) -> ToolCall | None:
     """An earlier call of the same tool and arguments whose outcome nobody knows.
 
@@ -58,7 +58,10 @@ def doubtful_twin(
         if key in in_flight or key == own or call.called.tool != tool.name:
             continue
         meaning = _meaning(tool, args) if meaning is None else meaning
-        if _meaning(tool, call.called.args) != meaning:
+        known = meanings.get(key)
+        if known is None or known[0] is not call.called:
+            known = meanings[key] = call.called, _meaning(tool, call.called.args)
+        if known[1] != meaning:
             continue
         if not _will_be_entered_again(log.record, call):
             return call

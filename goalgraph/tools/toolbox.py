@@ -14,7 +14,7 @@ from goalgraph.record.log import RunLog, Scope
 from goalgraph.redaction import Redactor, environment_secrets, secrets_in
 from goalgraph.tools.caching import Cache
 from goalgraph.tools.catalog import Catalog, goal_tools
-from goalgraph.tools.consent import CallKey
+from goalgraph.tools.consent import CallKey, Meanings
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.guard import GuardedCall
 from goalgraph.tools.hooks import Hooks
@@ -51,6 +51,7 @@ class Toolbox:
         self.redact, self.redact_message = self._redactor.redact, self._redactor.redact_message
         self._caches = {"run": Cache(), "engine": registry._cache}
         self._in_flight: WeakKeyDictionary[RunLog, set[CallKey]] = WeakKeyDictionary()
+        self.meanings: Meanings = {}  # of the calls whose outcome is unknown
 
     @property
     def secrets(self) -> frozenset[str]:

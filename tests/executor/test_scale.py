@@ -3,6 +3,7 @@ import json
 import pytest
 
 from goalgraph import InputError, run, tool
+from goalgraph.executor.machine import failures
 from goalgraph.plan.analysis import edges_of, levels
 from goalgraph.views.simulate import Task, simulate
 
@@ -53,3 +54,13 @@ def test_too_many_steps_are_refused_by_name():
     assert "over the limit of 100,000" in result.steps["p"].error
     with pytest.raises(InputError, match="limit of 100,000"):
         run_plan([{"id": n, "tool": "double"} for n in range(100_001)])
+
+
+def test_each_failure_in_a_wide_race_looks_at_few_of_its_rivals(monkeypatch):
+    looks = []
+    may_win = failures._may_win
+    monkeypatch.setattr(failures, "_may_win", lambda slot: looks.append(slot.id) or may_win(slot))
+    rivals = [{"id": n, "tool": "double", "args": {"n": "{{context}}"}} for n in range(500)]
+    race = {"id": "race", "tool": "double", "depends_on": list(range(500)), "join": "any"}
+    assert run_plan([*rivals, race], context="no number", store=None).status == "failed"
+    assert len(looks) < 5 * len(rivals)

@@ -44,9 +44,11 @@ def _is_tolerated_item(state: State, slot: Slot) -> bool:
     if slot.parent is None:
         return False
     parent = state.slots[slot.parent]
-    if slot.id not in parent.failed_items and len(parent.failed_items) < parent.rule.max_failures:
-        parent.failed_items += (slot.id,)
-    return slot.id in parent.failed_items
+    tolerated = parent.failed_items or {}
+    if len(tolerated) < parent.rule.max_failures:
+        tolerated[slot.id] = None
+        parent.failed_items = tolerated
+    return slot.id in tolerated
 
 
 def _has_rival(state: State, slot: Slot) -> bool:
@@ -59,11 +61,21 @@ def _has_rival(state: State, slot: Slot) -> bool:
             return False
         for step_id in each.dependents:
             dependent = state.slots[step_id]
-            rivals = (state.slots[need] for need in dependent.needs if need not in seen)
-            if step_id not in seen and not (dependent.rule.races and any(map(_may_win, rivals))):
+            if step_id not in seen and not (dependent.rule.races and _can_be_won(state, dependent, seen)):
                 seen.add(step_id)
                 doomed.append(dependent)
     return True
+
+
+def _can_be_won(state: State, racer: Slot, doomed: set[str]) -> bool:
+    for index in range(racer.beaten, len(racer.needs)):
+        rival = state.slots[racer.needs[index]]
+        if _may_win(rival):
+            if rival.id not in doomed:
+                return True
+        elif index == racer.beaten and rival.phase == "ended":
+            racer.beaten += 1  # or each failure in a wide race would go over all the earlier ones
+    return False
 
 
 def _may_win(slot: Slot) -> bool:

@@ -85,7 +85,7 @@ def _link(state: State, added: Sequence[Slot]) -> None:
     slots = state.slots
     children: dict[str, list[str]] = {}
     for slot in added:
-        slot.open_needs = slot.undone_needs = 0
+        slot.open_needs = slot.undone_needs = slot.beaten = 0
         for step_id in slot.needs:
             need = slots[step_id]
             need.dependents.append(slot.id)

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
-from goalgraph.events import Answered
+from goalgraph.events import Answered, Asked
 from goalgraph.executor.machine.commands import RunOwnWork
 from goalgraph.executor.machine.dispatch import take_up
 from goalgraph.executor.machine.state import State
+
+
+def open_question(state: State, asked: Asked) -> None:
+    state.questions[asked.question] = asked.step
+    if asked.step is not None and asked.question not in state.slots[asked.step].asked:
+        state.slots[asked.step].asked += (asked.question,)
+
+
+def open_questions(state: State, asker: str | None) -> list[str]:
+    if asker is None:
+        return [question for question, step in state.questions.items() if step is None]
+    return [question for question in state.slots[asker].asked if question in state.questions]
 
 
 def wait_for(state: State, waiter: str | None, questions: list[str]) -> None:
@@ -26,7 +38,7 @@ def close_question(state: State, event: Answered) -> None:
 
 
 def void_questions(state: State, asker: str | None, reason: str) -> None:
-    for question in [question for question, step in state.questions.items() if step == asker]:
+    for question in open_questions(state, asker):
         close_question(state, Answered(question=question, decision="void", reason=reason))
 
 

@@ -15,11 +15,12 @@ from goalgraph.record.shapes import RunRecord, StepRecord
 def restore(record: RunRecord, settings: Settings, now: float) -> State:
     """Its first commands come from the first `apply`, which may be of a Tick."""
     state = State(settings, now, planned=bool(record.revisions))
-    state.questions = {asked.question: asked.step for asked in record.unanswered()}
     for step in record.steps.values():
         slot = state.add(step.node)
         if step.attempts or step.status != "pending" or not step.in_plan:
             _restore_step(state, slot, step)
+    for asked in record.unanswered():
+        people.open_question(state, asked)
     for step_id in record.answer_needs:
         state.slots[step_id].wanted = True
     _restore_replans(state, record)
@@ -73,7 +74,7 @@ def _restore_progress(state: State, slot: Slot, step: StepRecord, record: RunRec
         # Entering a step that the patch in hand may name would count as a clash.
         if attempt.spans[0][0] > record.replans[-1].started.at:
             slot.begun_in_replan = state.replan.number
-        questions = [question for question, asker in state.questions.items() if asker == slot.id]
+        questions = people.open_questions(state, slot.id)
         if step.status == "waiting" and questions:
             slot.phase = "suspended"
             people.wait_for(state, slot.id, questions)

@@ -91,7 +91,9 @@ class Slot(Struct, omit_defaults=True, gc=False):
     open_needs: int = 0  # those that have not ended
     undone_needs: int = 0
     open_children: int = 0
-    failed_items: tuple[str, ...] = ()
+    failed_items: dict[str, None] | None = None
+    beaten: int = 0  # for a race, how many of its first needs have ended without a win
+    asked: tuple[str, ...] = ()  # its questions, open or not
     level: int = 0
     priority: float = 0.0
     # Resources and time

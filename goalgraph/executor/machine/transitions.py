@@ -142,7 +142,7 @@ def _on_tick(state: State, tick: Tick) -> None:
 def _on_asked(state: State, event: ev.Asked) -> None:
     slot = state.slots.get(event.step or "")
     if event.step is None or (slot and slot.phase == "executing" and slot.attempt == event.attempt):
-        state.questions[event.question] = event.step
+        people.open_question(state, event)
         state.commands.append(event)
 
 
