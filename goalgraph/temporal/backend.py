@@ -119,5 +119,7 @@ def _cause(error: Exception) -> str:
     """The client's message is a dump of nested errors, of which the innermost says what is wrong."""
     if isinstance(error, TimeoutError):
         return f"no reply in {_CONNECT_SECONDS} s"
+    if "InvalidContentType" in str(error):
+        return "it does not speak TLS, which an API key turns on. TEMPORAL_TLS=false turns it off"
     quoted = re.findall(r'"([^"]+)"', str(error))
     return quoted[-1] if quoted else str(error)

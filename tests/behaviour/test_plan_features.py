@@ -38,7 +38,7 @@ async def test_for_each_names_what_it_got_in_place_of_a_list(drive):
 
 
 async def test_a_fan_out_has_its_own_concurrency_and_holds_no_slot(drive, stage):
-    assert (await drive([each("p", list(range(6)), max_parallel=2, after="p 1 began")])).ok
+    assert (await drive([each("p", list(range(6)), max_parallel=2, after="2 running")])).ok
     assert stage.most_running == 2
     assert (await drive([each("q", [1, 2])], limits={"max_parallel": 1})).answer == [1, 2]
 
@@ -130,7 +130,7 @@ async def test_a_race_fails_only_when_none_can_be_done(drive):
     assert (result.status, statuses(result)["first"]) == ("failed", "skipped")
 
 
-@pytest.mark.parametrize(("slots", "cue"), [(1, None), (2, "p 1 began")])
+@pytest.mark.parametrize(("slots", "cue"), [(1, None), (2, "2 running")])
 async def test_a_resource_has_so_many_slots(drive, stage, slots, cue):
     assert (await drive([each("p", list(range(5)), locks=["db"], after=cue)], resources={"db": slots})).ok
     assert stage.most_running == slots

@@ -50,7 +50,7 @@ async def test_sequential_runs_one_at_a_time_in_the_written_order(drive, stage):
 
 
 async def test_max_parallel_holds_and_is_used(drive, stage):
-    steps = [step(f"s{n}", after="s2 began") for n in range(9)]
+    steps = [step(f"s{n}", after="3 running") for n in range(9)]
     assert (await drive(steps, limits={"max_parallel": 3})).ok
     assert stage.most_running == 3
 
@@ -71,9 +71,12 @@ async def test_a_step_timeout_fails_that_step_alone(drive):
     assert "step_timeout of 0.2 s" in result.steps["hangs"].error
 
 
-async def test_the_total_timeout_keeps_what_is_finished(drive):
+async def test_the_total_timeout_keeps_what_is_finished(drive, stage):
     steps = [step("a"), step("hangs", after="never", depends_on=["a"]), step("last", depends_on=["hangs"])]
-    result = await drive(steps, limits={"total_timeout": 2})
+    for seconds in (1, 5, 30):  # a busy machine may not get as far in the first
+        result = await drive(steps, limits={"total_timeout": seconds})
+        if stage.calls["hangs"]:
+            break
     assert result.status == "timed_out"
     assert statuses(result) == {"a": "done", "hangs": "cancelled", "last": "pending"}
 

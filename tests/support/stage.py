@@ -14,7 +14,7 @@ def step(step_id, value=None, *, after=None, fail=False, tool="act", **fields):
 
 
 class Stage:
-    """Each call gives the cues "NAME began" and "NAME ended"."""
+    """Each call gives the cues "NAME began" and "NAME ended", and "N running" for all that are in it then."""
 
     def __init__(self):
         self.calls = Counter()
@@ -35,6 +35,7 @@ class Stage:
             """Give the value back."""
             self.calls[name] += 1
             self.running += 1
+            self._cues[f"{self.running} running"].set()
             self.most_running = max(self.most_running, self.running)
             self.cue(f"{name} began")
             try:

@@ -12,6 +12,7 @@ from goalgraph.journal import mirror
 from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
 from goalgraph.temporal import contact, following, workflow
+from goalgraph.temporal.backend import Backend
 from goalgraph.testing import ScriptedModel
 from tests.support.runs import ended, goal_of, statuses
 from tests.support.stage import step
@@ -184,6 +185,14 @@ async def test_a_server_or_namespace_that_is_not_there_is_named(backend):
         async with Engine(backend=place) as engine:
             with pytest.raises(InputError, match=cause):
                 await engine.start("x")
+
+
+async def test_an_api_key_turns_tls_on_as_it_does_for_temporals_own_commands(backend, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_API_KEY", "key-123456789")
+    with pytest.raises(InputError, match="does not speak TLS"):
+        await Backend.read(backend).connect()
+    monkeypatch.setenv("TEMPORAL_TLS", "false")
+    assert (await Backend.read(backend).connect()).api_key == "key-123456789"
 
 
 async def test_a_worker_with_other_storage_says_so(engine, workers, backend, tmp_path):
