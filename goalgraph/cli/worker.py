@@ -8,6 +8,7 @@ import click
 
 from goalgraph.cli.common import examples, say
 from goalgraph.cli.operator import operator_goal, operator_options
+from goalgraph.host import owns_process
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
@@ -66,7 +67,7 @@ def command(**flags: Any) -> None:
         worker = _worker(flags, operator)
         with chdir(operator.workspace):
             asyncio.run(_work(worker, flags))
-    if streams.owns_process():
+    if owns_process():
         from goalgraph.tools.processes import end_descendants
 
         streams.hurry_exit()
