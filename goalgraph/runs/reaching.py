@@ -63,7 +63,7 @@ async def deliver(
                 here.receive(event)
             await here.committed()
             return events, None
-        if not posted and await in_thread(store.source, run_id):
+        if not posted and await in_thread(store.source, run_id) is not None:
             if await courier(run_id, events):
                 _require_accepted(await in_thread(store.record, run_id), events)
                 return events, None

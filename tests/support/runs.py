@@ -1,4 +1,4 @@
-"""Small tools and helpers for tests of the engine."""
+"""Small tools, goals and waits for tests of the engine."""
 
 import asyncio
 import json
