@@ -19,10 +19,10 @@ from goalgraph.models.pool import Progress
 from goalgraph.record import RunRecord
 from goalgraph.runs import drafting
 from goalgraph.runs.blocking import block_on
-from goalgraph.runs.goals import GoalLike, settings_of, split_tools
+from goalgraph.runs.goals import GoalLike, split_tools, without_plan
 from goalgraph.runs.handle import POLL_SECONDS, RunHandle, StoredRun
 from goalgraph.runs.launching import LocalLauncher, Order
-from goalgraph.runs.live import Listener
+from goalgraph.runs.listeners import Listener
 from goalgraph.runs.orders import Orders, holds_objects
 from goalgraph.runs.people import OnQuestion, decide, informing
 from goalgraph.runs.reaching import cancel_once, deliver, take_over
@@ -261,7 +261,7 @@ class Engine:
         order = await self._orders.start(goal, keys, deps=deps, role=role, load_code=load_code)
         async with (await self._orders.admit(order)).open_kit(self._equipment) as kit:
             plan = await drafting.planned(kit, self.listeners)
-        return {**settings_of(self._orders.without_default_model(order.goal)), "plan": plan}
+        return {**without_plan(self._orders.without_default_model(order.goal)), "plan": plan}
 
     async def validate(
         self, goal: GoalLike, *, role: str | None = None, load_code: bool = True, **keys: Any

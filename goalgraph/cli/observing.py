@@ -13,7 +13,7 @@ from goalgraph.cli.common import say
 from goalgraph.cli.progress import PlainProgress, Preparations, Silent, WarningsOnly
 
 if TYPE_CHECKING:
-    from goalgraph.runs.live import Listener
+    from goalgraph.runs.listeners import Listener
 
 
 def logs_json(flags: Mapping[str, Any]) -> bool:

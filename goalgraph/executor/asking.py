@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from goalgraph import events as ev
 from goalgraph.record.log import RunLog
 
-OnQuestion = Callable[[ev.Asked], Awaitable[ev.Answered | None]]
+Asking = Callable[[ev.Asked], Awaitable[ev.Answered | None]]
 
 
 class Asker:
-    def __init__(self, log: RunLog, callback: OnQuestion | None, on_silence: Callable[[], None]) -> None:
+    def __init__(self, log: RunLog, callback: Asking | None, on_silence: Callable[[], None]) -> None:
         self._log, self._callback, self._on_silence = log, callback, on_silence
         self.pending: dict[str, asyncio.Task[None]] = {}
 
@@ -24,7 +24,7 @@ class Asker:
         if task := self.pending.pop(question, None):
             task.cancel()
 
-    async def _ask(self, callback: OnQuestion, asked: ev.Asked) -> None:
+    async def _ask(self, callback: Asking, asked: ev.Asked) -> None:
         answered = None
         try:
             answered = await callback(asked)

@@ -15,7 +15,7 @@ import anyio
 
 from goalgraph import events as ev
 from goalgraph.agent.kit import Kit
-from goalgraph.executor.asking import Asker, OnQuestion
+from goalgraph.executor.asking import Asker, Asking
 from goalgraph.executor.cancelling import CANCELLED, GRACE, has_side_effect_in_flight
 from goalgraph.executor.machine import commands as cmd
 from goalgraph.executor.machine.clocks import total_deadline
@@ -44,7 +44,7 @@ class Driver(RunLog):
         sink: Sink | None = None,
         record: RunRecord | None = None,
         elapsed: float = 0.0,
-        on_question: OnQuestion | None = None,
+        on_question: Asking | None = None,
     ) -> None:
         super().__init__(record, elapsed)
         self.listeners: list[Callable[[ev.Event], None]] = []

@@ -12,7 +12,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from goalgraph import events as ev
 from goalgraph.errors import RunStopped
 from goalgraph.models.protocol import Reply
 from goalgraph.models.route import Route
@@ -34,11 +33,6 @@ class Allowance:
     binding: bool  # whether the cap is the budget's and not the model's own
 
 
-def note_wait(scope: Scope, since: float) -> None:
-    seconds = scope.log.now() - since
-    scope.emit(ev.Waited(reason="concurrency", since=since, seconds=seconds, detail="the run's budget"))
-
-
 class Budget:
     def __init__(self, max_tokens: int | None, max_cost: float | None) -> None:
         self._max_tokens, self._max_cost = max_tokens, max_cost
@@ -58,7 +52,7 @@ class Budget:
             waited = True
             await self._settled.wait()
         if waited:
-            note_wait(scope, since)
+            scope.waited("concurrency", since, "the run's budget")
         self._held.append(allowance)
         try:
             yield allowance

@@ -37,14 +37,7 @@ class Tries:
         limiter, log = self._route.limiter, self._scope.log
         since, throttled = log.now(), limiter.throttled
         if await limiter.enter():
-            self._scope.emit(
-                ev.Waited(
-                    reason="rate_limit" if throttled else "concurrency",
-                    since=since,
-                    seconds=log.now() - since,
-                    detail=self._route.model.name,
-                )
-            )
+            self._scope.waited("rate_limit" if throttled else "concurrency", since, self._route.model.name)
         try:
             reply = await send()
             limiter.accepted()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from functools import cache, reduce
 from operator import or_
 from typing import Any
@@ -26,11 +27,14 @@ def _decoder() -> msgspec.json.Decoder[Event]:
     return msgspec.json.Decoder(_any_event())
 
 
-def encode_event(event: Event) -> bytes:
+def encode(value: Any) -> bytes:
     try:
-        return _encode(event)
+        return _encode(value)
     except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
-        return json.dumps(event.to_dict(), separators=(",", ":")).encode()
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+encode_event: Callable[[Event], bytes] = encode
 
 
 def decode_event(data: bytes | str) -> Event:

@@ -71,6 +71,10 @@ class Scope:
         if not any(n.text == text and n.step == self.step and n.attempt == self.attempt for n in notes):
             self.emit(ev.Noted(text=text, level=level, topic=topic, data=data))
 
+    def waited(self, reason: Literal["rate_limit", "concurrency"], since: float, detail: str) -> None:
+        """Record a wait in a queue, which has just ended."""
+        self.emit(ev.Waited(reason=reason, since=since, seconds=self.log.now() - since, detail=detail))
+
     def ask(
         self,
         kind: ev.QuestionKind,

@@ -13,7 +13,7 @@ from goalgraph.errors import WorkError
 from goalgraph.executor.opening import first_plan
 from goalgraph.plan.lint import lint
 from goalgraph.record import RunLog, RunRecord, Scope
-from goalgraph.runs.live import Listener
+from goalgraph.runs.listeners import Listener
 from goalgraph.runs.openings import run_started, veil_for
 from goalgraph.runs.reuse import last_plan
 from goalgraph.wiring import WiredKit

@@ -72,7 +72,7 @@ def with_keys(goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:
     return goal.model_copy(update=changes), objects
 
 
-def settings_of(goal: Goal) -> dict[str, Any]:
+def without_plan(goal: Goal) -> dict[str, Any]:
     """The goal as a file would hold it, without its plan."""
     return goal.model_copy(update={"plan": None}).to_dict()
 

@@ -19,7 +19,8 @@ from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, fold_event
 from goalgraph.runs.handle import Canceller, RunHandle
 from goalgraph.runs.heritage import Heritage
-from goalgraph.runs.live import Listener, LiveRun
+from goalgraph.runs.listeners import Listener
+from goalgraph.runs.live import LiveRun
 from goalgraph.runs.openings import veil_for
 from goalgraph.runs.people import Decider, OnQuestion
 from goalgraph.runs.result import Result

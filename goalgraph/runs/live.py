@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -15,13 +15,13 @@ from goalgraph.journal.leases import Lease
 from goalgraph.journal.sink import Cover, MemorySink, Sink
 from goalgraph.journal.store import stopping_events
 from goalgraph.journal.writer import Writer
-from goalgraph.record import RunLog, RunRecord, Scope, fold
+from goalgraph.record import RunLog, Scope, fold
 from goalgraph.runs.handle import Canceller, RunHandle
+from goalgraph.runs.listeners import Audience, Listener
 from goalgraph.runs.people import Decider, OnQuestion, asking, is_open
 from goalgraph.runs.result import Result
 from goalgraph.wiring import WiredKit
 
-Listener = Callable[[RunRecord, ev.Event], None]
 StopStatus = Literal["interrupted", "timed_out"]
 
 
@@ -77,9 +77,8 @@ class LiveRun(RunHandle):
             on_question=asking(lease.record, decided, on_question),
         )
         self._aside = _SideLog(self._driver, sink)
-        self._listeners = list(listeners)
         if listeners:
-            self._driver.listeners.append(self._tell_listeners)
+            self._driver.listeners.append(Audience(listeners, self.record, self._warn_soon).tell)
         self._began = self._driver.now()
         self._queued: asyncio.Future[Any] | None = None
         self._readers: list[asyncio.Event] = []
@@ -192,14 +191,8 @@ class LiveRun(RunHandle):
             with suppress(ValueError):
                 self._driver.listeners.remove(listen)
 
-    def _tell_listeners(self, event: ev.Event) -> None:
-        for listener in self._listeners:
-            try:
-                listener(self.record, event)
-            except Exception as error:  # watching a run must not break it
-                self._listeners = [other for other in self._listeners if other is not listener]
-                text = f"a listener failed and was removed: {type(error).__name__}: {error}"
-                asyncio.get_running_loop().call_soon(Scope(self._driver).note, text, "warning", "listener")
+    def _warn_soon(self, text: str) -> None:
+        asyncio.get_running_loop().call_soon(Scope(self._driver).note, text, "warning", "listener")
 
     def _stop_for(self, failure: StoreError) -> None:
         self.interrupt(str(failure))

@@ -9,13 +9,13 @@ from typing import Any
 from goalgraph import events as ev
 from goalgraph.journal.leases import new_run_id
 from goalgraph.record import RunRecord
-from goalgraph.runs.goals import settings_of
+from goalgraph.runs.goals import without_plan
 from goalgraph.runs.secrets import Veil
 from goalgraph.wiring import WiredKit
 
 
 def veil_for(kit: WiredKit) -> Veil:
-    return Veil(settings_of(kit.goal), kit.toolbox.secrets, has_file=kit.goal.source is not None)
+    return Veil(without_plan(kit.goal), kit.toolbox.secrets, has_file=kit.goal.source is not None)
 
 
 def run_started(
@@ -38,7 +38,7 @@ def run_started(
 
 def stored_goal(kit: WiredKit, veil: Veil, *, keep_plan: bool) -> dict[str, Any]:
     """A plan is kept in the goal only until it is an event of its own."""
-    return veil.cover_goal(kit.goal.to_dict() if keep_plan else settings_of(kit.goal))
+    return veil.cover_goal(kit.goal.to_dict() if keep_plan else without_plan(kit.goal))
 
 
 def tool_digests(kit: WiredKit) -> dict[str, dict[str, str]]:

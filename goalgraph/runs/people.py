@@ -8,7 +8,7 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
-from goalgraph.executor.asking import OnQuestion as Asking
+from goalgraph.executor.asking import Asking
 from goalgraph.journal.errors import RunConflict
 from goalgraph.record import RunRecord
 from goalgraph.record.summary import open_questions
@@ -109,29 +109,20 @@ def is_open(record: RunRecord, question_id: str) -> bool:
     return question is not None and question.answered is None
 
 
-def asking(record: RunRecord, decided: Decider | None, callback: OnQuestion | None) -> Asking | None:
-    """Who answers a live run: the decisions that were made beforehand, and then the callback."""
-    prompter = Prompter(callback) if callback else None
+def asking(record: RunRecord, decided: Decider | None, on_question: OnQuestion | None) -> Asking | None:
+    """Settles a run's questions by what was `decided` beforehand, else by the callback, one at a time."""
+    turn = asyncio.Lock()
 
     async def ask(asked: ev.Asked) -> ev.Answered | None:
         answered = decided(asked) if decided else None
-        return await prompter.ask(record, asked) if answered is None and prompter else answered
-
-    return ask if decided or prompter else None
-
-
-class Prompter:
-    """Puts a run's questions to a callback, one at a time."""
-
-    def __init__(self, callback: OnQuestion) -> None:
-        self._callback = callback
-        self._turn = asyncio.Lock()
-
-    async def ask(self, record: RunRecord, asked: ev.Asked) -> ev.Answered | None:
-        async with self._turn:
+        if answered is not None or on_question is None:
+            return answered
+        async with turn:
             if not is_open(record, asked.question):
                 return None
-            return _read_reply(asked, await call_hook(self._callback, asked))
+            return _read_reply(asked, await call_hook(on_question, asked))
+
+    return ask if decided or on_question else None
 
 
 def _read_reply(asked: ev.Asked, reply: Any) -> ev.Answered | None:

@@ -14,11 +14,10 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, fold
-from goalgraph.redaction import environment_secrets, secrets_in
-from goalgraph.runs.goals import GoalLike, read_goal, settings_of, with_keys
+from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
 from goalgraph.runs.launching import Unstored
 from goalgraph.runs.openings import launches
-from goalgraph.runs.secrets import Unveiling, tag, written_secrets
+from goalgraph.runs.secrets import Unveiling, tagged_secrets, written_secrets
 
 
 @dataclass
@@ -54,13 +53,13 @@ def recall(
 
     @cache
     def known() -> dict[str, str]:
-        loose = (secret.strip() for secret in [*environment_secrets(), *secrets_in(again.deps)])
+
         return {
-            **{tag(secret): secret for secret in loose},
+            **tagged_secrets(again.deps),
             **written_secrets({"model": default_model}),
             **unstored.secrets,
             **_written_in(source),
-            **written_secrets(settings_of(given) if given else {}),
+            **written_secrets(without_plan(given) if given else {}),
         }
 
     stored = Goal.read(Unveiling(known).data(record.goal), what=f"the goal of run {record.run_id}")
@@ -88,7 +87,7 @@ def _written_in(source: Path | None) -> dict[str, str]:
         from goalgraph.plan.loading import load_goal
 
         with suppress(InputError):
-            return written_secrets(settings_of(load_goal(source)))
+            return written_secrets(without_plan(load_goal(source)))
     return {}
 
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from goalgraph import events as ev
 from goalgraph.hashing import digest
 from goalgraph.record import decode_event, encode_event
-from goalgraph.redaction import SHORTEST_SECRET, URL_PASSWORD, names_a_secret
+from goalgraph.redaction import SHORTEST_SECRET, URL_PASSWORD, environment_secrets, names_a_secret, secrets_in
 
 _OPENING = "[secret:"
 _MARK = re.compile(r"\[secret:(?::|([^\]]*)\])")
@@ -40,6 +40,12 @@ def written_secrets(goal: Mapping[str, Any]) -> dict[str, str]:
 def tag(secret: str) -> str:
     """The name of a secret that has no place. It is too short to give the secret away."""
     return f"~{digest(secret, 5)}"
+
+
+def tagged_secrets(deps: Any) -> dict[str, str]:
+    """The secrets in the environment and among these `deps`, by their tags."""
+    secrets = (secret.strip() for secret in [*environment_secrets(), *secrets_in(deps)])
+    return {tag(secret): secret for secret in secrets}
 
 
 def _strings(value: Any, place: str, name: str) -> Iterator[tuple[str, str, str]]:

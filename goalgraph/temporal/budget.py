@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from goalgraph.errors import RunStopped
-from goalgraph.models.budget import Allowance, Budget, note_wait
+from goalgraph.models.budget import Allowance, Budget
 from goalgraph.models.route import Route
 from goalgraph.plan.goal import Limits
 from goalgraph.record import Scope
@@ -40,7 +40,7 @@ class SharedBudget(Budget):
                     waited, held = True, set(ledger.holds)
                     await ledger.until(lambda: not held or ledger.holds.keys() != held)  # noqa: B023
             if waited:
-                note_wait(scope, since)
+                scope.waited("concurrency", since, "the run's budget")
             yield allowance
         finally:
             ledger.add(Draft(lambda: [notes.line_of(notes.Released(name))]))

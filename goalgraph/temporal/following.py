@@ -10,11 +10,11 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
-from goalgraph.executor.asking import Asker, OnQuestion
+from goalgraph.executor.asking import Asker, Asking
 from goalgraph.journal.store import Store
 from goalgraph.record import RunLog, RunRecord, fold_event
 from goalgraph.runs.handle import POLL_SECONDS, Canceller, RunHandle
-from goalgraph.runs.live import Listener
+from goalgraph.runs.listeners import Audience, Listener
 from goalgraph.runs.result import Result
 from goalgraph.temporal.contact import Contact
 from goalgraph.threads import in_thread
@@ -31,10 +31,11 @@ class RemoteRun(RunHandle):
         *,
         canceller: Canceller,
         listeners: Sequence[Listener],
-        ask: OnQuestion | None,
+        ask: Asking | None,
     ) -> None:
         super().__init__(contact.run_id, record, canceller, started_here=True)
-        self._store, self._contact, self._listeners = store, contact, list(listeners)
+        self._store, self._contact = store, contact
+        self._audience = Audience(listeners, record, self._warn)
         self._on_question = ask
         self._asker = Asker(_Replies(record, self._reply), self._on_question, self._decline)
         self._settled: set[str] = set()  # questions that the workflow has been told about, or is about to be
@@ -47,7 +48,7 @@ class RemoteRun(RunHandle):
         events = await in_thread(self._store.events, self.run_id, len(self.record.events))
         for event in events:
             fold_event(self.record, event)
-            self._show(event)
+            self._audience.tell(event)
             if type(event) is ev.Answered:
                 self._asker.withdraw(event.question)
                 self._settled.discard(event.question)
@@ -100,20 +101,12 @@ class RemoteRun(RunHandle):
                 return
             await self._moved.wait()
 
-    def _show(self, event: ev.Event) -> None:
-        for listener in self._listeners:
-            try:
-                listener(self.record, event)
-            except Exception as error:  # watching a run must not break it
-                self._listeners = [other for other in self._listeners if other is not listener]
-                self._warn(f"a listener failed and was removed: {type(error).__name__}: {error}")
-
     def _warn(self, trouble: str | None) -> None:
         """It concerns this client, and so is no event of the run."""
         if trouble and trouble != self._trouble:
             note = ev.Noted(at=self.record.seconds, text=trouble, level="warning", topic="temporal")
             self.record.notes.append(note)
-            self._show(note)
+            self._audience.tell(note)
         self._trouble = trouble
 
     def _put_questions(self) -> None:

@@ -16,7 +16,7 @@ from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
 from goalgraph.runs.handle import Canceller, RunHandle
 from goalgraph.runs.launching import Order, leased, tell_of_wait
-from goalgraph.runs.live import Listener
+from goalgraph.runs.listeners import Listener
 from goalgraph.runs.orders import Rerun
 from goalgraph.runs.people import Decider, OnQuestion, asking
 from goalgraph.temporal import tickets

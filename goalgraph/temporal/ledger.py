@@ -19,7 +19,7 @@ from goalgraph.record import decode_event
 from goalgraph.temporal import notes
 from goalgraph.temporal.messages import Input, News, Opened, slim
 from goalgraph.temporal.notes import Note, Turn
-from goalgraph.threads import in_thread
+from goalgraph.threads import in_thread, wake
 
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.04, 1.0
 _RETRY_SECONDS = (0.1, 0.5, 2.0)
@@ -166,8 +166,7 @@ class Ledger:
 
     def _wake(self, count: int) -> None:
         for waiter in self._waiters[:count]:
-            if not waiter.done():
-                waiter.set_result(None)
+            wake(waiter)
         del self._waiters[:count]
 
     def _fail(self, error: StoreError) -> None:

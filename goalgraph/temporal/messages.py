@@ -163,13 +163,6 @@ def _slim_node(node: ev.Node) -> ev.Node:
     return replace(node, spec=rules, bindings=None)
 
 
-def encode(value: Any) -> bytes:
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
-
-
 def decode(data: bytes, kind: Any) -> Any:
     try:
         return msgspec.json.decode(data, type=kind)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from goalgraph.temporal.messages import Opened, decode, encode
+from goalgraph.record.codec import encode
+from goalgraph.temporal.messages import Opened, decode
 
 Turn = tuple[int, int]  # an entry's moves between queues, and Temporal's count of attempts since
 

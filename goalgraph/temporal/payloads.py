@@ -17,7 +17,8 @@ from temporalio.converter import (
 
 from goalgraph.errors import StoreError
 from goalgraph.journal.storage import Storage
-from goalgraph.temporal.messages import WORKFLOW, decode, encode
+from goalgraph.record.codec import encode
+from goalgraph.temporal.messages import WORKFLOW, decode
 from goalgraph.threads import in_thread
 
 _LARGEST = 64 * 2**10

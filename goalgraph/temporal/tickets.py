@@ -13,13 +13,12 @@ from goalgraph.errors import InputError
 from goalgraph.journal.segments import FORMAT, Segments
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
-from goalgraph.redaction import environment_secrets
+from goalgraph.record.codec import encode
+from goalgraph.redaction import SHORTEST_SECRET, environment_secrets
 from goalgraph.runs.launching import Order
 from goalgraph.runs.orders import Rerun, Resume
 from goalgraph.runs.secrets import written_secrets
-from goalgraph.temporal.messages import decode, encode
-
-_SHORTEST_SECRET = 8
+from goalgraph.temporal.messages import decode
 
 
 class _AnyTicket(Struct):
@@ -65,7 +64,7 @@ def ticket_for(order: Order, run_id: str, created: float, backend: str) -> Ticke
 
 def refuse_keys(data: Any, places: list[str] | None = None) -> None:
     text = json.dumps(data)
-    known = (secret for secret in environment_secrets() if len(secret) >= _SHORTEST_SECRET)
+    known = (secret for secret in environment_secrets() if len(secret) >= SHORTEST_SECRET)
     if not places and any(json.dumps(secret)[1:-1] in text for secret in known):
         places = ["the value of a secret environment variable is written in it"]
     if places:

@@ -13,11 +13,10 @@ from goalgraph.errors import InputError, Suspended
 from goalgraph.journal.segments import Segments
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, decode_event
-from goalgraph.redaction import environment_secrets, secrets_in
-from goalgraph.runs.goals import settings_of
+from goalgraph.runs.goals import without_plan
 from goalgraph.runs.heritage import Heritage
 from goalgraph.runs.openings import veil_for
-from goalgraph.runs.secrets import Unveiling, Veil, tag, written_secrets
+from goalgraph.runs.secrets import Unveiling, Veil, tagged_secrets, written_secrets
 from goalgraph.temporal import tickets
 from goalgraph.temporal.budget import SharedBudget
 from goalgraph.temporal.offer import Offer
@@ -56,7 +55,7 @@ class Visit:
 
     def cover(self, line: bytes) -> bytes:
         """For a line that is written without a kit."""
-        veil = Veil(settings_of(self.site.offer.operator), self._secrets().values(), has_file=True)
+        veil = Veil(without_plan(self.site.offer.operator), self._secrets().values(), has_file=True)
         return veil.cover_lines([line])[0]
 
     async def kit(self) -> WiredKit:
@@ -121,7 +120,4 @@ class Visit:
         return self._unveiling.events([event])[0] if b"[secret:" in line else event
 
     def _secrets(self) -> dict[str, str]:
-        loose = (secret.strip() for secret in [*environment_secrets(), *secrets_in(self.site.deps)])
-        return {tag(secret): secret for secret in loose} | written_secrets(
-            settings_of(self.site.offer.operator)
-        )
+        return tagged_secrets(self.site.deps) | written_secrets(without_plan(self.site.offer.operator))

@@ -132,7 +132,7 @@ class GuardedCall(Admission):
     def _note_wait(self, reason: Literal["concurrency", "rate_limit"], since: float) -> float:
         now = self.scope.log.now()
         if now - since > _NOTICEABLE_WAIT:
-            self.scope.emit(ev.Waited(reason=reason, since=since, seconds=now - since, detail=self.tool.name))
+            self.scope.waited(reason, since, self.tool.name)
         return now
 
     def _announce(self) -> None:
