@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import date
 from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, clipped, paragraphs, section, to_json
@@ -25,11 +26,17 @@ _MOST_CONTEXT = 16_000  # characters
 _MOST_INLINE = 200
 
 
-def context_section(conversation: Conversation, kit: Kit) -> str:
-    if kit.goal.context is None:
-        return ""
+def background(conversation: Conversation, kit: Kit) -> str:
+    """The day on which the run began, which a small model would only work into its reply, and the context."""
+    started = conversation.scope.log.record.started
+    day = date.fromtimestamp(started.created) if started else date.today()
     most = min(_MOST_CONTEXT, conversation.room_for_outputs // 2)
-    return section("Context", conversation.shelf.show("context", kit.goal.context, most=most))
+    context = (
+        "" if kit.goal.context is None else conversation.shelf.show("context", kit.goal.context, most=most)
+    )
+    return paragraphs(
+        "" if conversation.traits.small else f"Today is {day:%A, %Y-%m-%d}.", section("Context", context)
+    )
 
 
 async def advice(scope: Scope, kit: Kit) -> str:
@@ -64,13 +71,13 @@ def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
     """What all steps share comes first, so that a provider's cache serves it to each of them."""
     step, shelf = task.step, conversation.shelf
     # A small model that is shown the whole goal sets out to do all of it.
-    background = not conversation.traits.small and kit.goal.goal != task.description
+    with_goal = not conversation.traits.small and kit.goal.goal != task.description
     quoted = {reference.name for reference in references(step.description) if not reference.path}
     unquoted = {step_id: output for step_id, output in task.inputs.items() if step_id not in quoted}
     needs = [f"{step_id}: {need}" for step_id, need in step.input_from.items() if need]
     return paragraphs(
-        section("The plan's overall goal, for background", kit.goal.goal) if background else "",
-        context_section(conversation, kit),
+        section("The plan's overall goal, for background", kit.goal.goal) if with_goal else "",
+        background(conversation, kit),
         information_section(conversation.scope.log.record),
         section("Outputs of earlier steps", shelf.show_all(unquoted, conversation.room_for_outputs)),
         section("What is needed from them", bullets(needs)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
-from goalgraph.agent.briefing import advice, context_section, information_section, unknown_outcomes_section
+from goalgraph.agent.briefing import advice, background, information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation, retry_mark
 from goalgraph.agent.prompting import (
     bullets,
@@ -92,7 +92,7 @@ async def _open(conversation: Conversation, kit: Kit) -> None:
         *(adviser.answer_rules for adviser in kit.advisers),
     )
     parts = (
-        context_section(conversation, kit),
+        background(conversation, kit),
         await advice(conversation.scope, kit),
         section("Results of the steps", shelf.show_all(outputs, conversation.room_for_outputs, labels)),
         section("Steps that are not done", missing and shelf.show("steps not done", bullets(missing))),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.briefing import context_section
+from goalgraph.agent.briefing import background
 from goalgraph.agent.prompting import (
     bullets,
     clipped,
@@ -42,14 +42,14 @@ class Aim:
         shelf = conversation.shelf
         inputs = shelf.show_all(self.inputs or {}, conversation.room_for_outputs)
         return paragraphs(
-            context_section(conversation, kit), self.advice, section("Known from earlier steps", inputs)
+            background(conversation, kit), self.advice, section("Known from earlier steps", inputs)
         )
 
 
 def plan_request(conversation: Conversation, kit: Kit, aim: Aim) -> tuple[list[Message], dict[str, Any]]:
     """The opening messages, and the schema of the reply."""
     tools, known = kit.toolbox.select(aim.text), aim.known(conversation, kit)
-    agents, most_steps = list(kit.goal.agents), kit.goal.limits.max_steps
+    agents, most_steps = list(kit.goal.open_agents), kit.goal.limits.max_steps
     if conversation.traits.small:
         request = "\n".join(filter(None, [means(kit, tools, small=True), known, f"Goal: {aim.text}"]))
         template = not (aim.written_answer or aim.output_schema)
@@ -67,7 +67,7 @@ def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
     specialists = bullets(
         f"{name}: {clipped(' '.join(agent.instructions.split()), 160 if small else 600)}"
         + ("" if small or agent.tools is None else f" (its tools: {', '.join(agent.tools) or 'none'})")
-        for name, agent in goal.agents.items()
+        for name, agent in goal.open_agents.items()
     )
     if small:
         listed = [section("Tools", tool_list(tools, brief=True)), section("Agents", specialists)]

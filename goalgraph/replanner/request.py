@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.briefing import context_section, information_section, unknown_outcomes_section
+from goalgraph.agent.briefing import background, information_section, unknown_outcomes_section
 from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user, worked_examples
 from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
@@ -34,7 +34,7 @@ def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *
         prompt("replanner", job), prompt("replanner", "patch"), prompt("planner", "steps"), means(kit, tools)
     )
     request = user(
-        context_section(conversation, kit),
+        background(conversation, kit),
         advice,
         section("Goal", goal.goal),
         information_section(record),
@@ -43,7 +43,7 @@ def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *
     )
     fields = {
         "reason": {"type": "string"},
-        "steps": steps_schema(list(goal.agents)),
+        "steps": steps_schema(list(goal.open_agents)),
         "drop": {"type": "array", "items": {"type": "string"}},
         "answer": {"type": "string"},
     }

@@ -1,5 +1,6 @@
 import json
 import threading
+from datetime import date
 
 import pytest
 
@@ -32,6 +33,7 @@ async def test_the_planner_is_told_the_tools_specialists_and_context(tools):
     rules, request = (message["content"] for message in model.requests[0].messages)
     assert result.answer == 48 and len(model.requests) == 1
     assert "Millions of people in a city." in rules and "poet: Writes verse." in rules
+    assert str(date.fromtimestamp(result.record.started.created)) in request
     assert "1999" in request and "Add them" in request and "Add them" not in rules
 
 
