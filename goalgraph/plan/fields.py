@@ -22,6 +22,8 @@ _UNITS = {
     **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
 _AMOUNT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]+)\s*")
+# Were these ignored like a model's other unknown keys, a step would start before its inputs.
+_EDGE_SYNONYMS = ("dependencies", "deps", "needs")
 _MOST_FAULTS = 100
 
 
@@ -97,6 +99,8 @@ class Form(BaseModel):
         tidy: dict[str, Any] = {}
         for written, value in data.items():
             key = by_spelling.get(_squashed(str(written)))
+            if key is None and lenient and written in _EDGE_SYNONYMS and "depends_on" in keys - data.keys():
+                key = None if "depends_on" in tidy else "depends_on"
             if key is None:
                 if cls.model_config.get("extra") == "allow":
                     tidy[written] = value

@@ -38,6 +38,13 @@ def test_the_other_spellings_of_a_plan_mean_the_same():
         assert (second.needs, "tool" in second.spec) == (["1"], False)
 
 
+def test_a_models_other_word_for_depends_on_is_not_lost():
+    plan = Plan.read(
+        [task("a"), {"id": "b", "description": "x", "dependencies": ["a"], "mood": 1}], lenient=True
+    )
+    assert compile_plan(plan, RULES).nodes[1].needs == ["a"]
+
+
 def test_all_faults_come_at_once_each_with_its_step():
     steps = [
         task("a", "c"),
