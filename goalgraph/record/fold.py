@@ -10,7 +10,6 @@ from goalgraph.plan.bulk import in_bulk
 from goalgraph.record.shapes import (
     Attempt,
     ModelCall,
-    Question,
     Replan,
     Revision,
     RunRecord,
@@ -238,12 +237,6 @@ def _state_written(record: RunRecord, event: ev.StateWritten) -> None:
     record.state[event.key] = event.value
 
 
-def _asked(record: RunRecord, event: ev.Asked) -> None:
-    record.questions[event.question] = Question(event)
-    if event.kind == "approval":
-        record.approvals.setdefault(event.tool, {})[event.question] = None
-
-
 def _answered(record: RunRecord, event: ev.Answered) -> None:
     record.questions[event.question].answered = event
 
@@ -274,6 +267,6 @@ _HANDLERS: dict[type[ev.Event], Callable[[RunRecord, Any], None]] = {
     ev.ToolReturned: _tool_returned,
     ev.Waited: _waited,
     ev.StateWritten: _state_written,
-    ev.Asked: _asked,
+    ev.Asked: RunRecord.add_question,
     ev.Answered: _answered,
 }

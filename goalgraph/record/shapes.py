@@ -194,6 +194,12 @@ class RunRecord(Struct):
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(note.text for note in self.notes if note.level == "warning"))
 
+    def add_question(self, asked: ev.Asked) -> None:
+        """For the fold, and for a worker that sees a question before it is in the log."""
+        self.questions[asked.question] = Question(asked)
+        if asked.kind == "approval":
+            self.approvals.setdefault(asked.tool, {})[asked.question] = None
+
     def open_questions(self) -> list[ev.Asked]:
         """Those for people. An agent's wait for a message is a question too, which another agent answers."""
         return [asked for asked in self.unanswered() if asked.kind != "message"]

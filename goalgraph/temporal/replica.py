@@ -158,7 +158,7 @@ class Replica(RunLog):
         questions = self.record.questions
         match event:
             case ev.Asked() if event.question not in questions or _is_void(questions[event.question]):
-                questions[event.question] = Question(event)
+                self.record.add_question(event)
                 self._foreseen.setdefault(entry, []).append(event)
             case ev.Answered() if event.question in questions:
                 questions[event.question].answered = event
