@@ -38,7 +38,7 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
 async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     record = scope.log.record
     has_template = record.answer_template is not None and not _template_is_stale(record)
-    can_write = kit.models.has("synthesizer") and any(step.status == "done" for step in record.plan_steps())
+    can_write = _synthesizer_can_write(record, kit)
     if has_template or not can_write:
         try:
             answer = _from_template(record, kit) if has_template else _last_outputs(record)
@@ -55,6 +55,14 @@ async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     from goalgraph.executor.answer_writing import synthesize  # a run without a model has no use for it
 
     return await synthesize(scope, kit)
+
+
+def _synthesizer_can_write(record: RunRecord, kit: Kit) -> bool:
+    if not kit.models.has("synthesizer") or not any(step.status == "done" for step in record.plan_steps()):
+        return False
+    # A small model does not say what is missing: it makes something up.
+    gaps = (step.falls_short for step in record.plan_steps() if step.node.parent is None)
+    return not (kit.models.traits("synthesizer").small and any(gaps))
 
 
 def _template_is_stale(record: RunRecord) -> bool:

@@ -64,6 +64,12 @@ async def test_the_synthesizer_stands_in_for_such_a_template_and_hears_what_is_m
     assert "37" in model.requests[0].text and "the source is down" in model.requests[0].text
 
 
+async def test_a_small_model_is_not_asked_to_write_round_a_gap():
+    model = ScriptedModel(synthesizer="It is 99.", small=True)
+    result = await answered(model, TOKYO, DOWN, answer="{{t}} and {{down}}")
+    assert (result.status, result.answer) == ("partial", None) and not model.requests
+
+
 async def test_the_answer_is_streamed_and_a_repair_starts_it_again():
     model = ScriptedModel(synthesizer=[{"people": "a very great many indeed"}, {"people": 37}])
     text, result = await streamed_text(model, [TOKYO], output_schema=COUNT)
