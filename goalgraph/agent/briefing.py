@@ -5,9 +5,10 @@ from __future__ import annotations
 from datetime import date
 from typing import TYPE_CHECKING
 
-from goalgraph.agent.prompting import bullets, clipped, paragraphs, section, to_json
+from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
 from goalgraph.agent.schemas import schema_request
 from goalgraph.plan.references import ABSENT, Reference, as_text, follow, parse, references
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph import events as ev

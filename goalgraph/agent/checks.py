@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.briefing import description
 from goalgraph.agent.conversation import Conversation, json_in
-from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user
+from goalgraph.agent.prompting import prompt, section, system, to_json, user
 from goalgraph.agent.schemas import closed_object, misfits
 from goalgraph.errors import InputError, WorkError
 from goalgraph.models.protocol import Message
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Shelf
 from goalgraph.agent.history import History, size
 from goalgraph.agent.json_text import Unreadable, find_json
-from goalgraph.agent.prompting import assistant, bullets, clipped, to_json, tool_list, user
+from goalgraph.agent.prompting import assistant, bullets, to_json, tool_list, user
 from goalgraph.errors import InputError
 from goalgraph.events import RunFinished
+from goalgraph.models.calls import OnText
 from goalgraph.models.protocol import ContextOverflow, Message, ToolSpec
-from goalgraph.models.tokens import count_tokens
+from goalgraph.models.tokens import BYTES_PER_TOKEN, count_tokens
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
     from goalgraph.record.log import Scope
 
-OnText = Callable[[str, bool], None]
 
 REPAIRS = 2
 CUT_OFF = "the reply was cut off by the token limit before its end; write a shorter one"
@@ -57,7 +58,7 @@ class Conversation:
     @property
     def room_for_outputs(self) -> int:
         """The characters that the outputs in an opening may take together: half of the prompt."""
-        return self._room * 3 // 2
+        return self._room * BYTES_PER_TOKEN // 2
 
     @property
     def last_key(self) -> str:

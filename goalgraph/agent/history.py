@@ -11,9 +11,10 @@ import re
 from dataclasses import dataclass
 
 from goalgraph.agent.excerpts import Shelf, excerpt
-from goalgraph.agent.prompting import as_data, clipped, paragraphs, section
+from goalgraph.agent.prompting import as_data, paragraphs, section
 from goalgraph.models.protocol import Message
-from goalgraph.models.tokens import count_tokens
+from goalgraph.models.tokens import BYTES_PER_TOKEN, count_tokens
+from goalgraph.wording import clipped
 
 _AFTER_DROPPING = 0.6
 _SUMMARY_SHARE = 0.15
@@ -60,7 +61,7 @@ class History:
         *instructions, task = self._opening
         if self._dropped:
             lines = "\n".join(line for _, line in sorted(self._dropped.items()))
-            summary = as_data("earlier turns", excerpt(lines, int(room * _SUMMARY_SHARE) * 3))
+            summary = as_data("earlier turns", excerpt(lines, int(room * _SUMMARY_SHARE) * BYTES_PER_TOKEN))
             task = {**task, "content": paragraphs(task["content"], section("Done so far, in short", summary))}
         return [*instructions, task, *(message for turn in self._turns for message in turn.messages)]
 

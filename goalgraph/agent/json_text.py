@@ -33,7 +33,7 @@ class Unreadable(ValueError):
 def find_json(text: str, wanted: Callable[[Any], bool], what: str) -> Any:
     """The last wanted value in the text, since drafts come before the final form. Raises Unreadable."""
     try:
-        values = [parse_json(text)]
+        values = [whole_json(text)]
     except ValueError:
         values = list(_values(_END_OF_REASONING.split(text)[-1]))
     for value in reversed(values):
@@ -43,7 +43,7 @@ def find_json(text: str, wanted: Callable[[Any], bool], what: str) -> Any:
     raise Unreadable(f"the reply holds no {what}")
 
 
-def parse_json(text: str) -> Any:
+def whole_json(text: str) -> Any:
     """The value of a text that is JSON and nothing else. Raises ValueError."""
     try:
         value = _decode(text)
@@ -57,7 +57,7 @@ def parse_json(text: str) -> Any:
 def _mended(text: str) -> Any:
     """The value of one bracketed span, with slips such as trailing commas and single quotes put right."""
     try:
-        return parse_json(text)
+        return whole_json(text)
     except ValueError:
         import json_repair
 

@@ -18,12 +18,14 @@ from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions
 from goalgraph.agent.briefing import result_text, task_text
 from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
 from goalgraph.agent.excerpts import READ_OUTPUT, OwnTool
-from goalgraph.agent.prompting import clipped, digest, paragraphs, prompt
+from goalgraph.agent.prompting import paragraphs, prompt
 from goalgraph.agent.schemas import closed_object, fitting_value
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
+from goalgraph.hashing import digest
 from goalgraph.models.protocol import ToolSpec
 from goalgraph.plan.references import as_text
 from goalgraph.tools.selection import search_tools
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph import events as ev
@@ -66,7 +68,7 @@ class _Agent:
             scope,
             kit,
             "executor",
-            f"retry-{digest(task.lesson)}" if task.lesson else "turn",
+            f"retry-{digest(task.lesson, 12)}" if task.lesson else "turn",
             choice=specialist.model if specialist else None,
             retries=task.step.retries,
             calls_tools=True,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -10,8 +9,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from goalgraph.hashing import digest
 from goalgraph.models.protocol import Message, ToolSpec
 from goalgraph.tools.definition import Tool
+from goalgraph.wording import clipped
 
 _MOST_FIELDS = 12
 _CLOSING_TAG = re.compile(r"<\s*/\s*data", re.IGNORECASE)
@@ -59,20 +60,12 @@ def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
 def as_data(source: str, text: str) -> str:
     """Text from a tool or a step, unchanged, between tags that it can't close itself."""
     label, tag = to_json(source), "data"
     if _CLOSING_TAG.search(label) or _CLOSING_TAG.search(text):
-        tag += "-" + digest(label + text)
+        tag += "-" + digest(label + text, 12)
     return f"<{tag} source={label}>\n{text}\n</{tag}>"
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:12]
 
 
 def tool_list(tools: Iterable[ToolSpec], *, brief: bool = False) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from goalgraph.agent.json_text import Unreadable, find_json, parse_json
-from goalgraph.agent.prompting import clipped, to_json
+from goalgraph.agent.json_text import Unreadable, find_json, whole_json
+from goalgraph.agent.prompting import to_json
 from goalgraph.errors import InputError, WorkError
+from goalgraph.wording import clipped
 
 SMALL_TEXT, _SMALL_LIST = 200, 12
 _MOST_FAULTS = 10
@@ -45,7 +46,7 @@ def fitting_value(text: str, schema: dict[str, Any]) -> Any:
     """The value in a model's text that fits the schema. Raises InputError with the faults."""
     text = text.strip()
     try:
-        value = parse_json(text.removeprefix("```json").strip("`"))
+        value = whole_json(text.removeprefix("```json").strip("`"))
     except ValueError:
         if not misfits(text, schema):
             return text

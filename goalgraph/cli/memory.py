@@ -69,7 +69,7 @@ def _progress(text: str, fraction: float | None) -> None:
 
 
 def _print(entries: list[Entry], as_json: bool) -> None:
-    from goalgraph.agent.prompting import clipped
+    from goalgraph.wording import clipped
 
     if as_json:
         echo_json([entry.to_dict() for entry in entries])

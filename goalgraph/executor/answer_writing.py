@@ -7,20 +7,12 @@ from typing import TYPE_CHECKING, Any
 from goalgraph import events as ev
 from goalgraph.agent.briefing import advice, background, information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation, retry_mark
-from goalgraph.agent.prompting import (
-    bullets,
-    clipped,
-    digest,
-    prompt,
-    section,
-    system,
-    to_json,
-    user,
-    worked_examples,
-)
+from goalgraph.agent.prompting import bullets, prompt, section, system, to_json, user, worked_examples
 from goalgraph.agent.schemas import fitting_value, schema_request
 from goalgraph.errors import InputError, WorkError
+from goalgraph.hashing import digest
 from goalgraph.tools.hooks import refusal
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
@@ -35,7 +27,7 @@ def state_key(scope: Scope) -> str:
     """Differs whenever there is something new to write an answer from."""
     record = scope.log.record
     done = to_json([step.id for step in record.plan_steps() if step.status == "done"])
-    return f"{len(record.revisions)}-{digest(done)}{retry_mark(scope)}"
+    return f"{len(record.revisions)}-{digest(done, 12)}{retry_mark(scope)}"
 
 
 async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from goalgraph.agent.prompting import clipped
 from goalgraph.memory.words import indexable
+from goalgraph.wording import clipped
 
 _BREAKS = tuple(map(re.compile, (r"\n\s*\n", r"[.!?][\"'”’)]?\s+|[。！？]", r"\n", r"\s+")))
 _OVERLAP_SHARE = 6

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, section, to_json
+from goalgraph.agent.prompting import as_data, paragraphs, prompt, section, to_json
 from goalgraph.errors import InputError, StoreError, WorkError
 from goalgraph.hashing import digest
 from goalgraph.memory.advice import Advice, ask_for_list, room
@@ -23,6 +23,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.threads import in_thread
 from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels

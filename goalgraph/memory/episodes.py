@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from goalgraph import events as ev
-from goalgraph.agent.prompting import clipped, to_json
+from goalgraph.agent.prompting import to_json
 from goalgraph.hashing import digest
 from goalgraph.memory.spaces import Entry, Space
 from goalgraph.memory.words import indexed, terms
 from goalgraph.plan.references import map_strings
 from goalgraph.record.shapes import Attempt, Revision, RunRecord, StepRecord, ToolCall
-from goalgraph.wording import capped
+from goalgraph.wording import capped, clipped
 
 _MOST_STEPS = 12
 _MOST_FAILURES = 6

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.excerpts import excerpt
-from goalgraph.agent.prompting import as_data, clipped, paragraphs, prompt, section, system, user
+from goalgraph.agent.prompting import as_data, paragraphs, prompt, section, system, user
 from goalgraph.errors import WorkError
 from goalgraph.memory.advice import FOLLOW_UP_TOPIC, Advice, budget, noted, room
 from goalgraph.memory.recap import fits, goal_and_answer, outputs_of, trimmed
 from goalgraph.models.tokens import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
 from goalgraph.record.shapes import RunRecord
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from goalgraph.agent.prompting import as_data, bullets, clipped, paragraphs, prompt, section
+from goalgraph.agent.prompting import as_data, bullets, paragraphs, prompt, section
 from goalgraph.errors import GoalgraphError, InputError, WorkError
 from goalgraph.memory.advice import Advice, ask_for_list, budget, room
 from goalgraph.memory.episodes import describe, episode_of, most_useful
@@ -23,7 +23,7 @@ from goalgraph.redaction import Redactor
 from goalgraph.threads import in_thread
 from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
-from goalgraph.wording import count
+from goalgraph.wording import clipped, count
 
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels

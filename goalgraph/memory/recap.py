@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from goalgraph.agent.excerpts import excerpt
-from goalgraph.agent.prompting import as_data, clipped, paragraphs
+from goalgraph.agent.prompting import as_data, paragraphs
 from goalgraph.plan.references import as_text
 from goalgraph.record.shapes import RunRecord
+from goalgraph.wording import clipped
 
 _LEAST_SHARE = 200
 _FRAME = 110  # the tags round an output, and the mark where it was cut

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from goalgraph.agent.prompting import clipped, paragraphs, prompt
+from goalgraph.agent.prompting import paragraphs, prompt
 from goalgraph.errors import InputError
 from goalgraph.patterns.base import Pattern, checked_name
 from goalgraph.patterns.drafting import Cast, Draft, Template
@@ -18,6 +18,7 @@ from goalgraph.plan.goal import Specialist
 from goalgraph.plan.references import fill, literal, whole_reference
 from goalgraph.tools.builtin import BUILTINS
 from goalgraph.tools.loading import tools_in
+from goalgraph.wording import clipped
 
 
 class Agent(Pattern):

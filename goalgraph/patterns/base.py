@@ -10,7 +10,6 @@ from typing import Any
 
 from goalgraph import engine
 from goalgraph import events as ev
-from goalgraph.agent.prompting import clipped
 from goalgraph.errors import InputError
 from goalgraph.patterns.drafting import Cast, Draft, Template
 from goalgraph.patterns.stage import Stage
@@ -22,6 +21,7 @@ from goalgraph.runs.goals import json_data
 from goalgraph.runs.result import Result
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool
+from goalgraph.wording import clipped
 
 ANY_INPUT = "{{input}}"  # for a draft that only serves to learn the cast
 _GOAL_LENGTH = 4000

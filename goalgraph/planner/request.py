@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.agent.briefing import background
 from goalgraph.agent.prompting import (
     bullets,
-    clipped,
     paragraphs,
     prompt,
     section,
@@ -22,6 +21,7 @@ from goalgraph.agent.prompting import (
 from goalgraph.models.protocol import Message, ToolSpec
 from goalgraph.planner.forms import plan_schema
 from goalgraph.planner.small_forms import SmallForms
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation

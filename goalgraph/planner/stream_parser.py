@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from goalgraph.agent.json_text import parse_json
+from goalgraph.agent.json_text import whole_json
 
 _LIST_KEY = re.compile(r'"(?:steps|tasks)"\s*:\s*$', re.IGNORECASE)
 _REMEMBERED = 40
@@ -68,7 +68,7 @@ class StepParser:
         elif self._step is not None and self._depth == self._list_depth:
             text, self._step = "".join(self._step), None
             try:
-                step: dict[str, Any] = parse_json(text)
+                step: dict[str, Any] = whole_json(text)
             except ValueError:
                 return None
             self._found_any = True

@@ -16,7 +16,7 @@ from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
 from goalgraph.planner.reading import holds_steps, without_blanks
 from goalgraph.planner.review import Draft, reviewed
-from goalgraph.replanner.request import Request, patch_request, small_patch_request
+from goalgraph.replanner.request import PatchRequest, patch_request, small_patch_request
 from goalgraph.replanner.situation import earlier_tries, failures_section, plan_state
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class _Patcher:
         self._schema: dict[str, Any] = {}
         self.conversation = Conversation(scope, kit, "replanner", key)
 
-    async def write(self, request: Request) -> Draft:
+    async def write(self, request: PatchRequest) -> Draft:
         opening, self._schema = request
         self.conversation.open(*opening)
         try:

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.briefing import background, information_section, unknown_outcomes_section
-from goalgraph.agent.prompting import clipped, prompt, section, system, to_json, user, worked_examples
+from goalgraph.agent.prompting import prompt, section, system, to_json, user, worked_examples
 from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.planner.forms import steps_schema
 from goalgraph.planner.request import means
 from goalgraph.planner.small_forms import SmallForms
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
     from goalgraph.record.shapes import RunRecord, StepRecord
     from goalgraph.tools.definition import Tool
 
-Request = tuple[list[Message], dict[str, Any]]  # the opening messages, and the schema of the reply
+PatchRequest = tuple[list[Message], dict[str, Any]]  # the opening messages, and the schema of the reply
 
 _MOST_SMALL_FAILURES = 4
 
 
-def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *situation: str) -> Request:
+def patch_request(
+    conversation: Conversation, kit: Kit, job: str, advice: str, *situation: str
+) -> PatchRequest:
     """`job` names the prompt that says why a patch is wanted."""
     record, goal = conversation.scope.log.record, kit.goal
     tools = kit.toolbox.select(" ".join([goal.goal, clipped(situation[-1], 2000)]))
@@ -50,7 +53,7 @@ def patch_request(conversation: Conversation, kit: Kit, job: str, advice: str, *
     return [instructions, request], closed_object(fields, optional=("drop", "answer"))
 
 
-def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> Request:
+def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> PatchRequest:
     """The one repair that a small model can make: another tool for each failed call.
 
     It uses any tool that it is offered and can't tell when to give up, so it gets only tools that are like

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from goalgraph import events as ev
-from goalgraph.agent.prompting import bullets, clipped, paragraphs, section, to_json
+from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
 from goalgraph.plan.analysis import downstream
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
