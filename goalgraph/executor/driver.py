@@ -132,9 +132,10 @@ class Driver(RunLog):
             elif type(command) is ev.Answered:
                 self._asker.withdraw(command.question)
             return
+        if type(command) is cmd.RunStep:  # the commonest, and a class pattern is slow
+            self._tasks[command.step] = self._loop.create_task(self._run_step(command.step, command.attempt))
+            return
         match command:
-            case cmd.RunStep(step, attempt):
-                self._tasks[step] = self._loop.create_task(self._run_step(step, attempt))
             case cmd.CancelStep(step, attempt, gently):
                 self._leaving[step] = attempt
                 (self._cancel_gently if gently else self._cancel)(step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from goalgraph import events as ev
@@ -18,6 +19,8 @@ from goalgraph.record.shapes import RunRecord
 class Work:
     def __init__(self, kit: Kit, log: RunLog) -> None:
         self._kit, self._log = kit, log
+        if kit.models.has("replanner"):  # loaded now, so that the first failure doesn't wait for it
+            import_module("goalgraph.replanner.replanning")
 
     async def step(self, step: str, attempt: int) -> ev.StepEvent:
         scope = Scope(self._log, step, attempt, self._expand)

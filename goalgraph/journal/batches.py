@@ -57,12 +57,14 @@ def insert(connection: sqlite3.Connection, batch: Batch) -> None:
     status, stop_reason, *counts = batch.tally
     # The count of events is a fence: were there ever two owners, the second could commit nothing.
     updated = connection.execute(
-        "UPDATE runs SET updated = ?, events = ?, status = ?, stop_reason = ?, seconds = ?, steps = ?,"
+        "UPDATE runs SET updated = ?, events = ?, stop_reason = ?, seconds = ?, steps = ?,"
         " steps_done = ?, model_calls = ?, cost = ? WHERE number = ? AND events = ?",
-        (time.time(), end, status, storable(stop_reason[:500]), *counts, batch.run, batch.first),
+        (time.time(), end, storable(stop_reason[:500]), *counts, batch.run, batch.first),
     )
     if not updated.rowcount:
         raise StoreError("another process has written to this run or deleted it")
+    # Apart, since setting it rewrites a page of its index even when it stays the same.
+    connection.execute("UPDATE runs SET status = ?1 WHERE number = ?2 AND status != ?1", (status, batch.run))
     first = batch.first
     for lines in _rows(batch.lines):
         data = b"\n".join(lines)

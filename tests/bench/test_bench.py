@@ -89,6 +89,7 @@ def test_a_faulty_workflow_is_refused(tmp_path, tasks, fault):
     assert fault in outcome.json["faults"][0]
 
 
+@pytest.mark.slow
 def test_the_comparison_with_the_peers_runs():
     command = [sys.executable, "-m", "benchmarks.speed", "--quick", "--repeats", "1"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
