@@ -58,16 +58,17 @@ class Cast:
         """One that is made for a pattern, once."""
         if (owner, name) not in self._names:
             made = make()
-            free = unused(f"{self.prefix}.{name}" if self.prefix else name, self.tools)
-            self._names[owner, name] = self.tool(made.with_options(name=free))
+            self._names[owner, name] = self.tool(made.with_options(name=self._free_tool_name(name)))
         return self._names[owner, name]
 
     def delegate(self, owner: object, name: str, make: Callable[[str], Tool]) -> str:
         """A pattern as an agent's tool. Its name comes first, since those of its parts follow from it."""
         if (owner, Tool) not in self._names:
-            free = unused(f"{self.prefix}.{name}" if self.prefix else name, self.tools)
-            self._names[owner, Tool] = self.tool(make(free))
+            self._names[owner, Tool] = self.tool(make(self._free_tool_name(name)))
         return self._names[owner, Tool]
+
+    def _free_tool_name(self, name: str) -> str:
+        return unused(f"{self.prefix}.{name}" if self.prefix else name, self.tools)
 
     def specialist(self, owner: object, name: str, make: Callable[[], Specialist]) -> str:
         if (owner, Specialist) not in self._names:

@@ -101,7 +101,7 @@ class _Route(Pattern):
         labels = ", ".join(self._labels)
         while (number := self._number_of(label)) is None and self._ask:
             question = f"Which of {labels} fits this?\n{as_text(subject)[:2000]}"
-            answered = stage.scope.ask("ask", stage.question_key(), question)
+            answered = stage.scope.ask("ask", stage.next_key(), question)
             if answered.decision != "answer":
                 break
             who, label = "a person", answered.value

@@ -119,7 +119,7 @@ class _HumanReview(Rounds):
             template, text = (
                 stage.play(self._writer._add, brief) if self._writer else (given, fill(given, str))
             )
-            answered = stage.scope.ask("review", stage.question_key(), self._question, proposal=text)
+            answered = stage.scope.ask("review", stage.next_key(), self._question, proposal=text)
             if answered.decision == "reject":
                 raise ToolError(f"a person rejected it: {answered.reason or 'no reason was given'}")
             if answered.value is None:

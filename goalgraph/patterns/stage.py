@@ -26,8 +26,7 @@ class Stage:
 
     def play(self, write: Callable[[Draft, Any], Template], given: Template) -> Output:
         """Run the steps that `write` drafts. Raises Suspended until they have ended."""
-        self._played += 1
-        key = f"{self._call}:{self._played}"
+        key = self.next_key()
         taken: list[str] = []
         for earlier, batch in (self.scope.past.batches or {}).items():
             if earlier == key:
@@ -37,7 +36,8 @@ class Stage:
         template = write(draft, given)
         return Output(template, self.scope.expand(key, {"steps": draft.steps, "answer": template}))
 
-    def question_key(self) -> str:
+    def next_key(self) -> str:
+        """For a batch or a question. The same one comes at the same point of every entry."""
         self._played += 1
         return f"{self._call}:{self._played}"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from goalgraph.events import ReplanStarted
 from goalgraph.executor.machine.commands import RunOwnWork
-from goalgraph.executor.machine.flow import blocks, end
+from goalgraph.executor.machine.flow import end
 from goalgraph.executor.machine.state import ReplanRequest, Slot, State
 
 
@@ -79,7 +79,7 @@ def _can_be_won(state: State, racer: Slot, doomed: set[str]) -> bool:
 
 
 def _may_win(slot: Slot) -> bool:
-    return slot.status != "skipped" and not blocks(slot) and slot.status != "failed"
+    return slot.status not in ("failed", "skipped", "cancelled")
 
 
 def start_replan(state: State, held: dict[str, None] | None = None) -> None:

@@ -64,21 +64,15 @@ def _review_unless_all_open(state: State, slot: Slot) -> None:
 
 def _reset(state: State, slot: Slot) -> None:
     slot.dependents, slot.children, slot.open_children, slot.woken_by = [], (), 0, None
-    if slot.parent is not None and state.is_orphan(slot):
-        if slot.phase in ("ready", "parked", "held"):
-            slot.phase = "blocked"
+    if slot.phase in ("ready", "parked", "held"):
+        slot.phase = "blocked"
+    if state.is_orphan(slot):
         return
     slot.lost = slot.fate is not None and slot.lost
     if slot.status == "cancelled" or (slot.status == "skipped" and not slot.begun):
         # These follow from other steps. If they follow again, nothing is recorded.
-        slot.recorded, slot.status, slot.cause, slot.phase = (
-            (slot.status, slot.cause),
-            "pending",
-            None,
-            "blocked",
-        )
-    elif slot.phase in ("ready", "parked", "held"):
-        slot.phase = "blocked"
+        slot.recorded = (slot.status, slot.cause)
+        slot.status, slot.cause, slot.phase = "pending", None, "blocked"
 
 
 def _link(state: State, added: Sequence[Slot]) -> None:
@@ -104,11 +98,11 @@ def _link(state: State, added: Sequence[Slot]) -> None:
 def _rank(state: State, added: Sequence[Slot]) -> None:
     """Priority is the longest remaining path. Children go before their parent's peers, on its level."""
     slots, schedule = state.slots, state.settings.schedule
-    order = [slots[step_id] for step_id in topological({slot.id: slot.needs for slot in added})]
     if schedule == "sequential":
         for slot in added:
             slot.priority = -slot.arrival if slot.parent is None else slots[slot.parent].priority
         return
+    order = [slots[step_id] for step_id in topological({slot.id: slot.needs for slot in added})]
     estimates = [slot.estimate for slot in added if slot.estimate is not None]
     usual = sum(estimates) / len(estimates) if any(estimates) else 1.0
     for slot in reversed(order):
