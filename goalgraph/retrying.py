@@ -1,50 +1,77 @@
-"""What model calls and tool calls share about trying again: the loop, the backoff, a server's own hint."""
+"""Retries of model calls and tool calls. A caller says what is worth retrying; tenacity stops and waits."""
 
 from __future__ import annotations
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from math import isfinite
 from time import time
-from typing import TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 _Outcome = TypeVar("_Outcome")
 
 
-async def retried(
-    first: _Outcome,
-    again: Callable[[], Awaitable[_Outcome]],
-    is_worth_another: Callable[[_Outcome], bool],
-    seconds_after: Callable[[_Outcome], float],
-) -> _Outcome:
-    """The last try's outcome. The caller has made the first, so a call that succeeds imports no tenacity."""
-    from tenacity import AsyncRetrying, retry_if_result
+@dataclass(frozen=True)
+class RetryPolicy(Generic[_Outcome]):
+    """When a call is tried again, and after how long.
 
-    latest = first
+    Waits double from `first_wait` up to `longest_wait`, with jitter so that parallel callers spread out.
+    """
 
-    async def one_try() -> _Outcome:
-        nonlocal latest
-        if retrying.statistics["attempt_number"] > 1:
-            latest = await again()
-        return latest
+    retries: int | None  # None sets no limit
+    first_wait: float
+    longest_wait: float
+    should_retry: Callable[[_Outcome], bool]
+    requested_wait: Callable[[_Outcome], float | None]  # such as Retry-After; it replaces the backoff
+    on_wait: Callable[[_Outcome, float], None]
+    is_free: Callable[[_Outcome], bool] = lambda _: False  # whether a failure uses up no retry
 
-    retrying = AsyncRetrying(
-        sleep=asyncio.sleep, retry=retry_if_result(is_worth_another), wait=lambda _: seconds_after(latest)
-    )
-    return await retrying(one_try)
+    async def retry(self, first: _Outcome, again: Callable[[], Awaitable[_Outcome]]) -> tuple[_Outcome, int]:
+        """Returns the last outcome and the number of tries.
+
+        The caller makes the first try, so that a call which succeeds does not have to import tenacity.
+        """
+        if not self.should_retry(first):
+            return first, 1
+        import tenacity
+
+        latest, tries = first, 0
+
+        async def one_try() -> _Outcome:
+            nonlocal latest, tries
+            latest, tries = await again() if tries else first, tries + 1
+            return latest
+
+        def count_failure(state: RetryCallState) -> None:
+            # tenacity stops and backs off by `attempt_number`, so a free failure is taken off it again.
+            state.attempt_number -= self.is_free(latest)
+
+        def wait(state: RetryCallState) -> float:
+            if (asked := self.requested_wait(latest)) is not None:
+                return tenacity.wait_random(asked, asked + min(asked / 4, 2))(state)
+            base = tenacity.wait_exponential(self.first_wait, self.longest_wait, min=self.first_wait)(state)
+            return tenacity.wait_random(base / 2, base * 1.5)(state)
+
+        retrying = tenacity.AsyncRetrying(
+            sleep=asyncio.sleep,
+            retry=tenacity.retry_if_result(self.should_retry),
+            after=count_failure,
+            stop=tenacity.stop_never
+            if self.retries is None
+            else tenacity.stop_after_attempt(self.retries + 1),
+            wait=wait,
+            before_sleep=lambda state: self.on_wait(latest, state.upcoming_sleep),
+            retry_error_callback=lambda _: latest,
+        )
+        return await retrying(one_try), tries
 
 
-def backoff(failures: int, first: float, longest: float, asked: float | None) -> float:
-    """Seconds before the next try: never sooner than was `asked`, and not the same for all who wait."""
-    if asked is not None:
-        return asked + random.uniform(0, min(asked / 4, 2))
-    doublings = min(max(failures - 1, 0), 30)
-    return min(first * 2.0**doublings, longest) * random.uniform(0.5, 1.5)
-
-
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether an HTTP status says that the same request may succeed later."""
     return status in (408, 429) or status >= 500
 
