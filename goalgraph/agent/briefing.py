@@ -13,11 +13,11 @@ from goalgraph.wording import clipped
 if TYPE_CHECKING:
     from goalgraph import events as ev
     from goalgraph.agent.conversation import Conversation
-    from goalgraph.agent.excerpts import Shelf
+    from goalgraph.agent.excerpts import Excerpts
     from goalgraph.agent.kit import Kit
     from goalgraph.agent.task import Task
-    from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord
+    from goalgraph.record.scope import Scope
+    from goalgraph.record.types import RunRecord
 
 _SKIPPED = (
     "This call was interrupted, and its outcome is unknown. A person chose to go on without its result."
@@ -29,11 +29,11 @@ _MOST_INLINE = 200
 
 def background(conversation: Conversation, kit: Kit) -> str:
     """The day on which the run began, which a small model would only work into its reply, and the context."""
-    started = conversation.scope.log.record.started
+    started = conversation.scope.record.started
     day = date.fromtimestamp(started.created) if started else date.today()
     most = min(_MOST_CONTEXT, conversation.room_for_outputs // 2)
     context = (
-        "" if kit.goal.context is None else conversation.shelf.show("context", kit.goal.context, most=most)
+        "" if kit.goal.context is None else conversation.excerpts.show("context", kit.goal.context, most=most)
     )
     return paragraphs(
         "" if conversation.traits.small else f"Today is {day:%A, %Y-%m-%d}.", section("Context", context)
@@ -60,17 +60,17 @@ def unknown_outcomes_section(record: RunRecord) -> str:
     return section(title, bullets(lines[-_MOST_LISTED:]))
 
 
-def result_text(shelf: Shelf, tool: str, returned: ev.ToolReturned) -> str:
+def result_text(excerpts: Excerpts, tool: str, returned: ev.ToolReturned) -> str:
     if returned.outcome == "ok":
-        value = shelf.show(tool, returned.value, name=returned.call)
+        value = excerpts.show(tool, returned.value, name=returned.call)
         return f"{value}\n{_SKIPPED}" if returned.unknown else value
-    error = shelf.show(tool, returned.error or returned.outcome, name=returned.call)
+    error = excerpts.show(tool, returned.error or returned.outcome, name=returned.call)
     return f"Error: the call failed.\n{error}"
 
 
 def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
     """What all steps share comes first, so that a provider's cache serves it to each of them."""
-    step, shelf = task.step, conversation.shelf
+    step, excerpts = task.step, conversation.excerpts
     # A small model that is shown the whole goal sets out to do all of it.
     with_goal = not conversation.traits.small and kit.goal.goal != task.description
     quoted = {reference.name for reference in references(step.description) if not reference.path}
@@ -79,20 +79,20 @@ def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
     return paragraphs(
         section("The plan's overall goal, for background", kit.goal.goal) if with_goal else "",
         background(conversation, kit),
-        information_section(conversation.scope.log.record),
-        section("Outputs of earlier steps", shelf.show_all(unquoted, conversation.room_for_outputs)),
+        information_section(conversation.scope.record),
+        section("Outputs of earlier steps", excerpts.show_all(unquoted, conversation.room_for_outputs)),
         section("What is needed from them", bullets(needs)),
-        section("This item", [shelf.show(name, value) for name, value in (task.bindings or {}).items()]),
-        section("Your task", description(shelf, kit, task) or "Do what the call below was for."),
+        section("This item", [excerpts.show(name, value) for name, value in (task.bindings or {}).items()]),
+        section("Your task", description(excerpts, kit, task) or "Do what the call below was for."),
         section("Expected output", step.expected_output),
         f"A tool that is likely to help: {step.tool_hint}" if step.tool_hint else "",
         schema_request(step.output_schema, "The output"),
-        _takeover_section(shelf, task),
+        _takeover_section(excerpts, task),
         section("An earlier try was not accepted. Do better in this", task.lesson),
     )
 
 
-def description(shelf: Shelf, kit: Kit, task: Task) -> str:
+def description(excerpts: Excerpts, kit: Kit, task: Task) -> str:
     """The step's own words in full. What they quote is marked as data, unless it is a short phrase."""
     known = {"context": kit.goal.context, **task.inputs, **(task.bindings or {})}
 
@@ -102,12 +102,12 @@ def description(shelf: Shelf, kit: Kit, task: Task) -> str:
         text = as_text(follow(part, lambda name: ABSENT if known.get(name) is None else known[name]))
         if len(text) <= _MOST_INLINE and "\n" not in text:
             return text
-        return f"\n{shelf.show(str(part)[2:-2], text)}\n"
+        return f"\n{excerpts.show(str(part)[2:-2], text)}\n"
 
     return "".join(map(piece, parse(task.step.description)))
 
 
-def _takeover_section(shelf: Shelf, task: Task) -> str:
+def _takeover_section(excerpts: Excerpts, task: Task) -> str:
     call = task.failed_call
     if call is None or call.returned is None:
         return ""
@@ -119,6 +119,6 @@ def _takeover_section(shelf: Shelf, task: Task) -> str:
     else:
         way_on = f"Call {tool} with arguments that do the same job, or find another way, or give up."
     return (
-        f"This call was tried first: {tool} {shelf.shortened('arguments', to_json(call.called.args))}\n"
-        f"{result_text(shelf, tool, call.returned)}\n{way_on}"
+        f"This call was tried first: {tool} {excerpts.shortened('arguments', to_json(call.called.args))}\n"
+        f"{result_text(excerpts, tool, call.returned)}\n{way_on}"
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.agent.briefing import description
 from goalgraph.agent.conversation import Conversation, json_in
 from goalgraph.agent.prompting import prompt, section, system, to_json, user
-from goalgraph.agent.schemas import closed_object, misfits
+from goalgraph.agent.schemas import closed_object, schema_violations
 from goalgraph.errors import InputError, WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.wording import clipped
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.agent.task import Task
     from goalgraph.models.protocol import Reply
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
 _VERDICT = closed_object(
     {"ok": {"type": "boolean"}, "problems": {"type": "array", "items": {"type": "string"}, "maxItems": 5}}
@@ -26,16 +26,16 @@ _VERDICT = closed_object(
 async def check_output(scope: Scope, kit: Kit, task: Task, output: Any, key: str) -> str | None:
     """What is wrong with the output, if anything."""
     step = task.step
-    if step.output_schema is not None and (faults := misfits(output, step.output_schema)):
+    if step.output_schema is not None and (faults := schema_violations(output, step.output_schema)):
         return f"the output does not fit output_schema: {'; '.join(faults)}"
     if not (kit.goal.reflect.steps and step.expected_output and kit.models.has("executor")):
         return None
     conversation = Conversation(scope, kit, "executor", f"verify-{key}", retries=step.retries)
     call = f"A call of {step.tool} with {clipped(to_json(step.args), 1000)}" if step.tool else ""
     request = user(
-        section("The step", description(conversation.shelf, kit, task) or call),
+        section("The step", description(conversation.excerpts, kit, task) or call),
         section("Expected output", step.expected_output),
-        section("Its output", conversation.shelf.show(step.id, output)),
+        section("Its output", conversation.excerpts.show(step.id, output)),
     )
     problems = await verdict(conversation, "verifier", system(prompt("agent", "verifier")), request)
     return f"the verifier refused the output: {'; '.join(problems)}" if problems else None

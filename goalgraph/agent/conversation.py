@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Shelf
+from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Excerpts
 from goalgraph.agent.history import History, size
 from goalgraph.agent.json_text import Unreadable, find_json
 from goalgraph.agent.prompting import assistant, bullets, to_json, tool_list, user
@@ -20,7 +20,7 @@ from goalgraph.wording import clipped
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
 
 REPAIRS = 2
@@ -33,7 +33,10 @@ _MOST_FAULTS = 20
 
 
 class Conversation:
-    """`key` must be the same whenever the work is entered again, and differ from all others in the scope."""
+    """The messages exchanged with one model for one purpose.
+
+    `key` must be the same whenever the work is entered again, and differ from all others in the scope.
+    """
 
     def __init__(
         self,
@@ -53,7 +56,9 @@ class Conversation:
         self._choice, self._retries = choice, retries
         self._room = int(self.traits.context_tokens * _PROMPT_SHARE)
         self._calls = 0
-        self.shelf = Shelf(min(EXCERPT_CHARS, self._room), readable=calls_tools or self.traits.native_tools)
+        self.excerpts = Excerpts(
+            min(EXCERPT_CHARS, self._room), readable=calls_tools or self.traits.native_tools
+        )
 
     @property
     def room_for_outputs(self) -> int:
@@ -65,7 +70,7 @@ class Conversation:
         return f"{self._key}:{self._calls}"
 
     def open(self, *messages: Message) -> None:
-        self.history = History(list(messages), self.shelf)
+        self.history = History(list(messages), self.excerpts)
 
     async def reply(
         self,
@@ -120,7 +125,7 @@ class Conversation:
         on_text: OnText | None = None,
         on_refusal: Callable[[list[str], str], None] | None = None,
     ) -> Any:
-        """What `read` makes of the first reply that it accepts. It may be async.
+        """Ask until `read`, which may be async, accepts a reply, and return what it made of that reply.
 
         A reply for which it raises InputError goes back to the model with the faults, twice at most. Then
         that error is raised. `on_refusal` hears of each refusal once, however often the work is entered.
@@ -148,7 +153,7 @@ class Conversation:
         while True:
             if on_text and self._calls:
                 on_text("", True)
-            tools = self.shelf.tools
+            tools = self.excerpts.tools
             # Some providers refuse tools and a schema together. The prompt describes the form as well.
             reply = await self.reply(tools, None if tools else schema, on_text)
             names = {call.name for call in reply.tool_calls}
@@ -160,15 +165,15 @@ class Conversation:
 
     def _read(self, args: dict[str, Any], reads: int) -> str:
         try:
-            text = self.shelf.read(args)
+            text = self.excerpts.read(args)
         except ValueError as error:
             text = f"Error: {error}"
         return text if reads < _MOST_READS else f"{text}\nNo more can be read. Reply now."
 
 
 def retry_mark(scope: Scope) -> str:
-    """A part of a key that makes the resume of a failed run ask anew, and not read the same bad replies."""
-    ends = (event.status for event in scope.log.record.events if type(event) is RunFinished)
+    """A suffix for call keys, so that resuming a failed run asks again and does not reuse bad replies."""
+    ends = (event.status for event in scope.record.events if type(event) is RunFinished)
     failures = sum(status in ("failed", "partial") for status in ends)
     return f"-try{failures + 1}" if failures else ""
 

@@ -16,7 +16,7 @@ _MOST_MATCHES = 8
 
 
 @dataclass(frozen=True)
-class OwnTool:
+class InternalTool:
     """A tool that a conversation handles itself. It touches nothing outside, so it needs no guard."""
 
     name: str
@@ -24,7 +24,7 @@ class OwnTool:
     parameters: dict[str, Any]
 
 
-READ_OUTPUT = OwnTool(
+READ_OUTPUT = InternalTool(
     "read_output",
     "Read more of an output that was shortened: from a character offset, or around a text to find.",
     {
@@ -46,8 +46,8 @@ def excerpt(text: str, most: int, hint: str = "") -> str:
     return f"{text[:head]}\n{mark}\n{text[len(text) - tail :]}"
 
 
-class Shelf:
-    """The whole texts of what one conversation has seen only in part."""
+class Excerpts:
+    """Shortens long values for one conversation, and keeps their whole text for `read_output`."""
 
     def __init__(self, most: int = EXCERPT_CHARS, *, readable: bool = True) -> None:
         self.most = most
@@ -55,11 +55,11 @@ class Shelf:
         self._texts: dict[str, str] = {}
 
     @property
-    def tools(self) -> list[OwnTool]:
+    def tools(self) -> list[InternalTool]:
         return [READ_OUTPUT] if self._texts else []
 
     def keep(self, name: str, text: str) -> str:
-        """Shelve a text. Returns the words that tell the model how to get it, if it can."""
+        """Keep a whole text. Returns the hint that tells the model how to read it, if it can."""
         if not self._readable:
             return ""
         while self._texts.setdefault(name, text) != text:
@@ -75,7 +75,7 @@ class Shelf:
         return as_data(source, self.shortened(name or source, as_text(value), most))
 
     def show_all(self, outputs: dict[str, Any], room: int, labels: dict[str, str] | None = None) -> list[str]:
-        """Several values in about `room` characters. What the short ones leave goes to the long ones."""
+        """Several values in about `room` characters. Long values get the room that short ones leave."""
         texts = {source: as_text(value) for source, value in outputs.items()}
         share = self.most
         for index, length in enumerate(sorted(map(len, texts.values()))):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from goalgraph.agent.excerpts import Shelf, excerpt
+from goalgraph.agent.excerpts import Excerpts, excerpt
 from goalgraph.agent.prompting import as_data, paragraphs, section
 from goalgraph.models.protocol import Message
 from goalgraph.models.tokens import BYTES_PER_TOKEN, count_tokens
@@ -40,9 +40,9 @@ class _Turn:
 
 
 class History:
-    def __init__(self, opening: list[Message], shelf: Shelf) -> None:
+    def __init__(self, opening: list[Message], excerpts: Excerpts) -> None:
         self._opening = opening
-        self._shelf = shelf
+        self._excerpts = excerpts
         self._turns: list[_Turn] = []
         self._dropped: dict[int, str] = {}  # turn number -> its line in the summary
 
@@ -76,7 +76,7 @@ class History:
                 break
             used -= turn.size
             self._turns.remove(turn)
-            hint = "" if turn.failed else self._shelf.keep(f"turn {turn.number}", turn.responses)
+            hint = "" if turn.failed else self._excerpts.keep(f"turn {turn.number}", turn.responses)
             self._dropped[turn.number] = f"{turn.number}. {clipped(turn.gist, 300)}{hint}"
 
 

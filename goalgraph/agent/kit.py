@@ -1,4 +1,4 @@
-"""What every piece of work in a run has at hand."""
+"""The kit: the goal, models and tools that every piece of work in a run uses."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from goalgraph.plan.validation import Rules
 if TYPE_CHECKING:
     from goalgraph.models.calls import RunModels
     from goalgraph.plan.goal import Goal
-    from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord
+    from goalgraph.record.scope import Scope
+    from goalgraph.record.types import RunRecord
     from goalgraph.tools.toolbox import Toolbox
 
 
 class Adviser(Protocol):
-    """Something that knows more than the goal says: documents, memory, an earlier run."""
+    """A source of extra prompt text and answer checks: documents, memory or an earlier run."""
 
     @property
     def answer_rules(self) -> str:

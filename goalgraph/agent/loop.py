@@ -17,9 +17,9 @@ import anyio
 from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions
 from goalgraph.agent.briefing import result_text, task_text
 from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
-from goalgraph.agent.excerpts import READ_OUTPUT, OwnTool
+from goalgraph.agent.excerpts import READ_OUTPUT, InternalTool
 from goalgraph.agent.prompting import paragraphs, prompt
-from goalgraph.agent.schemas import closed_object, fitting_value
+from goalgraph.agent.schemas import closed_object, parse_output
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.hashing import digest
 from goalgraph.models.protocol import ToolSpec
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from goalgraph import events as ev
     from goalgraph.agent.kit import Kit
     from goalgraph.agent.task import Task
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
-GIVE_UP = OwnTool(
+GIVE_UP = InternalTool(
     "give_up", "Fail this step, when it can't be done.", closed_object({"reason": {"type": "string"}})
 )
 
@@ -119,9 +119,9 @@ class _Agent:
         tools: list[ToolSpec] = [*self._kit.toolbox.select(topic, self._only, self._scope)]
         # A small model takes `give_up` for one more tool to try, so it gets it only once a call has failed.
         own = [] if conversation.traits.small and not self._tool_error else [GIVE_UP]
-        return tools + [tool for tool in (*own, *conversation.shelf.tools) if self._is_own(tool.name)]
+        return tools + [tool for tool in (*own, *conversation.excerpts.tools) if self._is_internal(tool.name)]
 
-    def _is_own(self, name: str) -> bool:
+    def _is_internal(self, name: str) -> bool:
         return name in (GIVE_UP.name, READ_OUTPUT.name) and name not in self._kit.toolbox.tools
 
     def _finishing_schema(self, last: bool) -> dict[str, Any] | None:
@@ -131,7 +131,7 @@ class _Agent:
 
     def _heed_giving_up(self, action: Action) -> None:
         for call in action.calls:
-            if call.tool == GIVE_UP.name and self._is_own(call.tool):
+            if call.tool == GIVE_UP.name and self._is_internal(call.tool):
                 reason = as_text(call.args.get("reason") or "no reason was given")
                 raise self._failure(f"the sub-agent gave up: {reason}")
 
@@ -152,7 +152,7 @@ class _Agent:
             return _Output(action.output)
         else:
             try:
-                return _Output(fitting_value(action.output, schema))
+                return _Output(parse_output(action.output, schema))
             except InputError as error:
                 faults = [f"{error.message}: {fault}" for fault in error.faults]
         if last:
@@ -171,7 +171,7 @@ class _Agent:
                 self._observe(call.tool, result.returned)
                 if call.tool == taken_over and result.error is None:
                     return _Output(result.returned.value)
-            elif result.error and not self._is_own(call.tool):
+            elif result.error and not self._is_internal(call.tool):
                 self._tool_error = f"{call.tool}: {result.error}"
         failed = all(result.error for result in results)
         self._end_turn(f"{action.calls[-1].tool}: {results[-1].error}" if failed else None)
@@ -205,7 +205,7 @@ class _Agent:
 
         async with anyio.create_task_group() as group:
             for index, call in enumerate(calls):
-                if not call.error and not self._is_own(call.tool):
+                if not call.error and not self._is_internal(call.tool):
                     group.start_soon(run, index, call)
         for outcome in outcomes.values():
             if isinstance(outcome, GoalgraphError):
@@ -217,14 +217,14 @@ class _Agent:
         return [self._result(call, returns.get(index)) for index, call in enumerate(calls)]
 
     def _result(self, call: Call, returned: ev.ToolReturned | None) -> _Result:
-        shelf = self._conversation.shelf
+        excerpts = self._conversation.excerpts
         if returned:
             error = None if returned.outcome == "ok" else returned.error or returned.outcome
-            return _Result(result_text(shelf, call.tool, returned), error, returned)
+            return _Result(result_text(excerpts, call.tool, returned), error, returned)
         if call.error:
             return _Result(f"Error: the call was not run: {call.error}", call.error)
         try:
-            return _Result(shelf.read(call.args))
+            return _Result(excerpts.read(call.args))
         except ValueError as fault:
             return _Result(f"Error: {fault}", str(fault))
 

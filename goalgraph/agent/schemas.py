@@ -15,7 +15,7 @@ SMALL_TEXT, _SMALL_LIST = 200, 12
 _MOST_FAULTS = 10
 
 
-def misfits(value: Any, schema: dict[str, Any]) -> list[str]:
+def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
     """Where and how the value breaks the schema. Raises WorkError if the schema itself is at fault."""
     from jsonschema import Draft202012Validator
     from jsonschema.validators import validator_for
@@ -42,25 +42,25 @@ def schema_request(schema: dict[str, Any] | None, what: str) -> str:
     )
 
 
-def fitting_value(text: str, schema: dict[str, Any]) -> Any:
+def parse_output(text: str, schema: dict[str, Any]) -> Any:
     """The value in a model's text that fits the schema. Raises InputError with the faults."""
     text = text.strip()
     try:
         value = whole_json(text.removeprefix("```json").strip("`"))
     except ValueError:
-        if not misfits(text, schema):
+        if not schema_violations(text, schema):
             return text
         try:
             value = find_json(text, lambda found: isinstance(found, dict | list), "JSON")
         except Unreadable as error:
             raise InputError("the output does not fit output_schema", [str(error)]) from None
-    faults = misfits(value, schema)
+    faults = schema_violations(value, schema)
     if not faults:
         return value
     # `2024` is a fine string, and providers that only write objects wrap other values in one.
     wrapped = list(value.values()) if isinstance(value, dict) and len(value) == 1 else []
     for other in wrapped if isinstance(value, dict | list) else [text]:
-        if not misfits(other, schema):
+        if not schema_violations(other, schema):
             return other
     raise InputError("the output does not fit output_schema", faults)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from goalgraph.plan.steps import Step
-    from goalgraph.record.shapes import ToolCall
+    from goalgraph.record.types import ToolCall
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from goalgraph.wording import some_of
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
-    from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord
+    from goalgraph.record.scope import Scope
+    from goalgraph.record.types import RunRecord
 
 
 async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatched:
-    """The answer, or further steps if the last check finds it wanting. Suspended while those are reviewed."""
+    """The answer, or more steps if its check finds a gap. Raises Suspended while those are reviewed."""
     written = await _answer(scope, kit)
-    record, reflect = scope.log.record, kit.goal.reflect
+    record, reflect = scope.record, kit.goal.reflect
     checks = sum(revision.patch.cause == "check" for revision in record.revisions)
     if (
         reflect.answer
@@ -28,7 +28,7 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
         and written.answer is not None
         and kit.models.has("replanner")
     ):
-        from goalgraph.executor.answer_writing import state_key
+        from goalgraph.executor.synthesizer import state_key
         from goalgraph.replanner.replanning import check_answer
 
         return await check_answer(scope, kit, f"check{state_key(scope)}", written.answer) or written
@@ -36,7 +36,7 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
 
 
 async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
-    record = scope.log.record
+    record = scope.record
     has_template = record.answer_template is not None and not _template_is_stale(record)
     can_write = _synthesizer_can_write(record, kit)
     if has_template or not can_write:
@@ -52,7 +52,7 @@ async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
             if refused:
                 return ev.AnswerWritten(error=f"the answer was refused: {refused}")
             return ev.AnswerWritten(answer=answer)
-    from goalgraph.executor.answer_writing import synthesize  # a run without a model has no use for it
+    from goalgraph.executor.synthesizer import synthesize
 
     return await synthesize(scope, kit)
 
@@ -98,9 +98,9 @@ def _last_outputs(record: RunRecord) -> Any:
 
 def _check(answer: Any, record: RunRecord, kit: Kit) -> None:
     if kit.goal.output_schema is not None:
-        from goalgraph.agent.schemas import misfits
+        from goalgraph.agent.schemas import schema_violations
 
-        if faults := misfits(answer, kit.goal.output_schema):
+        if faults := schema_violations(answer, kit.goal.output_schema):
             raise WorkError(f"the answer does not fit output_schema: {'; '.join(faults)}")
     # A template passes on what a sub-agent wrote, an invented citation included.
     advisers = kit.advisers if kit.models.has("synthesizer") else ()

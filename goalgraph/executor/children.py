@@ -19,8 +19,8 @@ from goalgraph.plan.references import ABSENT, Lookup, Reference, as_text, data_i
 from goalgraph.plan.scoping import mentions, renamed
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
-from goalgraph.record.log import Scope
-from goalgraph.record.shapes import RunRecord, StepRecord
+from goalgraph.record.scope import Scope
+from goalgraph.record.types import RunRecord, StepRecord
 from goalgraph.tools.values import BadValue, json_form
 from goalgraph.wording import capped, some_of
 
@@ -35,7 +35,7 @@ def has_batch(scope: Scope, key: str) -> bool:
 
 def fan_out(scope: Scope, node: Node, lookup: Lookup) -> list[Any]:
     """The outputs of a `for_each` step's items, in order."""
-    record, items = scope.log.record, _items(node.spec["for_each"], lookup)
+    record, items = scope.record, _items(node.spec["for_each"], lookup)
     ids = [f"{node.id}[{index}]" for index in range(len(items))]
     if not has_batch(scope, "items"):
         _check_room(record, ids)
@@ -105,7 +105,7 @@ def _add_specs(
     *,
     written: bool,
 ) -> None:
-    record = scope.log.record
+    record = scope.record
     names = {**earlier, **{spec["id"]: f"{scope.step}/{spec['id']}" for spec in specs}}
     _check_room(record, [names[spec["id"]] for spec in specs])
     if sum(1 for _ in lineage(record, scope.step)) >= MAX_NESTING:
@@ -149,7 +149,7 @@ def _add(scope: Scope, key: str, nodes: list[Node], answer: Any, *, written: boo
 
 def _keep_finished(patch: PlanPatched, scope: Scope, written: bool) -> None:
     """A parent that a replan has rewritten doesn't redo what its earlier version finished."""
-    record = scope.log.record
+    record = scope.record
     old = {node.id: step for node in patch.nodes if (step := record.steps.get(node.id)) and step.in_plan}
     if not old:
         return
@@ -182,7 +182,7 @@ def _keep_finished(patch: PlanPatched, scope: Scope, written: bool) -> None:
 
 
 def collect(scope: Scope, kit: Kit, key: str) -> Any:
-    record, batch = scope.log.record, (scope.past.batches or {})[key]
+    record, batch = scope.record, (scope.past.batches or {})[key]
     steps = _ended(record, list(dict.fromkeys([*(node.id for node in batch.nodes), *batch.answer_needs])))
     # A failure further up shows in these as a skip, unless it only lost a race.
     dependents = dependents_of(edges_of(step.node for step in steps))

@@ -15,19 +15,19 @@ import anyio
 
 from goalgraph import events as ev
 from goalgraph.agent.kit import Kit
-from goalgraph.executor.asking import Asker, Asking
-from goalgraph.executor.cancelling import CANCELLED, GRACE, has_side_effect_in_flight
+from goalgraph.executor.cancellation import CANCELLED, GRACE, has_side_effect_in_flight
 from goalgraph.executor.machine import commands as cmd
 from goalgraph.executor.machine.clocks import total_deadline
 from goalgraph.executor.machine.restore import restore
 from goalgraph.executor.machine.state import State
 from goalgraph.executor.machine.transitions import INPUTS, apply
-from goalgraph.executor.opening import settings_of
+from goalgraph.executor.preparation import settings_of
+from goalgraph.executor.questions import QuestionCallback, QuestionForwarder
 from goalgraph.executor.work import Work
 from goalgraph.record.fold import fold_event
-from goalgraph.record.log import RunLog
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.scope import Recorder
 from goalgraph.record.summary import waiting_reason
+from goalgraph.record.types import RunRecord
 
 
 class Sink(Protocol):
@@ -36,7 +36,9 @@ class Sink(Protocol):
     async def flush(self, sync: bool = True) -> None: ...
 
 
-class Driver(RunLog):
+class Driver(Recorder):
+    """Drives one run in this process, from its first event to RunFinished."""
+
     def __init__(
         self,
         kit: Kit,
@@ -44,13 +46,13 @@ class Driver(RunLog):
         sink: Sink | None = None,
         record: RunRecord | None = None,
         elapsed: float = 0.0,
-        on_question: Asking | None = None,
+        on_question: QuestionCallback | None = None,
     ) -> None:
         super().__init__(record, elapsed)
         self.listeners: list[Callable[[ev.Event], None]] = []
         self._kit, self._sink = kit, sink
         self._work = Work(kit, self)
-        self._asker = Asker(self, on_question, self._stop_if_unattended)
+        self._forwarder = QuestionForwarder(self, on_question, self._stop_if_unattended)
         self._loop = asyncio.get_running_loop()
         self._state: State | None = None
         self._inputs: deque[ev.Event | cmd.Tick] = deque()
@@ -69,7 +71,7 @@ class Driver(RunLog):
         self._state = restore(self.record, settings_of(self._kit), self.now())
         self._feed(cmd.Tick(self.now()))
         for asked in self.record.open_questions():
-            self._asker.offer(asked)
+            self._forwarder.offer(asked)
         self._stop_if_unattended()
         try:
             await asyncio.shield(self._ending)
@@ -128,9 +130,9 @@ class Driver(RunLog):
             command.at = now
             self._record(command)
             if type(command) is ev.Asked:
-                self._asker.offer(command)
+                self._forwarder.offer(command)
             elif type(command) is ev.Answered:
-                self._asker.withdraw(command.question)
+                self._forwarder.withdraw(command.question)
             return
         if type(command) is cmd.RunStep:  # the commonest, and a class pattern is slow
             self._tasks[command.step] = self._loop.create_task(self._run_step(command.step, command.attempt))
@@ -189,14 +191,14 @@ class Driver(RunLog):
             self._loop.call_later(GRACE, self._report, task, outcome)
 
     def _stop_if_unattended(self) -> None:
-        if self._awaiting_people and not self._asker.pending:
+        if self._awaiting_people and not self._forwarder.pending:
             self.emit(ev.StopRequested(status="waiting", reason=waiting_reason(self.record)))
 
     async def _close(self) -> None:
         await asyncio.wait([self._ending])
         if self._timer is not None:
             self._timer.cancel()
-        tasks = [*self._tasks.values(), *self._asker.pending.values(), self._own]
+        tasks = [*self._tasks.values(), *self._forwarder.pending.values(), self._own]
         if left := [task for task in tasks if task is not None and not task.done()]:
             for task in left:
                 task.cancel()

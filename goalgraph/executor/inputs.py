@@ -8,7 +8,7 @@ from typing import Any
 from goalgraph.plan.node import Node
 from goalgraph.plan.references import ABSENT, BadReference, Lookup
 from goalgraph.plan.scoping import mentions
-from goalgraph.record.shapes import RunRecord, StepRecord
+from goalgraph.record.types import RunRecord, StepRecord
 
 
 def lineage(record: RunRecord, step_id: str | None) -> Iterator[StepRecord]:

@@ -15,18 +15,18 @@ from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_fo
 from goalgraph.plan.bounds import MAX_SUBGOAL_DEPTH
 from goalgraph.plan.references import Lookup, as_text, fill, fill_arguments
 from goalgraph.plan.steps import Step
-from goalgraph.record.log import Scope
+from goalgraph.record.scope import Scope
 
 if TYPE_CHECKING:
-    from goalgraph.record.shapes import ToolCall
+    from goalgraph.record.types import ToolCall
 
 DIRECT_CALL = "call"
 
 
-async def perform(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped:
-    """Raises WorkError if the step fails, and Suspended if it has to wait."""
+async def run_step(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped:
+    """Run one step. Raises WorkError if it fails, and Suspended if it has to wait."""
     spec = node.spec
-    lookup = lookup_for(scope.log.record, kit.goal.context, node)
+    lookup = lookup_for(scope.record, kit.goal.context, node)
     is_tested = "when" in spec and not ("for_each" in spec and is_per_item(spec["when"]))
     if is_tested and (reason := why_false(spec["when"], lookup)):
         return StepSkipped(step=node.id, attempt=scope.attempt, reason=reason)
@@ -67,13 +67,13 @@ async def _call(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
 
 
 def _await_accepted_plan(scope: Scope) -> None:
-    """A streamed step is speculative: no model is paid for it, and nothing is replanned."""
-    if not scope.log.record.revisions:
+    """Suspend a step that started before its plan was accepted, so that no model is paid for it yet."""
+    if not scope.record.revisions:
         raise Suspended
 
 
 def _task(scope: Scope, node: Node, lookup: Lookup, failed_call: ToolCall | None = None) -> Task:
-    record = scope.log.record
+    record = scope.record
     return Task(
         step=Step.model_validate(node.spec),
         description=as_text(fill(node.spec.get("description", ""), lookup)),
@@ -113,7 +113,7 @@ async def _delegate(scope: Scope, kit: Kit, task: Task) -> Any:
 async def _subgoal(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
     from goalgraph.planner.planning import plan_subgoal
 
-    record = scope.log.record
+    record = scope.record
     if children.has_batch(scope, "subgoal"):
         return children.collect(scope, kit, "subgoal")
     above = (step.node.spec for step in lineage(record, node.id))

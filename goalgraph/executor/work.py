@@ -10,33 +10,35 @@ from goalgraph.agent.kit import Kit
 from goalgraph.errors import GoalgraphError, RunStopped, StoreError, Suspended
 from goalgraph.executor import children
 from goalgraph.executor.machine.commands import OwnWork
-from goalgraph.executor.steps import perform
+from goalgraph.executor.steps import run_step
 from goalgraph.plan.analysis import downstream
-from goalgraph.record.log import RunLog, Scope
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.scope import Recorder, Scope
+from goalgraph.record.types import RunRecord
 
 
 class Work:
-    def __init__(self, kit: Kit, log: RunLog) -> None:
-        self._kit, self._log = kit, log
+    """Runs a step, or the planning, replanning or answering, and turns the outcome into an event."""
+
+    def __init__(self, kit: Kit, recorder: Recorder) -> None:
+        self._kit, self._recorder = kit, recorder
         if kit.models.has("replanner"):  # loaded now, so that the first failure doesn't wait for it
             import_module("goalgraph.replanner.replanning")
 
     async def step(self, step: str, attempt: int) -> ev.StepEvent:
-        scope = Scope(self._log, step, attempt, self._expand)
+        scope = Scope(self._recorder, step, attempt, self._expand)
         try:
-            return await perform(scope, self._kit, self._log.record.steps[step].node)
+            return await run_step(scope, self._kit, self._recorder.record.steps[step].node)
         except Suspended as suspended:
             return ev.StepSuspended(step=step, attempt=attempt, questions=suspended.questions)
         except (RunStopped, StoreError) as error:
-            self._log.emit(self._stop(error))
+            self._recorder.emit(self._stop(error))
             return ev.StepCancelled(step=step, attempt=attempt, reason=self._message(error))
         except Exception as error:
             return ev.StepFailed(step=step, attempt=attempt, error=self._message(error))
 
     async def own(self, kind: OwnWork) -> ev.Event:
         try:
-            return await self._own(kind, Scope(self._log))
+            return await self._own(kind, Scope(self._recorder))
         except Suspended as suspended:
             return ev.PlanningSuspended(questions=suspended.questions)
         except (RunStopped, StoreError) as error:
@@ -52,13 +54,13 @@ class Work:
         if kind == "plan":
             from goalgraph.planner.planning import make_plan
 
-            return _beyond_streamed(await make_plan(scope, self._kit), self._log.record)
+            return _patch_to_streamed(await make_plan(scope, self._kit), self._recorder.record)
         if kind == "replan":
             from goalgraph.replanner.replanning import make_patch
 
             if not self._kit.models.has("replanner"):
                 return ev.ReplanAbandoned(reason="there is no model to replan with")
-            return await make_patch(scope, self._kit, self._log.record.replans[-1])
+            return await make_patch(scope, self._kit, self._recorder.record.replans[-1])
         from goalgraph.executor.answer import write_answer
 
         return await write_answer(scope, self._kit)
@@ -76,7 +78,7 @@ class Work:
         return str(self._kit.toolbox.redact(text))
 
 
-def _beyond_streamed(plan: ev.PlanPatched, record: RunRecord) -> ev.PlanPatched:
+def _patch_to_streamed(plan: ev.PlanPatched, record: RunRecord) -> ev.PlanPatched:
     """The accepted plan as a patch to the steps that started while it was being written."""
     streamed = {step.id: step for step in record.plan_steps()}
 

@@ -12,7 +12,7 @@ from pydantic import model_validator as _model_validator
 from pydantic_core import ErrorDetails
 
 from goalgraph.errors import InputError, did_you_mean
-from goalgraph.plan.bulk import in_bulk
+from goalgraph.plan.gc import gc_paused
 
 _UNITS = {
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
@@ -119,7 +119,7 @@ class Form(BaseModel):
     def read(cls, data: Any, *, what: str = "", lenient: bool = False) -> Self:
         """Validate JSON data. Raises InputError with every fault and its place."""
         try:
-            with in_bulk():
+            with gc_paused():
                 return cls.model_validate(data, context={"lenient": lenient})
         except ValidationError as error:
             faults = dict.fromkeys(_fault(details, data) for details in error.errors()[:_MOST_FAULTS])

@@ -12,7 +12,7 @@ from math import isfinite
 from typing import Any
 
 from goalgraph.plan.bounds import MAX_NESTING
-from goalgraph.plan.bulk import in_bulk
+from goalgraph.plan.gc import gc_paused
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _COMMENT = r"(?://|\#)[^\n]*+|/\*.*?(?:\*/|\Z)"
@@ -51,7 +51,7 @@ class _DuplicateKey(Exception):
     pass
 
 
-@in_bulk()
+@gc_paused()
 def parse_json(text: str) -> Any:
     """Raises SyntaxFault."""
     try:

@@ -9,7 +9,7 @@ from goalgraph.errors import did_you_mean
 from goalgraph.plan.node import Node
 from goalgraph.plan.rules import Rules
 from goalgraph.plan.steps import Patch
-from goalgraph.plan.validation import Change, Check
+from goalgraph.plan.validation import Change, Validator
 
 _STARTED = ("done", "running")
 _UNSTARTED = ("pending", "skipped", "cancelled")
@@ -30,7 +30,7 @@ def compile_patch(
     Raises InputError with all the faults of the patched plan.
     """
     plan = _RunningPlan(nodes, statuses, failures)
-    check = Check(rules)
+    check = Validator(rules)
     written = [step.to_spec() for step in patch.steps]
     check.unique(spec["id"] for spec in written)
     specs = {spec["id"]: spec for spec in written if plan.accepts(spec, check)}
@@ -98,7 +98,7 @@ class _RunningPlan:
             yield step_id
             step_id = self.nodes[step_id].parent
 
-    def accepts(self, spec: dict[str, Any], check: Check) -> bool:
+    def accepts(self, spec: dict[str, Any], check: Validator) -> bool:
         """Whether the step changes the plan."""
         step_id = spec["id"]
         if step_id not in self.nodes:
@@ -110,7 +110,7 @@ class _RunningPlan:
             check.faults.append(f"step {step_id!r} is {status} and can't be rewritten: use a new id")
         return False
 
-    def dropped(self, patch: Patch, specs: Mapping[str, Any], check: Check) -> dict[str, str]:
+    def dropped(self, patch: Patch, specs: Mapping[str, Any], check: Validator) -> dict[str, str]:
         """The steps that leave the plan, each with the reason."""
         drop: dict[str, str] = {}
         restated = {step.id for step in patch.steps}

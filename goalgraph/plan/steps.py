@@ -56,7 +56,7 @@ def _one_text(value: Any) -> Any:
 
 
 def _not_too_many(steps: Any) -> Any:
-    """Refused before each is read, which for a million would take seconds and gigabytes."""
+    """Refuse too many steps before parsing them, which for a million takes seconds and gigabytes."""
     if isinstance(steps, list) and len(steps) > MAX_RUN_STEPS:
         raise ValueError(f"{len(steps):,} steps are over the limit of {MAX_RUN_STEPS:,} in a run")
     return steps
@@ -115,7 +115,7 @@ class Step(Form):
 
     @model_validator(mode="after")
     def _without_idle_keys(self, info: ValidationInfo) -> Self:
-        """A model's step loses those that would be faults in a given plan, which a rerun makes of it."""
+        """Drop keys without effect from a model's step, since a rerun reads the plan strictly."""
         if info.context and info.context.get("lenient"):
             spec = self.to_spec()
             if "args" in spec and "tool" not in spec and self.description:  # with their references
@@ -127,7 +127,7 @@ class Step(Form):
         return self
 
     def to_spec(self) -> dict[str, Any]:
-        """The keys that say something. Like `to_dict`, but quick enough for 100,000 steps."""
+        """The keys that are not at their default. Like `to_dict`, but quick enough for 100,000 steps."""
         given, values = self.__pydantic_fields_set__, self.__dict__
         spec = {
             key: values[key] for key, silent in _silent_values(frozenset(given)) if values[key] not in silent

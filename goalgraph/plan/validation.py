@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.analysis import Edges, cycles
 from goalgraph.plan.bounds import MAX_RUN_STEPS
-from goalgraph.plan.bulk import in_bulk
+from goalgraph.plan.gc import gc_paused
 from goalgraph.plan.node import Node
 from goalgraph.plan.references import BadReference, Reference, follow, references
 from goalgraph.plan.rules import Rules as Rules
@@ -32,11 +32,11 @@ class Change(NamedTuple):
     answer_needs: list[str]
 
 
-@in_bulk()
+@gc_paused()
 def compile_plan(plan: Plan, rules: Rules, outer: Collection[str] = ()) -> Change:
     """`outer` holds the names that the steps may use besides their own ids, for a plan within a step."""
     specs = [step.to_spec() for step in plan.steps]
-    check = Check(rules)
+    check = Validator(rules)
     check.size(specs)
     ids = dict.fromkeys(spec["id"] for spec in specs)
     known = ChainMap(ids, dict.fromkeys(outer)) if outer else ids
@@ -51,7 +51,7 @@ def compile_plan(plan: Plan, rules: Rules, outer: Collection[str] = ()) -> Chang
 
 def compile_step(step: Step, rules: Rules) -> Node:
     """A step whose plan is not whole yet. Every name that it uses is taken for a step."""
-    spec, check = step.to_spec(), Check(rules)
+    spec, check = step.to_spec(), Validator(rules)
     try:
         stated, found = mentions(spec)
     except BadReference:
@@ -62,7 +62,7 @@ def compile_step(step: Step, rules: Rules) -> Node:
     return node
 
 
-class Check:
+class Validator:
     """Collects the faults of one plan or patch."""
 
     def __init__(self, rules: Rules) -> None:
@@ -136,7 +136,7 @@ class Check:
         return list(dict.fromkeys(needs))
 
     def _nested(self, spec: dict[str, Any], known: Mapping[str, Any], place: str, bound: bool) -> None:
-        inner = Check(self.rules)
+        inner = Validator(self.rules)
         siblings = dict.fromkeys(child["id"] for child in spec["steps"])
         inner.graph(spec["steps"], ChainMap(siblings, known), place, bound)  # type: ignore[arg-type]
         # A child's bad reference reaches outside, so it has been reported for the parent.

@@ -14,15 +14,15 @@ from goalgraph.errors import InputError, WorkError
 from goalgraph.plan.lint import lint
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
-from goalgraph.planner.reading import holds_steps, without_blanks
-from goalgraph.planner.request import Aim, means, plan_request
-from goalgraph.planner.review import Draft, reviewed
+from goalgraph.planner.replies import holds_steps, without_blanks
+from goalgraph.planner.request import Objective, capabilities, plan_request
+from goalgraph.planner.review import Proposal, reviewed
 from goalgraph.planner.streaming import EarlyStarter
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
 
 async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
@@ -30,71 +30,71 @@ async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
     goal, key = kit.goal, f"plan{retry_mark(scope)}"
     planner = None
     if goal.plan is not None:
-        draft = _persons_draft(goal.plan, kit, "given in the goal")
+        proposal = _persons_proposal(goal.plan, kit, "given in the goal")
     else:
         written_answer = any(adviser.answer_rules for adviser in kit.advisers)
-        aim = Aim(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
-        planner = _Planner(scope, kit, key, aim)
+        objective = Objective(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
+        planner = _Planner(scope, kit, key, objective)
         unchecked = not (goal.review or goal.reflect.plan)
-        draft = await planner.plan(EarlyStarter(scope, kit) if unchecked else None)
+        proposal = await planner.plan(EarlyStarter(scope, kit) if unchecked else None)
     if goal.review:
         revise = planner.revise if planner else None
-        draft = await reviewed(scope, key, "plan", draft, lambda data: _edited(data, kit), revise)
-    change = draft.change
+        proposal = await reviewed(scope, key, "plan", proposal, lambda data: _edited(data, kit), revise)
+    change = proposal.change
     return ev.PlanPatched(
         cause="plan",
         nodes=change.nodes,
         answer=change.answer,
         answer_needs=change.answer_needs,
-        reason=draft.reason,
+        reason=proposal.reason,
     )
 
 
 async def plan_subgoal(scope: Scope, kit: Kit, text: str, inputs: dict[str, Any]) -> dict[str, Any]:
     """A valid plan for a step's subgoal, as data. Raises WorkError."""
-    return (await _Planner(scope, kit, "subgoal", Aim(text, inputs=inputs)).plan(None)).data
+    return (await _Planner(scope, kit, "subgoal", Objective(text, inputs=inputs)).plan(None)).data
 
 
 class _Planner:
-    def __init__(self, scope: Scope, kit: Kit, key: str, aim: Aim) -> None:
-        self._scope, self._kit, self._key, self._aim = scope, kit, key, aim
+    def __init__(self, scope: Scope, kit: Kit, key: str, objective: Objective) -> None:
+        self._scope, self._kit, self._key, self._objective = scope, kit, key, objective
         self._conversation = Conversation(scope, kit, "planner", key)
-        opening, self._schema = plan_request(self._conversation, kit, aim)
+        opening, self._schema = plan_request(self._conversation, kit, objective)
         self._conversation.open(*opening)
 
-    async def plan(self, starter: EarlyStarter | None) -> Draft:
+    async def plan(self, starter: EarlyStarter | None) -> Proposal:
         try:
-            draft = await self._write(starter)
+            proposal = await self._write(starter)
         except InputError as error:
             raise WorkError(
                 f"the planner wrote no valid plan in {REPAIRS + 1} tries: {'; '.join(error.faults)}"
             ) from None
-        return await self._criticised(draft) if self._kit.goal.reflect.plan else draft
+        return await self._criticised(proposal) if self._kit.goal.reflect.plan else proposal
 
-    async def revise(self, wishes: str) -> Draft:
+    async def revise(self, wishes: str) -> Proposal:
         """Raises InputError if no valid plan comes of it."""
         self._conversation.ask_for_changes(wishes)
         return replace(await self._write(None), reason="written by the planner, and revised after review")
 
-    async def _write(self, starter: EarlyStarter | None) -> Draft:
-        draft: Draft = await self._conversation.valid_reply(
+    async def _write(self, starter: EarlyStarter | None) -> Proposal:
+        proposal: Proposal = await self._conversation.valid_reply(
             self._read,
             schema=self._schema,
             on_text=starter,
             on_refusal=lambda faults, text: self._scope.emit(ev.PlanRefused(faults=faults, reply=text)),
         )
-        return draft
+        return proposal
 
-    def _read(self, reply: Reply) -> Draft:
+    def _read(self, reply: Reply) -> Proposal:
         data = without_blanks(json_in(reply, holds_steps, 'JSON object with "steps"'))
         plan, rules = Plan.read(data, lenient=True), self._kit.rules(model_written=True)
-        change = compile_plan(plan, rules, self._aim.inputs or ())
-        return Draft(plan.to_dict(), change, "written by the planner")
+        change = compile_plan(plan, rules, self._objective.inputs or ())
+        return Proposal(plan.to_dict(), change, "written by the planner")
 
-    async def _criticised(self, draft: Draft) -> Draft:
+    async def _criticised(self, proposal: Proposal) -> Proposal:
         heard: set[str] = set()
         for number in range(1, self._kit.goal.reflect.rounds + 1):
-            problems = await self._criticism(draft, number)
+            problems = await self._criticism(proposal, number)
             if heard.issuperset(problems):
                 break
             heard.update(problems)
@@ -103,34 +103,34 @@ class _Planner:
             except InputError:
                 self._scope.note("the revised plan was not valid, so the one before it stands", "warning")
                 break
-            if revised.data == draft.data:
+            if revised.data == proposal.data:
                 break
-            draft = revised
-        return draft
+            proposal = revised
+        return proposal
 
-    async def _criticism(self, draft: Draft, number: int) -> list[str]:
-        kit, change = self._kit, draft.change
+    async def _criticism(self, proposal: Proposal, number: int) -> list[str]:
+        kit, change = self._kit, proposal.change
         critic = Conversation(self._scope, kit, "planner", f"{self._key}-critic{number}")
         small = critic.traits.small
         instructions = system(
             prompt("planner", "critic"),
             "" if small else prompt("planner", "steps"),
-            means(kit, kit.toolbox.select(self._aim.text), small=small),
+            capabilities(kit, kit.toolbox.select(self._objective.text), small=small),
         )
         request = user(
-            self._aim.known(critic, kit),
-            f"Goal: {self._aim.text}",
-            section("The plan", to_json(draft.data)),
+            self._objective.known(critic, kit),
+            f"Goal: {self._objective.text}",
+            section("The plan", to_json(proposal.data)),
             section("A program that checks plans remarks", bullets(lint(change.nodes, change.answer_needs))),
         )
         return await verdict(critic, "critic", instructions, request)
 
 
-def _persons_draft(plan: Plan, kit: Kit, reason: str) -> Draft:
-    return Draft(plan.to_dict(), compile_plan(plan, kit.rules()), reason)
+def _persons_proposal(plan: Plan, kit: Kit, reason: str) -> Proposal:
+    return Proposal(plan.to_dict(), compile_plan(plan, kit.rules()), reason)
 
 
-def _edited(data: Any, kit: Kit) -> Draft:
+def _edited(data: Any, kit: Kit) -> Proposal:
     if isinstance(data, dict) and "plan" in data:  # a whole goal file, as `goalgraph plan` prints it
         data = data["plan"]
-    return _persons_draft(Plan.read(data), kit, "edited in review")
+    return _persons_proposal(Plan.read(data), kit, "edited in review")

@@ -19,8 +19,7 @@ from goalgraph.agent.prompting import (
     worked_examples,
 )
 from goalgraph.models.protocol import Message, ToolSpec
-from goalgraph.planner.forms import plan_schema
-from goalgraph.planner.small_forms import SmallForms
+from goalgraph.planner.replies import SmallSchemas, plan_schema
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Aim:
+class Objective:
     """What a plan is wanted for: the run's goal, or a subgoal with its inputs."""
 
     text: str
@@ -39,29 +38,35 @@ class Aim:
     written_answer: bool = False  # the answer has rules that a template can't follow
 
     def known(self, conversation: Conversation, kit: Kit) -> str:
-        shelf = conversation.shelf
-        inputs = shelf.show_all(self.inputs or {}, conversation.room_for_outputs)
+        excerpts = conversation.excerpts
+        inputs = excerpts.show_all(self.inputs or {}, conversation.room_for_outputs)
         return paragraphs(
             background(conversation, kit), self.advice, section("Known from earlier steps", inputs)
         )
 
 
-def plan_request(conversation: Conversation, kit: Kit, aim: Aim) -> tuple[list[Message], dict[str, Any]]:
+def plan_request(
+    conversation: Conversation, kit: Kit, objective: Objective
+) -> tuple[list[Message], dict[str, Any]]:
     """The opening messages, and the schema of the reply."""
-    tools, known = kit.toolbox.select(aim.text), aim.known(conversation, kit)
+    tools, known = kit.toolbox.select(objective.text), objective.known(conversation, kit)
     agents, most_steps = list(kit.goal.open_agents), kit.goal.limits.max_steps
     if conversation.traits.small:
-        request = "\n".join(filter(None, [means(kit, tools, small=True), known, f"Goal: {aim.text}"]))
-        template = not (aim.written_answer or aim.output_schema)
+        request = "\n".join(
+            filter(None, [capabilities(kit, tools, small=True), known, f"Goal: {objective.text}"])
+        )
+        template = not (objective.written_answer or objective.output_schema)
         return (
             [system(prompt("planner", "planner_small")), *worked_examples("planner"), user(request)],
-            SmallForms(tools, agents).plan(most_steps, template=template),
+            SmallSchemas(tools, agents).plan(most_steps, template=template),
         )
-    instructions = system(prompt("planner", "planner"), prompt("planner", "steps"), means(kit, tools))
-    return [instructions, user(known, _answer_note(aim), f"Goal: {aim.text}")], plan_schema(agents)
+    instructions = system(prompt("planner", "planner"), prompt("planner", "steps"), capabilities(kit, tools))
+    return [instructions, user(known, _answer_note(objective), f"Goal: {objective.text}")], plan_schema(
+        agents
+    )
 
 
-def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
+def capabilities(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
     """The tools, specialists and limits that a plan or patch can use."""
     goal = kit.goal
     specialists = bullets(
@@ -82,9 +87,11 @@ def means(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
     )
 
 
-def _answer_note(aim: Aim) -> str:
-    if aim.inputs is not None:
+def _answer_note(objective: Objective) -> str:
+    if objective.inputs is not None:
         return prompt("planner", "subgoal")
-    if aim.output_schema:
-        return f'Leave "answer" out. A writer will compose it in this form: {to_json(aim.output_schema)}'
-    return 'A writer will compose the answer, so leave "answer" out.' if aim.written_answer else ""
+    if objective.output_schema:
+        return (
+            f'Leave "answer" out. A writer will compose it in this form: {to_json(objective.output_schema)}'
+        )
+    return 'A writer will compose the answer, so leave "answer" out.' if objective.written_answer else ""

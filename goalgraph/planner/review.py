@@ -12,12 +12,12 @@ from goalgraph.errors import InputError, WorkError
 
 if TYPE_CHECKING:
     from goalgraph.plan.validation import Change
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
 
 @dataclass(frozen=True)
-class Draft:
-    """A valid plan or patch."""
+class Proposal:
+    """A valid plan or patch that has not been applied yet."""
 
     data: dict[str, Any]  # as a person would write it
     change: Change
@@ -28,16 +28,16 @@ async def reviewed(
     scope: Scope,
     key: str,
     what: str,
-    draft: Draft,
-    read_edit: Callable[[Any], Draft],
-    revise: Callable[[str], Awaitable[Draft]] | None,
-) -> Draft:
-    """The draft that a person approved. Raises Suspended until then, and WorkError if it is rejected."""
+    proposal: Proposal,
+    read_edit: Callable[[Any], Proposal],
+    revise: Callable[[str], Awaitable[Proposal]] | None,
+) -> Proposal:
+    """The proposal that a person approved. Raises Suspended until then, and WorkError if it is rejected."""
     remark = ""
     for number in count(1):
         options = "Approve, edit or reject it" + (", or answer with what to change." if revise else ".")
         question = f"{remark}Review this {what}. {options}"
-        decided = scope.ask("review", f"{key}:{number}", question, proposal=draft.data)
+        decided = scope.ask("review", f"{key}:{number}", question, proposal=proposal.data)
         if decided.decision not in ("approve", "answer"):
             raise WorkError(f"the {what} was rejected" + (f": {decided.reason}" if decided.reason else ""))
         if decided.value is None:
@@ -47,7 +47,7 @@ async def reviewed(
                 return read_edit(decided.value)
             if revise is None:
                 raise InputError("there is no model to make changes; edit it instead")
-            draft, remark = await revise(decided.value), ""
+            proposal, remark = await revise(decided.value), ""
         except InputError as error:  # a slip in an edit must not cost the run
             remark = f"That change can't be used:\n{bullets(error.faults or [error.message])}\n"
-    return draft
+    return proposal

@@ -6,22 +6,23 @@ tools, whose inputs are such calls too.
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
+from goalgraph.agent.json_text import whole_json
 from goalgraph.errors import InputError
 from goalgraph.plan.steps import Step
 from goalgraph.plan.validation import compile_step
-from goalgraph.planner.reading import without_blanks
-from goalgraph.planner.stream_parser import StepParser
+from goalgraph.planner.replies import without_blanks
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
 
 class EarlyStarter:
-    """A model call's `on_text`."""
+    """Receives the planner's streamed text, as a model call's `on_text`, and starts the harmless steps."""
 
     def __init__(self, scope: Scope, kit: Kit) -> None:
         self._scope, self._tools = scope, kit.toolbox.tools
@@ -52,7 +53,7 @@ class EarlyStarter:
             return None  # reported with the whole plan's faults
 
     def _release(self) -> None:
-        known, most = self._scope.log.record.steps, self._rules.max_steps
+        known, most = self._scope.record.steps, self._rules.max_steps
         while node := next((node for node in self._held if self._started.issuperset(node.needs)), None):
             self._held.remove(node)
             if node.id not in known and (most is None or len(known) < most):
@@ -60,3 +61,72 @@ class EarlyStarter:
             # An earlier draft may have used this id for another call. Then the step waits for the whole plan.
             if node.id in known and known[node.id].node == node:
                 self._started.add(node.id)
+
+
+_LIST_KEY = re.compile(r'"(?:steps|tasks)"\s*:\s*$', re.IGNORECASE)
+_REMEMBERED = 40
+
+
+class StepParser:
+    """Finds the objects in the first list of steps: one under `steps` or `tasks`, or a bare array.
+
+    What it finds is a guess at the plan, which is read again as a whole. So it passes over what is not strict
+    JSON, and never raises.
+    """
+
+    def __init__(self) -> None:
+        self._recent = ""  # the last characters, in which the key is looked for
+        self._depth = 0
+        self._list_depth = 0  # the depth inside the list of steps; 0 until one opens
+        self._in_string = self._escaped = False
+        self._step: list[str] | None = None
+        self._found_any = self._ended = False
+
+    def feed(self, piece: str) -> list[dict[str, Any]]:
+        """The steps that this piece completes."""
+        steps = []
+        for character in piece:
+            if self._ended:
+                break
+            if self._step is not None:
+                self._step.append(character)
+            if (step := self._take(character)) is not None:
+                steps.append(step)
+            if self._step is None:
+                self._recent = self._recent[-_REMEMBERED:] + character
+        return steps
+
+    def _take(self, character: str) -> dict[str, Any] | None:
+        if self._in_string:
+            self._in_string = self._escaped or character != '"'
+            self._escaped = not self._escaped and character == "\\"
+        elif character in "{[":
+            self._open(character)
+        elif self._depth == 0:
+            pass  # prose, whose quotes need not match
+        elif character == '"':
+            self._in_string = True
+        elif character in "}]":
+            return self._close()
+        return None
+
+    def _open(self, bracket: str) -> None:
+        if bracket == "{" and self._list_depth and self._depth == self._list_depth:
+            self._step = [bracket]
+        elif bracket == "[" and not self._list_depth and (self._depth == 0 or _LIST_KEY.search(self._recent)):
+            self._list_depth = self._depth + 1
+        self._depth += 1
+
+    def _close(self) -> dict[str, Any] | None:
+        self._depth -= 1
+        if self._depth < self._list_depth:  # brackets in prose hold no steps, and the search goes on
+            self._list_depth, self._ended = 0, self._found_any
+        elif self._step is not None and self._depth == self._list_depth:
+            text, self._step = "".join(self._step), None
+            try:
+                step: dict[str, Any] = whole_json(text)
+            except ValueError:
+                return None
+            self._found_any = True
+            return step
+        return None

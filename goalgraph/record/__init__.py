@@ -1,9 +1,10 @@
-"""What is known of a run: the fold over its events, and the log that work reports to."""
+"""What is known of a run: the fold over its events, and the scope through which work emits them."""
 
 from goalgraph.record.codec import decode_event, encode_event
 from goalgraph.record.fold import fold, fold_event
-from goalgraph.record.log import RunLog, Scope
-from goalgraph.record.shapes import (
+from goalgraph.record.scope import Recorder, Scope
+from goalgraph.record.summary import history_json, result_json
+from goalgraph.record.types import (
     Attempt,
     ModelCall,
     Question,
@@ -14,15 +15,14 @@ from goalgraph.record.shapes import (
     ToolCall,
     Usage,
 )
-from goalgraph.record.summary import history_json, result_json
 
 __all__ = [
     "Attempt",
     "ModelCall",
     "Question",
+    "Recorder",
     "Replan",
     "Revision",
-    "RunLog",
     "RunRecord",
     "Scope",
     "StepRecord",

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from goalgraph import events as ev
-from goalgraph.plan.bulk import in_bulk
-from goalgraph.record.shapes import (
+from goalgraph.plan.gc import gc_paused
+from goalgraph.record.types import (
     Attempt,
     ModelCall,
     Replan,
@@ -21,7 +21,7 @@ from goalgraph.record.shapes import (
 _STOPS_NAMED = 5
 
 
-@in_bulk()
+@gc_paused()
 def fold(events: Iterable[ev.Event]) -> RunRecord:
     record = RunRecord()
     for event in events:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from goalgraph.events import Asked
-from goalgraph.record.shapes import Revision, RunRecord, StepRecord
+from goalgraph.record.types import Revision, RunRecord, StepRecord
 
 
 def result_json(record: RunRecord) -> dict[str, Any]:

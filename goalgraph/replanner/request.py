@@ -1,25 +1,36 @@
-"""What the replanner is asked, and in which form it replies."""
+"""The request to the replanner: its instructions, the state of the run, and the schema of its reply."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from goalgraph import events as ev
 from goalgraph.agent.briefing import background, information_section, unknown_outcomes_section
-from goalgraph.agent.prompting import prompt, section, system, to_json, user, worked_examples
+from goalgraph.agent.prompting import (
+    bullets,
+    paragraphs,
+    prompt,
+    section,
+    system,
+    to_json,
+    user,
+    worked_examples,
+)
 from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
-from goalgraph.planner.forms import steps_schema
-from goalgraph.planner.request import means
-from goalgraph.planner.small_forms import SmallForms
+from goalgraph.plan.analysis import downstream
+from goalgraph.planner.replies import SmallSchemas, steps_schema
+from goalgraph.planner.request import capabilities
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
+    from goalgraph.agent.excerpts import Excerpts
     from goalgraph.agent.kit import Kit
-    from goalgraph.record.shapes import RunRecord, StepRecord
+    from goalgraph.record.types import Replan, RunRecord, StepRecord
     from goalgraph.tools.definition import Tool
 
 PatchRequest = tuple[list[Message], dict[str, Any]]  # the opening messages, and the schema of the reply
@@ -31,10 +42,13 @@ def patch_request(
     conversation: Conversation, kit: Kit, job: str, advice: str, *situation: str
 ) -> PatchRequest:
     """`job` names the prompt that says why a patch is wanted."""
-    record, goal = conversation.scope.log.record, kit.goal
+    record, goal = conversation.scope.record, kit.goal
     tools = kit.toolbox.select(" ".join([goal.goal, clipped(situation[-1], 2000)]))
     instructions = system(
-        prompt("replanner", job), prompt("replanner", "patch"), prompt("planner", "steps"), means(kit, tools)
+        prompt("replanner", job),
+        prompt("replanner", "patch"),
+        prompt("planner", "steps"),
+        capabilities(kit, tools),
     )
     request = user(
         background(conversation, kit),
@@ -64,13 +78,13 @@ def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) 
     if not all(choices) or len(choices) < len(failed):
         raise WorkError("a small model can only swap a failed tool for a similar one, and there is none")
     tools = list({tool.name: tool for tools in choices for tool in tools}.values())
-    lines = [means(kit, tools, small=True)]
+    lines = [capabilities(kit, tools, small=True)]
     for step in failed:
         shown = {key: step.node.spec[key] for key in ("description", "tool", "args") if key in step.node.spec}
         lines += [f"Failed: {to_json({**shown, 'id': step.id})}", f"Error: {clipped(errors[step.id], 300)}"]
     opening = [system(prompt("replanner", "replanner_small")), *worked_examples("replanner")]
     inputs = {step.id: [*step.node.needs, *(step.node.bindings or ())] for step in failed}
-    return [*opening, user("\n".join(lines))], SmallForms(tools).replacements(inputs)
+    return [*opening, user("\n".join(lines))], SmallSchemas(tools).replacements(inputs)
 
 
 def _stand_ins(kit: Kit, step: StepRecord) -> list[Tool]:
@@ -91,3 +105,82 @@ def _alike(one: Tool, other: Tool) -> bool:
         if len(first & second) * 2 > min(len(first), len(second)):
             return True
     return False
+
+
+_MOST_STEPS = 80
+_MOST_FAILURES = 20
+_MOST_CALLS = 5
+_MOST_TRIES = 6
+
+
+def plan_state(
+    conversation: Conversation, record: RunRecord, statuses: Mapping[str, str], failures: Collection[str]
+) -> str:
+    """The plan with its statuses and outputs. Of a large plan, the part around the failures."""
+    shown = _steps_to_show(record, statuses, failures)
+    lines = [f"[{statuses[step_id]}] {_written(record.steps[step_id].node)}" for step_id in shown]
+    if len(shown) < len(statuses):
+        lines.append(f"… and {len(statuses) - len(shown)} more steps, which are kept")
+    outputs = {step_id: record.steps[step_id].output for step_id in shown if statuses[step_id] == "done"}
+    template = record.answer_template
+    return paragraphs(
+        section("The plan", lines),
+        section("The answer template", "" if template is None else to_json(template)),
+        section("Outputs so far", conversation.excerpts.show_all(outputs, conversation.room_for_outputs)),
+    )
+
+
+def _steps_to_show(record: RunRecord, statuses: Mapping[str, str], failures: Collection[str]) -> list[str]:
+    nodes = {step_id: record.steps[step_id].node for step_id in statuses}
+    failed = list(failures)[:_MOST_FAILURES]
+    parents = []
+    for step_id in failed:
+        while parent := nodes[step_id].parent:
+            parents.append(step_id := parent)
+    inputs = [need for step_id in failed for need in nodes[step_id].needs[:_MOST_FAILURES] if need in nodes]
+    top_level = [step_id for step_id, node in nodes.items() if node.parent is None]
+    by_interest = [*failed, *parents, *inputs, *downstream(nodes, [*failed, *parents]), *top_level]
+    chosen = set(list(dict.fromkeys(by_interest))[:_MOST_STEPS])
+    return [step_id for step_id in nodes if step_id in chosen]
+
+
+def _written(node: ev.Node) -> str:
+    bound = f" with {clipped(to_json(node.bindings), 300)}" if node.bindings else ""
+    return clipped(to_json({**node.spec, "id": node.id}), 2000) + bound
+
+
+def failures_section(excerpts: Excerpts, record: RunRecord, errors: Mapping[str, str]) -> str:
+    reports = []
+    for step_id, error in list(errors.items())[:_MOST_FAILURES]:
+        step = record.steps[step_id]
+        calls = list(step.attempts[step.attempt].tool_calls.values()) if step.attempt else []
+        made = [
+            f"{call.called.tool} {clipped(to_json(call.called.args), 300)}: {call.returned.outcome}"
+            for call in calls[-_MOST_CALLS:]
+            if call.returned
+        ]
+        reports.append(f"Step {to_json(step_id)} failed:\n{excerpts.show(f'error of {step_id}', error)}")
+        reports.append(section("Its last calls, of which those that are ok have taken effect", bullets(made)))
+    if len(errors) > _MOST_FAILURES:
+        reports.append(f"These failed too: {clipped(to_json(list(errors)[_MOST_FAILURES:]), 2000)}")
+    return "\n".join(filter(None, reports))
+
+
+def earlier_tries(record: RunRecord, replan: Replan) -> str:
+    earlier = [each for each in record.replans if each.started.number != replan.started.number]
+    return section("Your earlier replies", bullets(filter(None, map(_try, earlier[-_MOST_TRIES:]))))
+
+
+def _try(replan: Replan) -> str:
+    cause = clipped(to_json(replan.errors or replan.started.information), 500)
+    match replan.ended:
+        case ev.PlanPatched(nodes=nodes, reason=reason):
+            steps = clipped(to_json([node.spec for node in nodes]), 1500)
+            return f"After {cause} you wrote {steps}, because: {reason}"
+        case ev.ReplanClashed(started=started):
+            return (
+                f"After {cause} your patch was not applied, because {to_json(started)} had started meanwhile."
+            )
+        case ev.ReplanAbandoned(reason=reason):
+            return f"After {cause} the plan was left as it was: {reason}"
+    return ""

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalgraph.agent.conversation import tool_message
-from goalgraph.agent.excerpts import Shelf
+from goalgraph.agent.excerpts import Excerpts
 from goalgraph.agent.history import History, size
 from goalgraph.agent.prompting import as_data, system, user
 
@@ -19,7 +19,7 @@ def turn(number, *results):
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.lists(st.integers(0, 4000), min_size=1, max_size=3), max_size=12), st.integers(1200, 5000))
 def test_the_history_fits_and_no_call_is_parted_from_its_results(turns, room):
-    history = History(OPENING, Shelf())
+    history = History(OPENING, Excerpts())
     for number, lengths in enumerate(turns):
         history.add(turn(number, *("x" * length for length in lengths)), f"gist {number}")
         messages = history.messages(room)
@@ -31,7 +31,7 @@ def test_the_history_fits_and_no_call_is_parted_from_its_results(turns, room):
 
 
 def test_what_bears_on_the_task_is_kept_and_the_rest_can_be_read_again():
-    shelf = Shelf()
+    shelf = Excerpts()
     history = History(OPENING, shelf)
     history.add(turn(1, "Rotterdam harbour: depth 24 m. " + "x" * 900), "depth")
     for number in (2, 3, 4, 5, 6):
@@ -43,7 +43,7 @@ def test_what_bears_on_the_task_is_kept_and_the_rest_can_be_read_again():
 
 
 def test_after_trimming_the_prefix_stays_the_same_for_the_next_turn():
-    history = History(OPENING, Shelf())
+    history = History(OPENING, Excerpts())
     for number in range(20):
         history.add(turn(number, "x" * 900), "gist")
     trimmed = history.messages(5000)
@@ -59,14 +59,14 @@ def test_data_stays_as_it_is_and_cannot_close_its_own_fence(closer):
 
 
 def test_short_outputs_leave_their_room_to_long_ones():
-    short, long = Shelf().show_all({"short": "s" * 100, "long": "l" * 3000}, room=2000)
+    short, long = Excerpts().show_all({"short": "s" * 100, "long": "l" * 3000}, room=2000)
     assert "shortened" not in short
     assert "shortened: 1100 of 3000" in long
 
 
 @pytest.mark.parametrize("args", [{"id": "other"}, {"id": "a", "offset": -1}, {"id": "a", "offset": 9000}])
 def test_a_bad_read_says_what_is_allowed(args):
-    shelf = Shelf()
+    shelf = Excerpts()
     shelf.show("a", "x" * 9000)
     with pytest.raises(ValueError, match=r'the ids are \["a"\]|from 0 to 8999'):
         shelf.read(args)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalgraph.agent.json_text import Unreadable, find_json
-from goalgraph.planner.reading import holds_steps
+from goalgraph.planner.replies import holds_steps
 
 PLAN = {
     "steps": [{"id": "a", "description": "Run\n```py\nprint({'x': [1]})\n```\nand say }"}],

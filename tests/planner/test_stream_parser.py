@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from goalgraph.planner.stream_parser import StepParser
+from goalgraph.planner.streaming import StepParser
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 awkward = st.lists(st.sampled_from([*'{}[]"\\:,\né', '"steps": [', "```", "{{a}}"]), max_size=6).map("".join)

@@ -1,8 +1,4 @@
-"""Schemas for a small model, in which its usual faults can't be written.
-
-Ids are given, each tool has its own arguments, a step can refer only to steps before it, the answer must use
-the last step, and no text can go on for ever. A local model's grammar follows the order of the properties.
-"""
+"""The form of a planner's reply: the JSON Schemas that it is asked for in, and how a reply is tidied."""
 
 from __future__ import annotations
 
@@ -10,17 +6,53 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from goalgraph.agent.prompting import output_fields
+from goalgraph.agent.prompting import output_fields, to_json
 from goalgraph.agent.schemas import SMALL_TEXT, arguments_schema, bounded, closed_object
 from goalgraph.models.protocol import ToolSpec
+
+_TEXT: dict[str, Any] = {"type": "string"}
+_NAMES = {"type": "array", "items": _TEXT}
+
+
+def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "id": _TEXT,
+        "description": _TEXT,
+        "expected_output": _TEXT,
+        "tool_hint": _TEXT,
+        "tool": _TEXT,
+        "args": {"type": "object", "additionalProperties": True},
+        "ask": _TEXT,
+        "subgoal": _TEXT,
+        **({"agent": {"type": "string", "enum": list(agents)}} if agents else {}),
+        "depends_on": _NAMES,
+        "for_each": {"anyOf": [_TEXT, {"type": "array", "items": {}}]},
+        **({"steps": steps_schema(agents, nested=False)} if nested else {}),
+        "max_failures": {"type": "integer"},
+        "when": {"anyOf": [_TEXT, closed_object({"ref": _TEXT, "equals": {}})]},
+        "optional": {"type": "boolean"},
+        "join": {"type": "string", "enum": ["all", "any"]},
+        "locks": _NAMES,
+        "output_schema": {"type": "object", "additionalProperties": True},
+    }
+    return {"type": "array", "items": closed_object(fields, optional=tuple(fields)[1:])}
+
+
+def plan_schema(agents: Sequence[str]) -> dict[str, Any]:
+    return closed_object({"steps": steps_schema(agents), "answer": _TEXT}, optional=("answer",))
+
 
 _IDS = "abcdefgh"
 _PLAIN_CHARACTER = r'[^"\\{}\x00-\x1f]'
 _REMARK_LENGTH = 120
 
 
-class SmallForms:
-    """Makes the parts of one schema, and collects the definitions that they share."""
+class SmallSchemas:
+    """Builds schemas for a small model, in which its usual faults can't be written.
+
+    Ids are given, each tool has its own arguments, a step can refer only to steps before it, the answer must
+    use the last step, and no text can go on for ever. A local model's grammar follows the properties' order.
+    """
 
     def __init__(self, tools: Sequence[ToolSpec], agents: Sequence[str] = ()) -> None:
         self._tools, self._agents = tools, agents
@@ -90,3 +122,27 @@ def _matching(pattern: str) -> dict[str, Any]:
 
 def _tuple(items: list[dict[str, Any]]) -> dict[str, Any]:
     return {"type": "array", "prefixItems": items, "minItems": len(items), "maxItems": len(items)}
+
+
+_BLANKS: tuple[Any, ...] = ("", [], {})
+
+
+def holds_steps(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(key.lower() in ("steps", "tasks") for key in value)
+    return isinstance(value, list) and bool(value) and all(isinstance(s, dict) and "id" in s for s in value)
+
+
+def without_blanks(written: Any) -> Any:
+    """A plan, patch or step without the fields that a model filled in only because the schema has them."""
+    if isinstance(written, list):
+        return [without_blanks(step) for step in written]
+    if not isinstance(written, dict):
+        return written
+    # An empty list does mean something as a plan's steps, and in a step that really loops.
+    meant = ("steps", "tasks") if "id" not in written else ("for_each",) * ("{{item" in to_json(written))
+    return {
+        key: without_blanks(value) if key in ("steps", "tasks") else value
+        for key, value in written.items()
+        if value not in _BLANKS or (value == [] and key in meant)
+    }

@@ -1,4 +1,4 @@
-"""Putting a live run's questions to a callback."""
+"""Forwards a live run's questions to the caller's `on_question` callback."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from goalgraph import events as ev
-from goalgraph.record.log import RunLog
+from goalgraph.record.scope import Recorder
 
-Asking = Callable[[ev.Asked], Awaitable[ev.Answered | None]]
+QuestionCallback = Callable[[ev.Asked], Awaitable[ev.Answered | None]]
 
 
-class Asker:
-    def __init__(self, log: RunLog, callback: Asking | None, on_silence: Callable[[], None]) -> None:
-        self._log, self._callback, self._on_silence = log, callback, on_silence
+class QuestionForwarder:
+    def __init__(
+        self, recorder: Recorder, callback: QuestionCallback | None, on_silence: Callable[[], None]
+    ) -> None:
+        self._recorder, self._callback, self._on_silence = recorder, callback, on_silence
         self.pending: dict[str, asyncio.Task[None]] = {}
 
     def offer(self, asked: ev.Asked) -> None:
@@ -24,15 +26,15 @@ class Asker:
         if task := self.pending.pop(question, None):
             task.cancel()
 
-    async def _ask(self, callback: Asking, asked: ev.Asked) -> None:
+    async def _ask(self, callback: QuestionCallback, asked: ev.Asked) -> None:
         answered = None
         try:
             answered = await callback(asked)
         except Exception as error:
             text = f"the question stays open, since its callback raised {type(error).__name__}: {error}"
-            self._log.emit(ev.Noted(text=text, level="warning"))
+            self._recorder.emit(ev.Noted(text=text, level="warning"))
         self.pending.pop(asked.question, None)
         if answered is None:
             self._on_silence()
         else:
-            self._log.emit(answered)
+            self._recorder.emit(answered)

@@ -1,4 +1,4 @@
-"""The parts of a run's record. Only the fold writes to them."""
+"""The data types of a run's record. Only the fold writes to them."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ class StepRecord(Struct, gc=False):
 
     @property
     def falls_short(self) -> bool:
-        """Whether it lacks an output, other than as a null that the plan allows for."""
+        """Whether its output is missing. An optional step that failed, or a false `when`, does not count."""
         if self.status == "failed":
             return not self.node.spec.get("optional")
         return self.status != "done" and (self.status != "skipped" or self.skip_cause is not None)
@@ -186,7 +186,7 @@ class RunRecord(Struct):
         return self.own if step is None else self.steps[step].attempts[number]
 
     def tool_calls(self) -> Iterator[ToolCall]:
-        """Those of every attempt at every step."""
+        """The tool calls of every attempt at every step."""
         for step in self.steps.values():
             for attempt in step.attempts.values():
                 yield from attempt.tool_calls.values()
@@ -195,13 +195,13 @@ class RunRecord(Struct):
         return list(dict.fromkeys(note.text for note in self.notes if note.level == "warning"))
 
     def add_question(self, asked: ev.Asked) -> None:
-        """For the fold, and for a worker that sees a question before it is in the log."""
+        """Register a question. A Temporal worker calls this before the question reaches the shared log."""
         self.questions[asked.question] = Question(asked)
         if asked.kind == "approval":
             self.approvals.setdefault(asked.tool, {})[asked.question] = None
 
     def open_questions(self) -> list[ev.Asked]:
-        """Those for people. An agent's wait for a message is a question too, which another agent answers."""
+        """The questions that wait for a person. An agent's wait for another agent's message is left out."""
         return [asked for asked in self.unanswered() if asked.kind != "message"]
 
     def unanswered(self) -> list[ev.Asked]:

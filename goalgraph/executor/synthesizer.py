@@ -8,7 +8,7 @@ from goalgraph import events as ev
 from goalgraph.agent.briefing import advice, background, information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation, retry_mark
 from goalgraph.agent.prompting import bullets, prompt, section, system, to_json, user, worked_examples
-from goalgraph.agent.schemas import fitting_value, schema_request
+from goalgraph.agent.schemas import parse_output, schema_request
 from goalgraph.errors import InputError, WorkError
 from goalgraph.hashing import digest
 from goalgraph.tools.hooks import refusal
@@ -17,21 +17,21 @@ from goalgraph.wording import clipped
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
-    from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord, StepRecord
+    from goalgraph.record.scope import Scope
+    from goalgraph.record.types import RunRecord, StepRecord
 
 _MOST_STEPS = 200
 
 
 def state_key(scope: Scope) -> str:
     """Differs whenever there is something new to write an answer from."""
-    record = scope.log.record
+    record = scope.record
     done = to_json([step.id for step in record.plan_steps() if step.status == "done"])
     return f"{len(record.revisions)}-{digest(done, 12)}{retry_mark(scope)}"
 
 
 async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
-    record, schema, hook = scope.log.record, kit.goal.output_schema, kit.toolbox.hooks.on_answer
+    record, schema, hook = scope.record, kit.goal.output_schema, kit.toolbox.hooks.on_answer
     conversation = Conversation(scope, kit, "synthesizer", f"answer{state_key(scope)}")
     second_best: Any = None  # an answer that only an adviser objects to is better than none
     void = any(key.startswith("answer") for key in scope.past.model_calls)  # one was streamed before
@@ -47,7 +47,7 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
         nonlocal second_best
         if not reply.text.strip():
             raise InputError("the reply was empty")
-        answer = reply.text.strip() if schema is None else fitting_value(reply.text, schema)
+        answer = reply.text.strip() if schema is None else parse_output(reply.text, schema)
         if refused := await refusal(hook, answer):
             raise InputError(f"the answer was refused: {refused}")
         if faults := [fault for adviser in kit.advisers for fault in adviser.answer_faults(record, answer)]:
@@ -69,7 +69,7 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
 
 
 async def _open(conversation: Conversation, kit: Kit) -> None:
-    record, shelf = conversation.scope.log.record, conversation.shelf
+    record, excerpts = conversation.scope.record, conversation.excerpts
     steps = _steps_to_show(record)
     outputs = {step.id: step.output for step in steps if step.status == "done"}
     labels = {step.id: _label(step) for step in steps}
@@ -86,8 +86,8 @@ async def _open(conversation: Conversation, kit: Kit) -> None:
     parts = (
         background(conversation, kit),
         await advice(conversation.scope, kit),
-        section("Results of the steps", shelf.show_all(outputs, conversation.room_for_outputs, labels)),
-        section("Steps that are not done", missing and shelf.show("steps not done", bullets(missing))),
+        section("Results of the steps", excerpts.show_all(outputs, conversation.room_for_outputs, labels)),
+        section("Steps that are not done", missing and excerpts.show("steps not done", bullets(missing))),
         unknown_outcomes_section(record),
         section("Goal", kit.goal.goal),
         information_section(record),

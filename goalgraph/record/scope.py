@@ -15,11 +15,14 @@ from goalgraph import events as ev
 from goalgraph.errors import Suspended, WorkError
 from goalgraph.hashing import digest
 from goalgraph.record.fold import fold_event
-from goalgraph.record.shapes import Attempt, RunRecord
+from goalgraph.record.types import Attempt, RunRecord
 
 
-class RunLog:
-    """A run's clock and record. Drivers extend it to store the events and to schedule by them."""
+class Recorder:
+    """Stamps a run's events with the time and folds them into its record.
+
+    A driver extends it to also store the events and to schedule by them.
+    """
 
     def __init__(self, record: RunRecord | None = None, elapsed: float = 0.0) -> None:
         self.record = record or RunRecord()
@@ -44,36 +47,40 @@ Expander = Callable[["Scope", str, dict[str, Any]], Any]
 class Scope:
     """One piece of work in a run: an attempt at a step or, with no step, the run's own work."""
 
-    __slots__ = ("_expander", "attempt", "log", "step")
+    __slots__ = ("_expander", "attempt", "recorder", "step")
 
     def __init__(
-        self, log: RunLog, step: str | None = None, attempt: int = 0, expander: Expander | None = None
+        self, recorder: Recorder, step: str | None = None, attempt: int = 0, expander: Expander | None = None
     ) -> None:
-        self.log = log
+        self.recorder = recorder
         self.step = step
         self.attempt = attempt
         self._expander = expander
 
     @property
+    def record(self) -> RunRecord:
+        return self.recorder.record
+
+    @property
     def past(self) -> Attempt:
         """What this work has done so far."""
-        return self.log.record.attempt(self.step, self.attempt)
+        return self.record.attempt(self.step, self.attempt)
 
     def emit(self, event: ev.WorkEvent) -> None:
         event.step, event.attempt = self.step, self.attempt
-        self.log.emit(event)
+        self.recorder.emit(event)
 
     def note(
         self, text: str, level: Literal["info", "warning"] = "info", topic: str = "", data: Any = None
     ) -> None:
         """Leave a remark, once however often the work is entered."""
-        notes = self.log.record.notes
+        notes = self.record.notes
         if not any(n.text == text and n.step == self.step and n.attempt == self.attempt for n in notes):
             self.emit(ev.Noted(text=text, level=level, topic=topic, data=data))
 
     def waited(self, reason: Literal["rate_limit", "concurrency"], since: float, detail: str) -> None:
         """Record a wait in a queue, which has just ended."""
-        self.emit(ev.Waited(reason=reason, since=since, seconds=self.log.now() - since, detail=detail))
+        self.emit(ev.Waited(reason=reason, since=since, seconds=self.recorder.now() - since, detail=detail))
 
     def ask(
         self,
@@ -89,7 +96,7 @@ class Scope:
         """A person's decision on exactly this content. Raises Suspended until there is one."""
         content = json.dumps([kind, self.step, self.attempt, key, tool, args, proposal], sort_keys=True)
         question_id = digest(content, 12)
-        question = self.log.record.questions.get(question_id)
+        question = self.record.questions.get(question_id)
         if question and question.answered and question.answered.decision != "void":
             return question.answered
         if question is None or question.answered:

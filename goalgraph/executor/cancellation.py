@@ -1,8 +1,8 @@
-"""When a step that is to end gently may be cancelled, whichever driver runs it."""
+"""The rules that both drivers follow to cancel a step without cutting off a side effect."""
 
 from __future__ import annotations
 
-from goalgraph.record.shapes import Attempt
+from goalgraph.record.types import Attempt
 
 GRACE = 0.4  # seconds that cancelled work gets to record what became of its calls
 CANCELLED = "its work was cancelled"

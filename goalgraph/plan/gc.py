@@ -1,4 +1,4 @@
-"""Building very many objects at once."""
+"""Pausing the garbage collector while very many objects are built."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def in_bulk() -> Iterator[None]:
-    """For work that never waits and makes no garbage, which the collector would walk again and again."""
+def gc_paused() -> Iterator[None]:
+    """Use it only round code that never waits. The collector would scan the new objects over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
