@@ -1,4 +1,4 @@
-"""The way in from Python: Engine for a long-lived host, `run` and `arun` for one goal."""
+"""The Python API: `Engine` for a long-lived host, `run` and `arun` for one goal."""
 
 from __future__ import annotations
 
@@ -6,36 +6,32 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import anyio
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError, InputError
+from goalgraph.errors import GoalgraphError
 from goalgraph.journal import leases
 from goalgraph.journal.errors import RunConflict, UnknownRun
 from goalgraph.journal.store import Store, default_folder
 from goalgraph.models.pool import Progress
 from goalgraph.record import RunRecord
-from goalgraph.runs import drafting
+from goalgraph.runs import dry_run
+from goalgraph.runs.backend import Backend, check_backend
 from goalgraph.runs.blocking import block_on
+from goalgraph.runs.decisions import OnQuestion, cancel_once, decide, deliver, information_events, take_over
 from goalgraph.runs.goals import GoalLike, split_tools, without_plan
-from goalgraph.runs.handle import POLL_SECONDS, RunHandle, StoredRun
-from goalgraph.runs.launching import LocalLauncher, Order
-from goalgraph.runs.listeners import Listener
-from goalgraph.runs.orders import Orders, holds_objects
-from goalgraph.runs.people import OnQuestion, decide, informing
-from goalgraph.runs.reaching import cancel_once, deliver, take_over
-from goalgraph.runs.recall import Again
+from goalgraph.runs.handle import POLL_SECONDS, Listener, RunHandle, StoredRun
+from goalgraph.runs.local import LiveRun, LocalBackend
+from goalgraph.runs.rerun import Rerun, Reuse, rerun_request
+from goalgraph.runs.resources import Resources
 from goalgraph.runs.result import Result
-from goalgraph.runs.resuming import StepNames
+from goalgraph.runs.resume import ResumeOptions, StepNames, resume_request
+from goalgraph.runs.start import EngineDefaults, Start, check_goal, holds_objects, start_request
 from goalgraph.threads import in_thread
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.hooks import Hooks
-from goalgraph.wiring import Equipment
-
-if TYPE_CHECKING:
-    from goalgraph.temporal.launcher import TemporalLauncher
 
 _USERS_STORE: Any = object()
 
@@ -45,7 +41,7 @@ class Engine:
 
     `run` is a run id, a unique prefix or "last". `**keys` are goal-file keys that override the goal's.
     Leaving the block interrupts the runs that are still live, which can then be resumed.
-    With `backend="temporal://HOST:PORT"`, new runs are done by Temporal's workers, and go on without it.
+    With `backend="temporal://HOST:PORT"`, Temporal's workers do the new runs, which outlive the engine.
     """
 
     def __init__(
@@ -70,12 +66,11 @@ class Engine:
         self.store = store
         self.listeners = list(listeners)
         names, objects = split_tools(tools or ())
-        if backend not in (None, "local"):
-            guards = hooks and (hooks.on_call or hooks.on_answer)
-            _check_backend(
-                backend, tools=objects, model=holds_objects(model), hooks=guards, record=record, replay=replay
-            )
-        self._equipment = Equipment(
+        guards = hooks and (hooks.on_call or hooks.on_answer)
+        check_backend(
+            backend, tools=objects, model=holds_objects(model), hooks=guards, record=record, replay=replay
+        )
+        self._resources = Resources(
             tools=[*names, *objects],
             model=model,
             hooks=hooks,
@@ -86,23 +81,23 @@ class Engine:
             local_fallback=local_fallback,
             progress=progress,
         )
-        self.registry = self._equipment.registry
-        self._local = LocalLauncher(
+        self.registry = self._resources.registry
+        self._local = LocalBackend(
             store,
-            self._equipment,
+            self._resources,
             canceller=self.cancel,
             listeners=self.listeners,
             on_question=on_question,
             max_runs=max_runs,
         )
-        self._backend, self._on_question = backend, on_question
-        self._remote: TemporalLauncher | None = None
-        self._orders = Orders(store, self._equipment, model, self._local.unstored)
+        self._backends: dict[str, Backend] = {"local": self._local}  # by the scheme of their addresses
+        self._address, self._on_question = backend, on_question
+        self._defaults = EngineDefaults(self._resources, model)
         self._is_open = False
 
     async def __aenter__(self) -> Self:
         await anyio.sleep(0)  # anyio loads its backend at first use, which would count as a run's time
-        await self._equipment.__aenter__()
+        await self._resources.__aenter__()
         self._is_open = True
         return self
 
@@ -110,17 +105,20 @@ class Engine:
         self._is_open = False
         with anyio.CancelScope(shield=True):
             try:
-                await self._local.close()
-                if self._remote:
-                    await self._remote.close()
+                for backend in list(self._backends.values()):
+                    await backend.close()
             finally:
-                await self._equipment.__aexit__(*details)
+                await self._resources.__aexit__(*details)
                 self.store.close()
 
     @property
     def live_runs(self) -> int:
         """How many runs this engine is driving or, beyond `max_runs`, has queued."""
-        return len(self._local.live) + (len(self._remote.following) if self._remote else 0)
+        return sum(backend.live_runs for backend in self._backends.values())
+
+    def local_run(self, run_id: str) -> LiveRun | None:
+        """The run if this process is driving it, even before `start` has returned. Not public API."""
+        return self._local.live.get(run_id)
 
     async def start(
         self,
@@ -136,15 +134,14 @@ class Engine:
     ) -> RunHandle:
         """Begin a run. `after` names a run to follow up; a `key` used before gives that run's handle."""
         self._require_open()
-        order = await self._orders.start(
-            goal, keys, deps=deps, role=role, after=after, key=key, load_code=load_code
+        request = await self._start_request(
+            goal, keys, deps=deps, role=role, after=after, key=key, origin=origin, load_code=load_code
         )
-        order.origin = origin
         while True:
-            run_id = await in_thread(leases.find_started, self.store, order.key) if order.key else None
+            run_id = await in_thread(leases.find_started, self.store, request.key) if request.key else None
             if run_id is None:
                 with suppress(leases.AlreadyStarted):
-                    return await self._launch_new(order)
+                    return await self._launch_new(request)
             else:
                 with suppress(UnknownRun):  # its first commit is under way
                     return await self._stored(run_id)
@@ -168,21 +165,20 @@ class Engine:
     ) -> RunHandle:
         """Go on with a run. `retry` and `skip` name steps with a call whose outcome is unknown."""
         run_id = await self._resolve(run)
-        if await in_thread(self.store.source, run_id):
-            handle = await self._temporal().rejoin(run_id, only_check=bool(retry or skip or keys))
-            if handle is not None:
-                return handle
+        backend = await self._backend_of(run_id)
+        if handle := await backend.rejoin(run_id, only_check=bool(retry or skip or keys)):
+            return handle
         lease = await take_over(self.store, run_id)
         if lease.record.status == "succeeded":
             lease.release()
             return StoredRun(self.store, lease.run_id, lease.record, self.cancel)
-        return await self._go_on(lease, Again(goal, deps, force, keys), (), retry, skip)
+        return await self._launch_resume(lease, ResumeOptions(goal, deps, force, keys, retry, skip))
 
     async def approve(
         self, run: str, step: str | None = None, *, all: bool = False, edit: Any = None, **options: Any
     ) -> RunHandle:
         """Approve a call or a plan, as it was shown or as in `edit`. The options are those of `resume`."""
-        return await self._tell(
+        return await self._send(
             run, lambda record: decide(record, "approve", step, all, value=edit), **options
         )
 
@@ -190,7 +186,7 @@ class Engine:
         self, run: str, step: str | None = None, *, all: bool = False, reason: str = "", **options: Any
     ) -> RunHandle:
         """Refuse a call, a plan or a question. A sub-agent is told the reason."""
-        return await self._tell(
+        return await self._send(
             run, lambda record: decide(record, "reject", step, all, reason=reason), **options
         )
 
@@ -198,23 +194,23 @@ class Engine:
         self, run: str, value: Any, step: str | None = None, *, all: bool = False, **options: Any
     ) -> RunHandle:
         """Answer an `ask` step, or say what to change in a plan under review."""
-        return await self._tell(
+        return await self._send(
             run, lambda record: decide(record, "answer", step, all, value=value), **options
         )
 
     async def inform(self, run: str, text: str, **options: Any) -> RunHandle:
         """Give a run new information, which goes to the replanner."""
-        return await self._tell(run, lambda record: informing(record, text), **options)
+        return await self._send(run, lambda record: information_events(record, text), **options)
 
     async def cancel(self, run: str, reason: str = "") -> Result:
         """End a run for good, be it live in any process, waiting or interrupted."""
         run_id = await self._resolve(run)
         while True:
             result = await cancel_once(
-                self.store, self._local.live, self._courier, run_id, reason or "cancelled on request"
+                self.store, self._local.live, self._backend_of, run_id, reason or "cancelled on request"
             )
             result = result or await (await self.attach(run_id)).result()
-            if result.status not in ("waiting", "interrupted"):  # or it was already stopping: ask again
+            if result.status not in ("waiting", "interrupted"):  # else it was already stopping: ask again
                 self._local.unstored.pop(run_id, None)
                 return result
 
@@ -230,8 +226,8 @@ class Engine:
     ) -> RunHandle:
         """A new run that reuses all that is unchanged. `repeat` consents to repeating side effects."""
         self._require_open()
-        order, _ = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=repeat)
-        return await self._launch_new(order)
+        request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys), repeat)
+        return await self._launch_new(request)
 
     async def preview_rerun(
         self,
@@ -243,9 +239,9 @@ class Engine:
         **keys: Any,
     ) -> dict[str, Any]:
         """What `rerun` would run and why, what it would reuse, and which side effects it might repeat."""
-        order, rerun = await self._orders.rerun(run, from_steps, Again(goal, deps, keys=keys), repeat=False)
-        async with order.open_kit(self._equipment, only_check=True) as kit:
-            return rerun.preview(kit)
+        request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys), False)
+        async with request.open_kit(self._resources, only_check=True) as kit:
+            return Reuse(request, kit).preview()
 
     async def plan(
         self,
@@ -258,28 +254,29 @@ class Engine:
     ) -> dict[str, Any]:
         """The goal with its plan, as a goal file to edit and run. No step runs and nothing is stored."""
         self._require_open()
-        order = await self._orders.start(goal, keys, deps=deps, role=role, load_code=load_code)
-        async with (await self._orders.admit(order)).open_kit(self._equipment) as kit:
-            plan = await drafting.planned(kit, self.listeners)
-        return {**without_plan(self._orders.without_default_model(order.goal)), "plan": plan}
+        request = await self._start_request(goal, keys, deps=deps, role=role, load_code=load_code)
+        await check_goal(self._resources.hooks, request.goal)
+        async with request.open_kit(self._resources) as kit:
+            plan = await dry_run.planned(kit, self.listeners)
+        return {**without_plan(self._defaults.without_model(request.goal)), "plan": plan}
 
     async def validate(
         self, goal: GoalLike, *, role: str | None = None, load_code: bool = True, **keys: Any
     ) -> RunRecord:
-        """Raises InputError with every fault. No model is loaded. The record holds the given plan."""
-        order = await self._orders.start(goal, keys, role=role, load_code=load_code)
-        async with order.open_kit(self._equipment, only_check=True) as kit:
-            return drafting.checked(kit)
+        """Check a goal without loading a model. Raises InputError with every fault, or returns its record."""
+        request = await self._start_request(goal, keys, role=role, load_code=load_code)
+        async with request.open_kit(self._resources, only_check=True) as kit:
+            return dry_run.checked(kit)
 
     async def list_tools(
         self, goal: GoalLike | None = None, *, role: str | None = None, **keys: Any
     ) -> list[Tool]:
         """The tools that a run of the goal would have."""
-        order = await self._orders.start("any goal" if goal is None else goal, keys, role=role)
-        async with order.open_kit(self._equipment, only_check=True) as kit:
+        request = await self._start_request("any goal" if goal is None else goal, keys, role=role)
+        async with request.open_kit(self._resources, only_check=True) as kit:
             return list(kit.toolbox.tools.values())
 
-    async def _tell(
+    async def _send(
         self,
         run: str,
         compose: Callable[[RunRecord], Sequence[ev.Event]],
@@ -291,46 +288,64 @@ class Engine:
         deps: Any = None,
         **keys: Any,
     ) -> RunHandle:
+        """Send the events that `compose` makes to a run, and resume the run if it has stopped."""
         run_id = await self._resolve(run)
         if (keys or retry or skip) and (await self.attach(run_id)).record.status == "running":
             raise RunConflict(f"run {run_id} is running, and its settings can change only at a resume")
-        events, lease = await deliver(self.store, self._local.live, self._courier, run_id, compose)
+        events, lease = await deliver(self.store, self._local.live, self._backend_of, run_id, compose)
         if lease is None:
             return await self.attach(run_id)
-        return await self._go_on(lease, Again(goal, deps, force, keys), events, retry, skip)
+        return await self._launch_resume(lease, ResumeOptions(goal, deps, force, keys, retry, skip), events)
 
-    async def _go_on(
-        self, lease: leases.Lease, again: Again, events: Sequence[ev.Event], retry: StepNames, skip: StepNames
+    async def _start_request(self, goal: GoalLike, keys: dict[str, Any], **options: Any) -> Start:
+        return await start_request(self.store, self._defaults, goal, keys, **options)
+
+    async def _rerun_request(
+        self, run: str, from_steps: StepNames, options: ResumeOptions, repeat: bool
+    ) -> Rerun:
+        return await rerun_request(
+            self.store, self._defaults, self._local.unstored, run, options, from_steps, repeat
+        )
+
+    async def _launch_new(self, request: Start | Rerun) -> RunHandle:
+        if self._address is not None:
+            request.backend = None if self._address == "local" else self._address
+        await check_goal(self._resources.hooks, request.goal)
+        return await self._backend_at(request.backend).launch(request)
+
+    async def _launch_resume(
+        self, lease: leases.Lease, options: ResumeOptions, events: Sequence[ev.Event] = ()
     ) -> RunHandle:
         try:
-            order = await self._orders.resume(lease, again, events, retry, skip)
+            request = await resume_request(
+                self.store, self._defaults, self._local.unstored, lease.record, options, events
+            )
+            lease.record = request.record  # the run goes on from the record that has its secrets back
+            if options.keys:
+                await check_goal(self._resources.hooks, request.goal)
         except BaseException:
             lease.release()
             raise
-        return await self._launch(order)
+        return await self._backend_at(request.backend).launch(request, lease)
 
-    async def _launch_new(self, order: Order) -> RunHandle:
-        if self._backend is not None:
-            order.backend = None if self._backend == "local" else self._backend
-        return await self._launch(await self._orders.admit(order))
+    async def _backend_of(self, run_id: str) -> Backend:
+        """The backend on which a run is live, or the local one if it is not live."""
+        source = None if run_id in self._local.live else await in_thread(self.store.source, run_id)
+        return self._backend_at(source.backend if source else None)
 
-    async def _launch(self, order: Order) -> RunHandle:
-        return await (self._temporal() if order.backend else self._local).launch(order)
+    def _backend_at(self, address: str | None) -> Backend:
+        scheme = (address or "local").partition("://")[0]
+        if scheme not in self._backends:  # Temporal is optional and slow to import
+            from goalgraph.temporal.launcher import TemporalLauncher
 
-    async def _courier(self, run_id: str, events: Sequence[ev.Event]) -> bool:
-        return await self._temporal().tell(run_id, events)
-
-    def _temporal(self) -> TemporalLauncher:
-        from goalgraph.temporal.launcher import TemporalLauncher
-
-        self._remote = self._remote or TemporalLauncher(
-            self.store,
-            hooks=self._equipment.hooks,
-            canceller=self.cancel,
-            listeners=self.listeners,
-            on_question=self._on_question,
-        )
-        return self._remote
+            self._backends[scheme] = TemporalLauncher(
+                self.store,
+                hooks=self._resources.hooks,
+                canceller=self.cancel,
+                listeners=self.listeners,
+                on_question=self._on_question,
+            )
+        return self._backends[scheme]
 
     async def _resolve(self, run: str) -> str:
         self._require_open()
@@ -344,15 +359,6 @@ class Engine:
             raise GoalgraphError("the engine is not open: use it as `async with Engine(...) as engine`")
 
 
-def _check_backend(backend: str, **unable_to_travel: object) -> None:
-    if backend.partition("://")[0] != "temporal":
-        raise InputError(f"unknown backend {backend[:100]!r}: use `local` or temporal://HOST:PORT")
-    if given := [f"`{name}`" for name, value in unable_to_travel.items() if value]:
-        raise InputError(
-            f"on Temporal, tools and models live on the workers: {' and '.join(given)} can't reach them"
-        )
-
-
 _ENGINE_OPTIONS = Engine.__init__.__kwdefaults__ or {}
 
 
@@ -360,7 +366,7 @@ async def arun(goal: GoalLike, **options: Any) -> Result:
     """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
     for_engine = {name: options.pop(name) for name in list(options) if name in _ENGINE_OPTIONS}
     if (model := for_engine.get("model")) is not None and not holds_objects(model):
-        options["model"] = model  # as a flag overrides the file
+        options["model"] = model  # it overrides the goal's model, as a flag does
     async with Engine(**for_engine) as engine:
         return await (await engine.start(goal, **options)).result()
 

@@ -16,7 +16,7 @@ _TIDY_SECONDS = 0.5  # for the loop to close; a tool's stray thread or task may 
 
 
 def block_on(work: Callable[[], Awaitable[_Value]]) -> _Value:
-    """The work gets its own thread and loop. Ctrl-C cancels it and waits; a second Ctrl-C doesn't wait."""
+    """Run the work in its own thread and loop. Ctrl-C cancels it and waits; a second Ctrl-C doesn't wait."""
     outcome: Future[_Value] = Future()
     running: Future[asyncio.Task[None]] = Future()
     finished = threading.Event()
@@ -46,6 +46,6 @@ def block_on(work: Callable[[], Awaitable[_Value]]) -> _Value:
 
 
 def _wait(finished: threading.Event, thread: threading.Thread) -> None:
-    """In slices: on Windows an endless wait ignores Ctrl-C."""
+    """Wait in slices, because on Windows an endless wait ignores Ctrl-C."""
     while thread.is_alive() and not finished.wait(0.1):
         pass

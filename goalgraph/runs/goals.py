@@ -1,4 +1,4 @@
-"""From what a caller hands over to a Goal."""
+"""Reading a `Goal` from what a caller passes: text, a dict, a file's path or a pattern."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def read_goal(given: GoalLike) -> tuple[Goal, list[Any]]:
 
         return read_goal(load_goal(given))
     if isinstance(given, str):
-        # It is never opened: a service's users write these strings, and a goal file can load code.
+        # A string is never opened: a service's users write these strings, and a goal file can load code.
         if _GOAL_FILE_NAME.fullmatch(given):
             raise InputError(f"a string is the goal's own text. For the goal file, pass Path({given!r})")
         return read_goal({"goal": given})
@@ -78,7 +78,7 @@ def without_plan(goal: Goal) -> dict[str, Any]:
 
 
 def split_tools(tools: Any) -> tuple[list[str], list[Any]]:
-    """Those that a goal file could name, with files made absolute, and those that only Python can give."""
+    """Split tools into the names that a goal file could hold, with paths made absolute, and Python objects."""
     listed = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
     names, objects = [], []
     for item in listed:
@@ -95,7 +95,7 @@ def _without_objects(data: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]
     tools = data.get("tools")
     if not isinstance(tools, list | tuple):
         return dict(data), []
-    # Numbers and the like stay, for the goal's own check to name their place.
+    # Numbers and other wrong values stay in, so that validation can report where they are.
     plain = [isinstance(item, str | os.PathLike | int | float | dict | list | None) for item in tools]
     names = [item for item, is_plain in zip(tools, plain, strict=True) if is_plain]
     return {**data, "tools": names}, [

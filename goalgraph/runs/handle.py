@@ -1,10 +1,10 @@
-"""A hold on one run, wherever it is running."""
+"""Following a run: handles, which work wherever it is running, and listeners."""
 
 from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from goalgraph import events as ev
 from goalgraph.journal.store import Store, mark_abandoned
@@ -14,16 +14,16 @@ from goalgraph.threads import in_thread
 
 POLL_SECONDS = 0.05
 Canceller = Callable[[str, str], Awaitable[Result]]
+Listener = Callable[[RunRecord, ev.Event], None]
 
 
 class RunHandle(ABC):
-    """`record` is what is known of the run so far."""
+    """A caller's handle on one run. `record` is what is known of the run so far."""
 
     def __init__(self, run_id: str, record: RunRecord, canceller: Canceller, *, started_here: bool) -> None:
         self.run_id = run_id
         self.record = record
         self.started_here = started_here
-
         self._canceller = canceller
 
     @abstractmethod
@@ -82,3 +82,20 @@ class StoredRun(RunHandle):
             "running",
         ):
             mark_abandoned(self.record)
+
+
+class ListenerGroup:
+    """One run's listeners. Watching must not break a run, so one that raises is dropped, with a warning."""
+
+    def __init__(
+        self, listeners: Iterable[Listener], record: RunRecord, warn: Callable[[str], object]
+    ) -> None:
+        self._listeners, self._record, self._warn = list(listeners), record, warn
+
+    def notify(self, event: ev.Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener(self._record, event)
+            except Exception as error:
+                self._listeners = [other for other in self._listeners if other is not listener]
+                self._warn(f"a listener failed and was removed: {type(error).__name__}: {error}")

@@ -25,7 +25,10 @@ class Forbidden(InputError):
 
 
 class Policy:
-    """`operator` holds the tools, models, limits and workspace. `tools` are the names of its tools."""
+    """Confines submitted goals to what the operator offers.
+
+    The `operator` goal holds the tools, models, limits and workspace. `tools` are the names of its tools.
+    """
 
     def __init__(self, operator: Goal, tools: Iterable[str]) -> None:
         self.operator = operator
@@ -37,7 +40,7 @@ class Policy:
         self.models = {settings.name: settings for choice in choices for settings in models_in(choice)}
 
     def confine(self, asked: Goal) -> Goal:
-        """The goal to run. Raises Forbidden with all that it may not have."""
+        """The goal to run. Raises Forbidden, listing everything that the submitted goal may not ask for."""
         faults: list[str] = []
         operator = self.operator
         changes: dict[str, Any] = {"goal": asked.goal, "plan": None}

@@ -1,4 +1,4 @@
-"""What a run came to."""
+"""The result of a run that has stopped."""
 
 from __future__ import annotations
 

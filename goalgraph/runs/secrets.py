@@ -1,4 +1,4 @@
-"""Keys stay out of the store, and a resume finds them again.
+"""Masking secrets before a run is stored, and putting them back for a resume.
 
 A secret is stored as `[secret:NAME]`, where NAME says where it can be found: a place in the goal file,
 an environment variable, or a tag by which it is known among the `deps`. Text that only looks like such a mark
@@ -26,7 +26,7 @@ _Data = TypeVar("_Data")
 
 
 def written_secrets(goal: Mapping[str, Any]) -> dict[str, str]:
-    """The settings of a goal that hold secrets, by their place, and the secrets in them as `place#1`."""
+    """The goal's settings that hold secrets, keyed by their path, and each secret within one as `path#1`."""
     found = {}
     for key, settings in goal.items():
         for place, name, text in () if key in _SHOWN_KEYS else _strings(settings, key, key):
@@ -38,7 +38,7 @@ def written_secrets(goal: Mapping[str, Any]) -> dict[str, str]:
 
 
 def tag(secret: str) -> str:
-    """The name of a secret that has no place. It is too short to give the secret away."""
+    """A name for a secret that is not written in the goal. It is too short to give the secret away."""
     return f"~{digest(secret, 5)}"
 
 
@@ -73,8 +73,8 @@ def _secret_parts(name: str, text: str) -> list[str]:
     return [part.split()[-1] for part in parts] + URL_PASSWORD.findall(text)  # without a "Bearer"
 
 
-class Veil:
-    """Hides a run's secrets. `others` are those that the run's models and tools know of."""
+class SecretMasker:
+    """Replaces a run's secrets with marks. `others` are the secrets that its models and tools know of."""
 
     def __init__(self, goal: Mapping[str, Any], others: Iterable[str], *, has_file: bool) -> None:
         self.written = written_secrets(goal)
@@ -93,42 +93,42 @@ class Veil:
             for escaped in ((False,) if secret.isascii() else (False, True))
         ]
 
-    def cover_goal(self, goal: Mapping[str, Any]) -> dict[str, Any]:
-        def covered(value: Any, place: str) -> Any:
+    def mask_goal(self, goal: Mapping[str, Any]) -> dict[str, Any]:
+        def masked(value: Any, place: str) -> Any:
             if isinstance(value, dict):
-                return {key: covered(item, _within(place, key)) for key, item in value.items()}
+                return {key: masked(item, _within(place, key)) for key, item in value.items()}
             if isinstance(value, list):
-                return [covered(item, _within(place, index)) for index, item in enumerate(value)]
-            if place in self.written and not self._covers_all_in(place):
+                return [masked(item, _within(place, index)) for index, item in enumerate(value)]
+            if place in self.written and not self._masks_all_in(place):
                 return f"{_OPENING}{place}]"
-            return self._cover(value) if isinstance(value, str) else value
+            return self._mask(value) if isinstance(value, str) else value
 
         return {
-            key: _mapped(value, self._cover) if key in _SHOWN_KEYS else covered(value, key)
+            key: _mapped(value, self._mask) if key in _SHOWN_KEYS else masked(value, key)
             for key, value in goal.items()
         }
 
-    def cover_lines(self, lines: list[bytes]) -> list[bytes]:
-        """Encoded events, as they may be stored."""
-        if not self._shows(b"".join(lines)):
+    def mask_lines(self, lines: list[bytes]) -> list[bytes]:
+        """The encoded events with their secrets masked, ready to be stored."""
+        if not self._holds_secret(b"".join(lines)):
             return lines
         return [
-            encode_event(_changed(decode_event(line), self._cover)) if self._shows(line) else line
+            encode_event(_changed(decode_event(line), self._mask)) if self._holds_secret(line) else line
             for line in lines
         ]
 
-    def _covers_all_in(self, place: str) -> bool:
+    def _masks_all_in(self, place: str) -> bool:
         parts = [secret for name, secret in self.written.items() if name.startswith(f"{place}#")]
         return bool(parts) and all(part in self._marks for part in parts)
 
-    def _shows(self, data: bytes) -> bool:
+    def _holds_secret(self, data: bytes) -> bool:
         return any(secret in data for secret in self._encoded)
 
-    def _cover(self, text: str) -> str:
+    def _mask(self, text: str) -> str:
         return self._pattern.sub(lambda match: self._marks[match[0]], text)
 
 
-class Unveiling:
+class SecretUnmasker:
     """Puts secrets back. `known` gives them by name, and is called only if one is needed."""
 
     def __init__(self, known: Callable[[], Mapping[str, str]]) -> None:
@@ -136,17 +136,17 @@ class Unveiling:
         self._known = known
 
     def data(self, value: _Data) -> _Data:
-        uncovered: _Data = _mapped(value, self._uncover)
-        return uncovered
+        unmasked: _Data = _mapped(value, self._unmask)
+        return unmasked
 
     def events(self, events: list[ev.Event]) -> list[ev.Event]:
-        """The same list if none of them has a mark."""
+        """The events with their secrets. It is the same list if none of them has a mark."""
         marked = [_OPENING.encode() in encode_event(event) for event in events]
         if not any(marked):
             return events
-        return [_changed(e, self._uncover) if mark else e for e, mark in zip(events, marked, strict=True)]
+        return [_changed(e, self._unmask) if mark else e for e, mark in zip(events, marked, strict=True)]
 
-    def _uncover(self, text: str) -> str:
+    def _unmask(self, text: str) -> str:
         return _MARK.sub(self._secret, text) if _OPENING in text else text
 
     def _secret(self, mark: re.Match[str]) -> str:
@@ -161,8 +161,8 @@ class Unveiling:
 
 def _changed(event: ev.Event, change: Callable[[str], str]) -> ev.Event:
     if isinstance(event, ev.RunStarted | ev.RunResumed):
-        return event  # their goal is covered before they are made
-    fixed = ("type", "status", "cause", "outcome", "kind", "decision", "level")  # our own words
+        return event  # their goal is masked before they are made
+    fixed = ("type", "status", "cause", "outcome", "kind", "decision", "level")  # enum values
     data = {key: value if key in fixed else _mapped(value, change) for key, value in event.to_dict().items()}
     try:
         return decode_event(json.dumps(data))

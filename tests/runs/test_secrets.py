@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalgraph import Engine, InputError, arun
-from goalgraph.runs.secrets import Unveiling, Veil, written_secrets
+from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, written_secrets
 from tests.support.model_server import ModelServer
 from tests.support.runs import Desk, ended, goal_of, step
 
@@ -124,13 +124,13 @@ def test_where_secrets_are_found_in_a_goal():
         "url": "https://ada:in-an-address@example.com/mcp?page=2&api_key=in-a-query",
     }
     goal = {"goal": "Go", "mcpServers": {"a.b]": server}, "model": {"name": "x", "api_key_env": "MY_KEY"}}
-    covered = Veil(goal, (), has_file=True).cover_goal(goal)
-    text = json.dumps(covered)
+    masked = SecretMasker(goal, (), has_file=True).mask_goal(goal)
+    text = json.dumps(masked)
     assert "in-a" not in text and '"abc"' not in text
     assert all(
         kept in text for kept in ["Ada Lovelace", "${OTHER}", "8080", "MY_KEY", "example.com/mcp?page=2"]
     )
-    assert Unveiling(lambda: written_secrets(goal)).data(covered) == goal
+    assert SecretUnmasker(lambda: written_secrets(goal)).data(masked) == goal
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -139,8 +139,8 @@ def test_where_secrets_are_found_in_a_goal():
         st.sampled_from(["[", "]", ":", "[secret:", "secret", "model.api_key#1", "$HOME", KEY, KEY[:5], "é"])
     )
 )
-def test_covering_any_text_hides_the_secret_and_can_be_undone(pieces):
+def test_masking_any_text_hides_the_secret_and_can_be_undone(pieces):
     goal = {"context": {"".join(pieces): "".join(pieces)}, "model": {"api_key": KEY}}
-    covered = Veil(goal, (), has_file=True).cover_goal(goal)
-    assert KEY not in json.dumps(covered)
-    assert Unveiling(lambda: written_secrets(goal)).data(covered) == goal
+    masked = SecretMasker(goal, (), has_file=True).mask_goal(goal)
+    assert KEY not in json.dumps(masked)
+    assert SecretUnmasker(lambda: written_secrets(goal)).data(masked) == goal

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -13,19 +12,21 @@ from goalgraph.errors import WorkError
 from goalgraph.executor.opening import first_plan
 from goalgraph.plan.lint import lint
 from goalgraph.record import RunLog, RunRecord, Scope
-from goalgraph.runs.listeners import Listener
-from goalgraph.runs.openings import run_started, veil_for
-from goalgraph.runs.reuse import last_plan
-from goalgraph.wiring import WiredKit
+from goalgraph.runs.handle import Listener
+from goalgraph.runs.rerun import last_plan
+from goalgraph.runs.resources import RunKit, masker_for
+from goalgraph.runs.start import run_started
 
 
-class _Draft(RunLog):
-    def __init__(self, kit: WiredKit, listeners: Sequence[Listener] = ()) -> None:
+class _DryRun(RunLog):
+    """Records the opening and the plan of a run in memory, with the linter's remarks."""
+
+    def __init__(self, kit: RunKit, listeners: Sequence[Listener] = ()) -> None:
         super().__init__()
         self._listeners = listeners
-        self.kit = replace(kit, goal=kit.goal.model_copy(update={"review": False}))
+        self.kit = kit.without_review()
         plan = first_plan(self.kit)
-        for event in [run_started(kit, veil_for(kit), keep_plan=False), *kit.opening_notes()]:
+        for event in [run_started(kit, masker_for(kit), keep_plan=False), *kit.opening_notes()]:
             self.emit(event)
         if plan:
             self.adopt(plan)
@@ -46,25 +47,25 @@ class _Draft(RunLog):
             self.emit(ev.Noted(text=remark, topic="lint"))
 
 
-def checked(kit: WiredKit) -> RunRecord:
+def checked(kit: RunKit) -> RunRecord:
     """A record that holds the given plan, if there is one, with every step pending."""
-    return _Draft(kit).record
+    return _DryRun(kit).record
 
 
-async def planned(kit: WiredKit, listeners: Sequence[Listener]) -> dict[str, Any] | None:
+async def planned(kit: RunKit, listeners: Sequence[Listener]) -> dict[str, Any] | None:
     """The goal's plan as data. Raises WorkError or RunStopped if the planner fails."""
     from goalgraph.planner.planning import make_plan
 
-    draft = _Draft(kit, listeners)
-    if not draft.record.revisions:
-        draft.emit(ev.PlanningStarted())
+    dry_run = _DryRun(kit, listeners)
+    if not dry_run.record.revisions:
+        dry_run.emit(ev.PlanningStarted())
         seconds = kit.goal.limits.total_timeout
         with anyio.move_on_after(seconds) as clock:
-            plan = await make_plan(Scope(draft), draft.kit)
+            plan = await make_plan(Scope(dry_run), dry_run.kit)
         if clock.cancelled_caught:
             raise WorkError(f"planning took longer than total_timeout, {seconds:g} s")
         ids = {node.id for node in plan.nodes}
-        # Steps that were streamed, and that a repair then left out.
-        plan.drop = [step_id for step_id in draft.record.steps if step_id not in ids]
-        draft.adopt(plan)
-    return last_plan(draft.record)
+        # Drop the steps that were streamed, and that a repair then left out.
+        plan.drop = [step_id for step_id in dry_run.record.steps if step_id not in ids]
+        dry_run.adopt(plan)
+    return last_plan(dry_run.record)

@@ -1,11 +1,11 @@
-"""Puts together what a run works with: its tools, its models and its advisers."""
+"""The resources that an engine's runs share, and the kit that each run opens from them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +16,8 @@ from goalgraph.models.pool import ModelPool, Progress
 from goalgraph.models.protocol import Reply, Request
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, Scope
+from goalgraph.runs.goals import without_plan
+from goalgraph.runs.secrets import SecretMasker
 from goalgraph.tools.hooks import Hooks
 from goalgraph.tools.loading import tools_in
 from goalgraph.tools.registry import Registry
@@ -23,11 +25,20 @@ from goalgraph.tools.toolbox import open_toolbox
 
 if TYPE_CHECKING:
     from goalgraph.memory.attach import Attached
+    from goalgraph.models.budget import Budget
+
+# Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
+Confirm = Callable[[str | None, str, dict[str, Any]], str | None]
 
 
 @dataclass(frozen=True)
-class WiredKit(Kit):
+class RunKit(Kit):
+    """A `Kit` with the documents and long-term memory, which act at the start and the end of a run."""
+
     memory: Attached | None = None
+
+    def without_review(self) -> Self:
+        return replace(self, goal=self.goal.model_copy(update={"review": False}))
 
     def opening_notes(self) -> list[ev.Event]:
         warnings = self.memory.warnings if self.memory else []
@@ -38,7 +49,11 @@ class WiredKit(Kit):
             await self.memory.after_run(scope, self.models, self.toolbox.redact_message)
 
 
-class _Unloaded:
+def masker_for(kit: RunKit) -> SecretMasker:
+    return SecretMasker(without_plan(kit.goal), kit.toolbox.secrets, has_file=kit.goal.source is not None)
+
+
+class _PlaceholderModel:
     """Stands for every model where a goal is only checked, so that no key or download is needed."""
 
     name = "unloaded"
@@ -48,8 +63,11 @@ class _Unloaded:
         raise RuntimeError("a goal that is only being checked calls no model")
 
 
-class Equipment:
-    """What outlives a run. `folder` holds the document index and memory; no tool sees the `hidden` paths."""
+class Resources:
+    """The tool registry, hooks and model pool that the runs of an engine or a worker share.
+
+    `folder` holds the document index and long-term memory. No tool sees the `hidden` paths.
+    """
 
     def __init__(
         self,
@@ -89,14 +107,20 @@ class Equipment:
         role: str | None = None,
         extra: Sequence[Any] = (),
         load_code: bool = True,
-        earlier: RunRecord | None = None,
+        follows: RunRecord | None = None,
         estimates: Mapping[str, float] | None = None,
         needs_model: bool | None = None,
         only_check: bool = False,
-    ) -> AsyncIterator[WiredKit]:
-        """Raises InputError. Enter and leave it in one task, as MCP connections require.
+        confirm: Confirm | None = None,
+        require_queue: Callable[[str], None] | None = None,
+        budget: Budget | None = None,
+    ) -> AsyncIterator[RunKit]:
+        """Load a goal's tools, start its MCP servers, connect its models and index its documents.
 
-        `earlier` is the run that this one follows up. With `only_check`, nothing is downloaded or indexed.
+        Raises InputError. Enter and leave it in one task, as MCP connections require.
+
+        `follows` is the run that this one follows up. With `only_check`, nothing is downloaded or indexed.
+        `confirm` and `require_queue` are the toolbox's. A worker's `budget` replaces the run's own.
         """
         if not goal.workspace.is_dir():
             raise InputError(f"the goal's folder {goal.workspace} does not exist")
@@ -117,10 +141,10 @@ class Equipment:
                     )
                 )
                 advisers.append(memory)
-            if earlier is not None:
+            if follows is not None:
                 from goalgraph.memory.follow_up import FollowUp
 
-                advisers.append(FollowUp(earlier))
+                advisers.append(FollowUp(follows))
             toolbox = await stack.enter_async_context(
                 open_toolbox(
                     self._without_registered(goal),
@@ -136,22 +160,24 @@ class Equipment:
                     load_code=load_code,
                 )
             )
+            toolbox.confirm, toolbox.require_queue = confirm, require_queue
             # A pattern that is offered as a tool brings the agents that it runs.
             brought = (getattr(tool, "specialists", {}) for tool in toolbox.tools.values())
             if agents := {name: agent for each in brought for name, agent in each.items()}:
                 goal = goal.model_copy(update={"agents": {**goal.agents, **agents}})
             if only_check:
-                models = await ModelPool(_Unloaded()).for_run(goal)
+                models = await ModelPool(_PlaceholderModel()).for_run(goal)
             else:
                 needed = _needs_model(goal) if needs_model is None else needs_model
                 models = await self._pool.for_run(goal, deps=deps, needed=needed)
+            models.budget = budget or models.budget
             toolbox.add_secrets(models.secrets)
             if memory:
                 memory.use_models(models)
-            yield WiredKit(goal, models, toolbox, advisers, estimates or {}, memory)
+            yield RunKit(goal, models, toolbox, advisers, estimates or {}, memory)
 
     def _without_registered(self, goal: Goal) -> Goal:
-        """A stored goal names the engine's files too, for the sake of a resume elsewhere."""
+        """Leave out the engine's own tools, which a goal names only so that another process can resume it."""
         if not (goal.tools and self.named_tools):
             return goal
         return goal.model_copy(
@@ -164,7 +190,7 @@ def _needs_model(goal: Goal) -> bool:
 
 
 def any_step_needs_model(goal: Goal, specs: Iterable[Mapping[str, Any]]) -> bool:
-    """False for direct calls and questions, unless there are agents, which a call may run."""
+    """Whether the steps need a model. Direct calls and questions don't, unless a call may run an agent."""
     if goal.agents or goal.reflect.plan or goal.reflect.steps or goal.reflect.answer:
         return True
     return any(

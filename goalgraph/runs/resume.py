@@ -1,0 +1,355 @@
+"""Resuming a run: the `Resume` request, and the checks that must pass before the run goes on.
+
+The store holds no secrets and no Python objects, so a resume first restores them. A rerun does the same.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import (
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import InputError, did_you_mean
+from goalgraph.executor.inputs import lineage
+from goalgraph.executor.opening import first_plan
+from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.journal.store import Store
+from goalgraph.plan.goal import Goal
+from goalgraph.plan.scoping import nested
+from goalgraph.record import RunRecord, StepRecord, ToolCall, fold
+from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
+from goalgraph.runs.resources import RunKit, any_step_needs_model
+from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, tagged_secrets, written_secrets
+from goalgraph.runs.start import BaseRequest, EngineDefaults, stored_goal, tool_digests
+from goalgraph.threads import in_thread
+
+StepNames = str | Iterable[str]
+Decider = Callable[[ev.Asked], ev.Answered | None]
+_ENDED = ("done", "failed")
+
+
+@dataclass(kw_only=True)
+class Resume(BaseRequest):
+    """A request to go on with a stored run."""
+
+    record: RunRecord
+    events: Sequence[ev.Event] = ()  # the decisions and the new information with which the run goes on
+    force: bool = False  # go on even though tools have changed
+    decided: Decider | None = None  # answers from `retry` and `skip`, for questions that are yet to be asked
+
+
+@dataclass
+class ResumeOptions:
+    """The caller's options for a resume or a rerun. `keys` are goal-file keys that override the goal's."""
+
+    goal: GoalLike | None = None
+    deps: Any = None
+    force: bool = False
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    retry: StepNames = ()
+    skip: StepNames = ()
+
+
+@dataclass
+class UnstoredInputs:
+    """What a resume needs and the store can't hold. An engine keeps it for its unfinished runs."""
+
+    tools: Sequence[Any] = ()
+    secrets: dict[str, str] = field(default_factory=dict)
+
+
+async def resume_request(
+    store: Store,
+    defaults: EngineDefaults,
+    unstored: Mapping[str, UnstoredInputs],
+    record: RunRecord,
+    options: ResumeOptions,
+    events: Sequence[ev.Event],
+) -> Resume:
+    if record.status in ("succeeded", "cancelled"):
+        ended = "has succeeded" if record.status == "succeeded" else "was cancelled"
+        raise RunConflict(f"run {record.run_id} {ended} and can't go on. A rerun reuses what it finished")
+    run = await in_thread(restore_run, record, options, defaults, unstored)
+    if run.record.revisions and options.keys.get("plan") is not None:
+        raise InputError("a resume keeps the run's plan. To run an edited one, rerun")
+    unknown = UnknownOutcomes(run.record, options.retry, options.skip)
+    goal = run.goal_with(defaults)
+    return Resume(
+        goal=goal,
+        deps=options.deps,
+        role=run.started.role,
+        tools=run.tools,
+        follows=await run.follows(store),
+        needs_model=_needs_model(goal, run.record),
+        backend=run.started.backend,
+        record=run.record,
+        events=[*events, *unknown.already_asked()],
+        force=options.force,
+        decided=unknown.decide if unknown else None,
+    )
+
+
+def resume_events(resume: Resume, kit: RunKit, masker: SecretMasker) -> list[ev.Event]:
+    record = resume.record
+    if not record.revisions:
+        first_plan(kit)  # raises if the goal's plan is refused
+    check_edits(kit, record, resume.events)
+    warnings = _tool_changes(kit, record, force=resume.force)
+    resumed = ev.RunResumed(
+        goal=stored_goal(kit, masker, keep_plan=not record.revisions),
+        models=dict(kit.models.names),
+        tools=tool_digests(kit),
+    )
+    return [
+        resumed,
+        *(ev.Noted(text=text, level="warning", topic="tools") for text in warnings),
+        *resume.events,
+    ]
+
+
+def check_edits(kit: RunKit, record: RunRecord, events: Sequence[ev.Event]) -> None:
+    """Refuse edited arguments that don't fit their tool, so that the question stays open for another try."""
+    for event in events:
+        if isinstance(event, ev.Answered) and event.decision == "approve" and event.value is not None:
+            asked = record.questions[event.question].asked
+            tool = kit.toolbox.tools.get(asked.tool or "")
+            if asked.kind == "approval" and tool and (faults := tool.argument_faults(event.value)):
+                raise InputError(f"the edited arguments don't fit {asked.tool}", faults)
+
+
+def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
+    """A warning for each changed tool. Raises InputError if the rest of the run depends on the old one."""
+    now = tool_digests(kit)
+    unfinished = _unfinished(record)
+    needed = {spec["tool"] for step in unfinished for spec in nested(step.node.spec) if "tool" in spec}
+    needed |= {asked.tool for asked in record.open_questions() if asked.tool}
+    needed |= {
+        call.called.tool
+        for step in unfinished
+        if step.attempt
+        for call in step.attempts[step.attempt].tool_calls.values()
+        if call.returned is None
+    }
+    models_choose = kit.models.has("executor") and _needs_model(kit.goal, record) is not False
+    warnings: list[str] = []
+    faults: list[str] = []
+    for name, before in launch_events(record)[-1].tools.items():
+        if name not in now:
+            (faults if name in needed or models_choose else warnings).append(f"the tool {name} is gone")
+        elif before["schema"] != now[name]["schema"]:
+            (faults if name in needed else warnings).append(f"the tool {name} has changed its schema")
+        elif before["code"] != now[name]["code"] and name in needed:
+            warnings.append(f"the code of the tool {name} has changed")
+    if faults and not force:
+        raise InputError(
+            f"run {record.run_id} began with other tools. Offer them as they were, or resume with `force`",
+            faults,
+        )
+    return faults + warnings
+
+
+def _unfinished(record: RunRecord) -> list[StepRecord]:
+    return [step for step in record.plan_steps() if step.status not in _ENDED]
+
+
+def _needs_model(goal: Goal, record: RunRecord) -> bool | None:
+    if not record.revisions:
+        return None
+    return any_step_needs_model(goal, (step.node.spec for step in _unfinished(record)))
+
+
+def launch_events(record: RunRecord) -> list[ev.RunStarted | ev.RunResumed]:
+    """The run's start and each resume. Each says which models and tools the run had from then on."""
+    return [event for event in record.events if isinstance(event, ev.RunStarted | ev.RunResumed)]
+
+
+# Restoring what the store leaves out
+
+
+@dataclass
+class RestoredRun:
+    """A stored run with its secrets and its Python tools put back."""
+
+    started: ev.RunStarted
+    record: RunRecord
+    stored_goal: Goal
+    goal: Goal  # the stored goal with the caller's changes
+    tools: list[Any]
+
+    def goal_with(self, defaults: EngineDefaults) -> Goal:
+        """The goal to launch. If nothing names a model now, the run keeps its models rather than guess anew."""
+        goal = defaults.add_to(self.goal, self.tools)
+        if goal.model is not None or defaults.has_model or os.environ.get("GOALGRAPH_MODEL"):
+            return goal
+        models = launch_events(self.record)[-1].models
+        if self.started.backend or set(models.values()) <= {"none"}:  # workers choose their own models
+            return goal
+        return with_keys(goal, {"model": models if len(set(models.values())) > 1 else models["planner"]})[0]
+
+    async def follows(self, store: Store) -> RunRecord | None:
+        """The run that this one follows up."""
+        if self.started.after is None:
+            return None
+        try:
+            return await in_thread(store.record, self.started.after)
+        except UnknownRun:  # it was deleted, but this run's notes hold what the models were told of it
+            return RunRecord()
+
+
+def restore_run(
+    record: RunRecord,
+    options: ResumeOptions,
+    defaults: EngineDefaults,
+    unstored: Mapping[str, UnstoredInputs],
+    replaced: bool = False,
+) -> RestoredRun:
+    """Put a stored run's secrets back. Raises InputError if one that the run needs can't be found.
+
+    If the stored goal is `replaced` by `options.goal`, its own secrets are not needed.
+    """
+    started = record.started
+    assert started is not None
+    given, tools = read_goal(options.goal) if options.goal is not None else (None, [])
+    source = Path(started.source) if started.source else None
+
+    remembered = unstored.get(record.run_id, UnstoredInputs())
+
+    @cache
+    def known() -> dict[str, str]:
+        return {
+            **tagged_secrets(options.deps),
+            **written_secrets({"model": defaults.model_settings()}),
+            **remembered.secrets,
+            **_written_in(source),
+            **written_secrets(without_plan(given) if given else {}),
+        }
+
+    stored = Goal.read(SecretUnmasker(known).data(record.goal), what=f"the goal of run {record.run_id}")
+    before = stored.located(Path(started.workspace), source)
+    goal, more_tools = with_keys(given if given and replaced else before, options.keys)
+
+    needed = SecretUnmasker(known)
+    if not replaced:
+        kept = _unchanged_keys(before, goal)
+        needed.data({key: value for key, value in record.goal.items() if key in kept})
+    if (events := needed.events(record.events)) is not record.events:
+        record = fold(events)
+    if needed.missing and not options.force:
+        raise _missing_secrets(record.run_id, list(needed.missing), source)
+    return RestoredRun(started, record, before, goal, [*tools, *more_tools] or list(remembered.tools))
+
+
+def _unchanged_keys(before: Goal, goal: Goal) -> set[str]:
+    fields = Goal.model_fields.items()
+    return {field.alias or name for name, field in fields if getattr(goal, name) is getattr(before, name)}
+
+
+def _written_in(source: Path | None) -> dict[str, str]:
+    if source is not None:
+        from goalgraph.plan.loading import load_goal
+
+        with suppress(InputError):
+            return written_secrets(without_plan(load_goal(source)))
+    return {}
+
+
+def _missing_secrets(run_id: str, names: list[str], source: Path | None) -> InputError:
+    def fault(name: str) -> str:
+        if name.startswith("$"):
+            return f"the environment variable {name[1:]} is not set"
+        if name.startswith("~"):
+            return (
+                "a secret that came with `deps` or the environment, and is also written in the goal or plan"
+            )
+        return name.partition("#")[0] + (f" is no longer in {source}" if source else " was part of the goal")
+
+    message = f"run {run_id} needs secrets that are never stored. Set them, or give the goal again"
+    return InputError(message, list(dict.fromkeys(map(fault, names))))
+
+
+# Calls whose outcome is unknown
+
+
+class UnknownOutcomes:
+    """The caller's `retry` and `skip` decisions. Each applies once, to a call that is unsettled now."""
+
+    def __init__(self, record: RunRecord, retry: StepNames, skip: StepNames) -> None:
+        retried, skipped = listed(retry), listed(skip)
+        if both := set(retried) & set(skipped):
+            raise InputError(f"step {min(both)!r} can be retried or skipped, not both")
+        decisions: dict[str, ev.Decision] = {
+            **dict.fromkeys(retried, "approve"),
+            **dict.fromkeys(skipped, "skip"),
+        }
+        self._record = record
+        self._decisions: dict[tuple[str | None, int, str | None], ev.Decision] = {}
+        used = set()
+        questions = {(a.step, a.attempt, a.call): a.question for a in record.open_questions()}
+        cut_off = {key: call for key, call in record.unsettled.items() if _is_cut_off(record, call)}
+        for key in cut_off:
+            # A question's id names one call of several, and a parent's id covers its children.
+            names = [questions.get(key, ""), *lineage_ids(record, key[0])]
+            if name := next((name for name in names if name in decisions), None):
+                self._decisions[key] = decisions[name]
+                used.add(name)
+        if unused := [name for name in decisions if name not in used]:
+            raise _nothing_to_settle(record, unused[0], cut_off.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._decisions)
+
+    def decide(self, asked: ev.Asked) -> ev.Answered | None:
+        if asked.kind != "unknown_outcome":
+            return None
+        decision = self._decisions.pop((asked.step, asked.attempt, asked.call), None)
+        return ev.Answered(question=asked.question, decision=decision) if decision else None
+
+    def already_asked(self) -> list[ev.Event]:
+        return [answered for asked in self._record.open_questions() if (answered := self.decide(asked))]
+
+
+def _is_cut_off(record: RunRecord, call: ToolCall) -> bool:
+    """Whether a resume comes back to the call. It does not after a timeout: that step moved on or failed."""
+    step = record.steps.get(call.called.step or "")
+    is_open = (
+        step is not None
+        and step.in_plan
+        and step.attempt == call.called.attempt
+        and step.status not in _ENDED
+    )
+    return is_open and (call.returned is None or call.returned.outcome == "cancelled")
+
+
+def _nothing_to_settle(record: RunRecord, name: str, cut_off: Iterable[ToolCall]) -> InputError:
+    if any(name in lineage_ids(record, step_id) for step_id, _, _ in record.unsettled):
+        return InputError(
+            f"step {name!r} has moved on from its call of unknown outcome. "
+            f"To make that call again, rerun from {name!r}"
+        )
+    calls = {call.called.step or "": call.called.tool for call in cut_off}
+    others = ". These have one" if calls else ", and no other step has"
+    return InputError(
+        f"step {name!r}{did_you_mean(name, calls)} has no call whose outcome is unknown{others}",
+        [f"step {step_id!r}: {tool}" for step_id, tool in calls.items()],
+    )
+
+
+def listed(names: StepNames) -> list[str]:
+    return [names] if isinstance(names, str) else list(map(str, names))
+
+
+def lineage_ids(record: RunRecord, step_id: str | None) -> list[str]:
+    """The ids of a step and of its ancestors, innermost first. An unknown step has no ancestors."""
+    if step_id is not None and step_id not in record.steps:
+        return [step_id]
+    return [step.id for step in lineage(record, step_id)]

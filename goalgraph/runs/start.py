@@ -1,0 +1,177 @@
+"""Starting a run: the `Start` request, and what it has in common with a resume and a rerun."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import (
+    Mapping,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import InputError
+from goalgraph.executor.opening import first_plan
+from goalgraph.hashing import digest
+from goalgraph.journal.errors import RunConflict
+from goalgraph.journal.leases import StartKey, new_run_id
+from goalgraph.journal.store import Store
+from goalgraph.models.protocol import Model
+from goalgraph.plan.goal import Goal
+from goalgraph.record import RunRecord
+from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
+from goalgraph.runs.resources import Resources, RunKit
+from goalgraph.runs.secrets import SecretMasker
+from goalgraph.threads import in_thread
+from goalgraph.tools.hooks import Hooks, refusal
+
+
+@dataclass(kw_only=True)
+class BaseRequest:
+    """The part of a launch request that says which kit to open."""
+
+    goal: Goal
+    deps: Any = None
+    role: str | None = None
+    tools: Sequence[Any] = ()  # Python objects, in addition to the tools that the goal names
+    load_code: bool = True
+    follows: RunRecord | None = None  # the run that this one follows up
+    needs_model: bool | None = None  # None leaves it to the goal's plan
+    backend: str | None = None  # an address, or None for this process
+
+    def open_kit(self, resources: Resources, **options: Any) -> AbstractAsyncContextManager[RunKit]:
+        return resources.open_kit(
+            self.goal,
+            deps=self.deps,
+            role=self.role,
+            extra=self.tools,
+            load_code=self.load_code,
+            follows=self.follows,
+            needs_model=self.needs_model,
+            **options,
+        )
+
+
+@dataclass(kw_only=True)
+class Start(BaseRequest):
+    """A request to start a new run."""
+
+    key: StartKey | None = None  # an idempotency key: it starts at most one run
+    origin: str | None = None
+
+
+class EngineDefaults:
+    """An engine's default model and tools, which it writes into the goal of each run."""
+
+    def __init__(self, resources: Resources, model: Any) -> None:
+        self.has_model = model is not None
+        self._resources = resources
+        self._named = (
+            None if holds_objects(model) else with_keys(read_goal("any goal")[0], {"model": model})[0]
+        )
+
+    def model_settings(self) -> Any:
+        """The default model as a goal file would hold it. None if it is a Python object."""
+        return self._named.to_dict().get("model") if self._named else None
+
+    def add_to(self, goal: Goal, tools: Sequence[Any]) -> Goal:
+        """The goal with the defaults written in, so that another process can resume its run."""
+        changes: dict[str, Any] = {}
+        if goal.model is None and self._named:
+            changes["model"] = self._named.model
+        if tools or self._resources.registry.names():
+            changes["tools"] = list(dict.fromkeys([*self._resources.named_tools, *(goal.tools or ())]))
+        return goal.model_copy(update=changes)
+
+    def without_model(self, goal: Goal) -> Goal:
+        """The goal without the default model, whose settings may hold a key that must not be handed out."""
+        is_default = self._named is not None and goal.model is self._named.model
+        return goal.model_copy(update={"model": None}) if is_default else goal
+
+
+def holds_objects(model: Any) -> bool:
+    """Whether a choice of models has any that a goal file could not name."""
+    return any(
+        isinstance(each, Model) for each in (model.values() if isinstance(model, Mapping) else [model])
+    )
+
+
+async def start_request(
+    store: Store,
+    defaults: EngineDefaults,
+    given: GoalLike,
+    keys: Mapping[str, Any],
+    *,
+    after: str | None = None,
+    key: str | None = None,
+    **fields: Any,
+) -> Start:
+    """Build the request from the arguments of `Engine.start`. `fields` go into it as they are."""
+    goal, tools = read_goal(given)
+    goal, more_tools = with_keys(goal, keys)
+    tools = [*tools, *more_tools]
+    follows = None if after is None else await stopped_run(store, after, "followed up")
+    start = Start(goal=defaults.add_to(goal, tools), tools=tools, follows=follows, **fields)
+    if key is not None:
+        asked = json.dumps([goal.to_dict(), start.role, follows.run_id if follows else None], sort_keys=True)
+        start.key = StartKey(key, digest(asked, 64))
+    return start
+
+
+async def check_goal(hooks: Hooks, goal: Goal) -> None:
+    """Raise InputError if the `on_goal` hook refuses the goal."""
+    if reason := await refusal(hooks.on_goal, goal):
+        raise InputError(f"the goal was refused: {reason}")
+
+
+async def stopped_run(store: Store, run: str, purpose: str) -> RunRecord:
+    record = await in_thread(store.record, run)
+    if record.status == "running":
+        raise RunConflict(f"run {record.run_id} is still running, so it can't be {purpose} yet")
+    return record
+
+
+def start_events(start: Start, kit: RunKit, masker: SecretMasker) -> list[ev.Event]:
+    plan, follows = first_plan(kit), start.follows
+    started = run_started(kit, masker, keep_plan=plan is None, after=follows.run_id if follows else None)
+    state = state_events(follows.state) if follows else []
+    return [started, *kit.opening_notes(), *([plan] if plan else []), *state]
+
+
+def run_started(
+    kit: RunKit,
+    masker: SecretMasker,
+    *,
+    keep_plan: bool,
+    after: str | None = None,
+    rerun_of: str | None = None,
+) -> ev.RunStarted:
+    goal = kit.goal
+    return ev.RunStarted(
+        run_id=new_run_id(),
+        created=time.time(),
+        goal=stored_goal(kit, masker, keep_plan=keep_plan),
+        workspace=str(goal.workspace),
+        source=str(goal.source) if goal.source else None,
+        role=kit.toolbox.role,
+        models=dict(kit.models.names),
+        tools=tool_digests(kit),
+        rerun_of=rerun_of,
+        after=after,
+    )
+
+
+def stored_goal(kit: RunKit, masker: SecretMasker, *, keep_plan: bool) -> dict[str, Any]:
+    """The goal with its secrets masked. It keeps its plan only while no event holds that plan."""
+    return masker.mask_goal(kit.goal.to_dict() if keep_plan else without_plan(kit.goal))
+
+
+def tool_digests(kit: RunKit) -> dict[str, dict[str, str]]:
+    return {name: dict(tool.digests) for name, tool in kit.toolbox.tools.items()}
+
+
+def state_events(state: Mapping[str, Any]) -> list[ev.Event]:
+    return [ev.StateWritten(key=key, value=value) for key, value in state.items()]
