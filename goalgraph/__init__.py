@@ -42,36 +42,25 @@ __all__ = [
 ]
 
 # Names are imported on first use, so that `goalgraph --help` doesn't pay for the engine.
-_HOMES = {
-    "ConnectionLost": "tools.definition",
-    "Context": "tools.context",
-    "Engine": "engine",
-    "Goal": "plan.goal",
-    "GoalgraphError": "errors",
-    "Hooks": "tools.hooks",
-    "InputError": "errors",
-    "Model": "models.protocol",
-    "ModelError": "models.protocol",
-    "Plan": "plan.steps",
-    "Reply": "models.protocol",
-    "Request": "models.protocol",
-    "Result": "runs.result",
-    "Retry": "tools.definition",
-    "RunHandle": "runs.handle",
-    "Step": "plan.steps",
-    "Tool": "tools.definition",
-    "ToolError": "tools.definition",
-    "arun": "engine",
-    "run": "engine",
-    "tool": "tools.definition",
+_EXPORTS = {
+    "engine": ("Engine", "arun", "run"),
+    "errors": ("GoalgraphError", "InputError"),
+    "models.protocol": ("Model", "ModelError", "Reply", "Request"),
+    "plan.goal": ("Goal",),
+    "plan.steps": ("Plan", "Step"),
+    "runs.handle": ("RunHandle",),
+    "runs.result": ("Result",),
+    "tools.context": ("Context",),
+    "tools.definition": ("ConnectionLost", "Retry", "Tool", "ToolError", "tool"),
+    "tools.hooks": ("Hooks",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'goalgraph' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"goalgraph.{_HOMES[name]}"), name)
-    return value
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return globals().setdefault(name, getattr(import_module(f"goalgraph.{module}"), name))
+    raise AttributeError(f"module 'goalgraph' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import os
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import anyio
@@ -19,7 +23,6 @@ from goalgraph.models.pool import Progress
 from goalgraph.record import RunRecord
 from goalgraph.runs import dry_run
 from goalgraph.runs.backend import Backend, check_backend
-from goalgraph.runs.blocking import block_on
 from goalgraph.runs.decisions import OnQuestion, cancel_once, decide, deliver, information_events, take_over
 from goalgraph.runs.goals import GoalLike, split_tools, without_plan
 from goalgraph.runs.handle import POLL_SECONDS, Listener, RunHandle, StoredRun
@@ -29,11 +32,12 @@ from goalgraph.runs.resources import Resources
 from goalgraph.runs.result import Result
 from goalgraph.runs.resume import ResumeOptions, StepNames, resume_request
 from goalgraph.runs.start import EngineDefaults, Start, check_goal, holds_objects, start_request
-from goalgraph.threads import in_thread
+from goalgraph.threads import in_thread, post
 from goalgraph.tools.definition import Tool
 from goalgraph.tools.hooks import Hooks
 
 _USERS_STORE: Any = object()
+_TIDY_SECONDS = 0.5  # for the loop to close; a tool's stray thread or task may hold it up for good
 
 
 class Engine:
@@ -92,7 +96,10 @@ class Engine:
         )
         self._backends: dict[str, Backend] = {"local": self._local}  # by the scheme of their addresses
         self._address, self._on_question = backend, on_question
-        self._defaults = EngineDefaults(self._resources, model)
+        self._defaults = defaults = EngineDefaults(self._resources, model)
+        self._start_request = partial(start_request, store, defaults)
+        self._resume_request = partial(resume_request, store, defaults, self._local.unstored)
+        self._rerun_request = partial(rerun_request, store, defaults, self._local.unstored)
         self._is_open = False
 
     async def __aenter__(self) -> Self:
@@ -178,25 +185,19 @@ class Engine:
         self, run: str, step: str | None = None, *, all: bool = False, edit: Any = None, **options: Any
     ) -> RunHandle:
         """Approve a call or a plan, as it was shown or as in `edit`. The options are those of `resume`."""
-        return await self._send(
-            run, lambda record: decide(record, "approve", step, all, value=edit), **options
-        )
+        return await self._send(run, partial(decide, "approve", step, all, value=edit), **options)
 
     async def reject(
         self, run: str, step: str | None = None, *, all: bool = False, reason: str = "", **options: Any
     ) -> RunHandle:
         """Refuse a call, a plan or a question. A sub-agent is told the reason."""
-        return await self._send(
-            run, lambda record: decide(record, "reject", step, all, reason=reason), **options
-        )
+        return await self._send(run, partial(decide, "reject", step, all, reason=reason), **options)
 
     async def answer(
         self, run: str, value: Any, step: str | None = None, *, all: bool = False, **options: Any
     ) -> RunHandle:
         """Answer an `ask` step, or say what to change in a plan under review."""
-        return await self._send(
-            run, lambda record: decide(record, "answer", step, all, value=value), **options
-        )
+        return await self._send(run, partial(decide, "answer", step, all, value=value), **options)
 
     async def inform(self, run: str, text: str, **options: Any) -> RunHandle:
         """Give a run new information, which goes to the replanner."""
@@ -204,11 +205,9 @@ class Engine:
 
     async def cancel(self, run: str, reason: str = "") -> Result:
         """End a run for good, be it live in any process, waiting or interrupted."""
-        run_id = await self._resolve(run)
+        run_id, reason = await self._resolve(run), reason or "cancelled on request"
         while True:
-            result = await cancel_once(
-                self.store, self._local.live, self._backend_of, run_id, reason or "cancelled on request"
-            )
+            result = await cancel_once(self.store, self._local.live, self._backend_of, run_id, reason)
             result = result or await (await self.attach(run_id)).result()
             if result.status not in ("waiting", "interrupted"):  # else it was already stopping: ask again
                 self._local.unstored.pop(run_id, None)
@@ -239,7 +238,7 @@ class Engine:
         **keys: Any,
     ) -> dict[str, Any]:
         """What `rerun` would run and why, what it would reuse, and which side effects it might repeat."""
-        request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys), False)
+        request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys))
         async with request.open_kit(self._resources, only_check=True) as kit:
             return Reuse(request, kit).preview()
 
@@ -297,16 +296,6 @@ class Engine:
             return await self.attach(run_id)
         return await self._launch_resume(lease, ResumeOptions(goal, deps, force, keys, retry, skip), events)
 
-    async def _start_request(self, goal: GoalLike, keys: dict[str, Any], **options: Any) -> Start:
-        return await start_request(self.store, self._defaults, goal, keys, **options)
-
-    async def _rerun_request(
-        self, run: str, from_steps: StepNames, options: ResumeOptions, repeat: bool
-    ) -> Rerun:
-        return await rerun_request(
-            self.store, self._defaults, self._local.unstored, run, options, from_steps, repeat
-        )
-
     async def _launch_new(self, request: Start | Rerun) -> RunHandle:
         if self._address is not None:
             request.backend = None if self._address == "local" else self._address
@@ -317,9 +306,7 @@ class Engine:
         self, lease: leases.Lease, options: ResumeOptions, events: Sequence[ev.Event] = ()
     ) -> RunHandle:
         try:
-            request = await resume_request(
-                self.store, self._defaults, self._local.unstored, lease.record, options, events
-            )
+            request = await self._resume_request(lease.record, options, events)
             lease.record = request.record  # the run goes on from the record that has its secrets back
             if options.keys:
                 await check_goal(self._resources.hooks, request.goal)
@@ -381,8 +368,44 @@ def run(goal: GoalLike, **options: Any) -> Result:
 
     options["listeners"] = [*options.get("listeners", ()), remember]
     try:
-        return block_on(lambda: arun(goal, **options))
+        return _block_on(lambda: arun(goal, **options))
     except KeyboardInterrupt as interrupt:
         if started and options.get("store", _USERS_STORE) is not None:
             interrupt.add_note(f"goalgraph: run {started[0]} was interrupted and can be resumed")
         raise
+
+
+def _block_on(work: Callable[[], Awaitable[Result]]) -> Result:
+    """Run the work in its own thread and loop. Ctrl-C cancels it and waits; a second Ctrl-C doesn't wait."""
+    outcome: Future[Result] = Future()
+    running: Future[asyncio.Task[None]] = Future()
+    finished = threading.Event()
+
+    async def main() -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        running.set_result(task)
+        try:
+            outcome.set_result(await work())
+        except BaseException as error:
+            outcome.set_exception(error)
+        finished.set()
+
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=context.run, args=(asyncio.run, main()), name="goalgraph", daemon=True)
+    thread.start()
+    try:
+        _wait(finished, thread)
+    except BaseException:
+        task = running.result()
+        post(task.get_loop(), task.cancel)
+        _wait(finished, thread)
+        raise
+    thread.join(_TIDY_SECONDS)
+    return outcome.result(0)
+
+
+def _wait(finished: threading.Event, thread: threading.Thread) -> None:
+    """Wait in slices, because on Windows an endless wait ignores Ctrl-C."""
+    while thread.is_alive() and not finished.wait(0.1):
+        pass

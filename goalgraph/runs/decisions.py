@@ -54,10 +54,10 @@ _OWNER_TIMEOUT_SECONDS = 60
 
 
 def decide(
-    record: RunRecord,
     decision: ev.Decision,
     step: str | None,
     every: bool,
+    record: RunRecord,
     *,
     value: Any = None,
     reason: str = "",

@@ -78,7 +78,7 @@ def without_plan(goal: Goal) -> dict[str, Any]:
 
 
 def split_tools(tools: Any) -> tuple[list[str], list[Any]]:
-    """Split tools into the names that a goal file could hold, with paths made absolute, and Python objects."""
+    """Split tools into names that a goal file could hold, with paths made absolute, and Python objects."""
     listed = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
     names, objects = [], []
     for item in listed:

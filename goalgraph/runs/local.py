@@ -62,8 +62,8 @@ class LocalBackend:
         self.live: dict[str, LiveRun] = {}
         self.unstored: dict[str, UnstoredInputs] = {}
         self._store, self._resources = store, resources
-        self._canceller, self._listeners, self._on_question = canceller, listeners, on_question
-        self._writer = Writer(store)
+        self.canceller, self.listeners, self.on_question = canceller, listeners, on_question
+        self.writer = Writer(store)
         self._launches: dict[asyncio.Task[None], _Launch] = {}
 
     @property
@@ -106,7 +106,7 @@ class LocalBackend:
                 if not launch.ready.done():
                     task.cancel()
             await asyncio.wait(self._launches)
-        self._writer.close()
+        self.writer.close()
 
     async def _run(self, launch: _Launch) -> None:
         """A run's task: open the kit, drive the run, and report how it ended."""
@@ -149,18 +149,8 @@ class LocalBackend:
         request, masker = launch.request, masker_for(kit)
         opening = opening_events(request, kit, masker)
         lease = launch.lease = launch.lease or await create_run(self._store, opening[0], request)
-        started = lease.record.started
-        run = launch.run = self.live[lease.run_id] = LiveRun(
-            kit,
-            lease,
-            writer=self._writer,
-            cover=masker.mask_lines,
-            elapsed=time.time() - started.created if started else 0.0,
-            canceller=self._canceller,
-            listeners=self._listeners,
-            decided=request.decided if isinstance(request, Resume) else None,
-            on_question=self._on_question,
-        )
+        decided = request.decided if isinstance(request, Resume) else None
+        run = launch.run = self.live[lease.run_id] = LiveRun(self, kit, lease, masker.mask_lines, decided)
         if request.tools or masker.written:
             self.unstored[run.run_id] = UnstoredInputs(request.tools, masker.written)
         return run, opening
@@ -188,40 +178,25 @@ def _confirmer(request: LaunchRequest) -> Confirm | None:
 
 
 class LiveRun(RunHandle):
-    """The handle on a run that this process is driving.
-
-    `decided` gives the decisions that were made beforehand. Other questions go to `on_question`.
-    """
+    """The handle on a run that this process is driving. `decided` holds answers given in advance."""
 
     def __init__(
-        self,
-        kit: RunKit,
-        lease: Lease,
-        *,
-        writer: Writer,
-        cover: Cover,
-        elapsed: float,
-        canceller: Canceller,
-        listeners: Sequence[Listener],
-        decided: Decider | None,
-        on_question: OnQuestion | None,
+        self, backend: LocalBackend, kit: RunKit, lease: Lease, cover: Cover, decided: Decider | None
     ) -> None:
-        super().__init__(lease.run_id, lease.record, canceller, started_here=True)
+        super().__init__(lease.run_id, lease.record, backend.canceller, started_here=True)
         self.kit = kit
         self._sink: Sink | MemorySink
         if lease.store.path is None:
             self._sink, sink = MemorySink(lease, cover=cover), None
         else:
-            self._sink = sink = Sink(writer, lease, cover=cover, receive=self.receive, failed=self._stop_for)
-        self._driver = Driver(
-            kit,
-            sink=sink,
-            record=lease.record,
-            elapsed=elapsed,
-            on_question=asking(lease.record, decided, on_question),
-        )
+            self._sink = sink = Sink(
+                backend.writer, lease, cover=cover, receive=self.receive, failed=self._stop_for
+            )
+        elapsed = time.time() - self.record.started.created if self.record.started else 0.0
+        ask = asking(self.record, decided, backend.on_question)
+        self._driver = Driver(kit, sink=sink, record=self.record, elapsed=elapsed, on_question=ask)
         self._unscheduled = _UnscheduledRecorder(self._driver, sink)
-        if listeners:
+        if listeners := backend.listeners:
             self._driver.listeners.append(ListenerGroup(listeners, self.record, self._warn_soon).notify)
         self._began = self._driver.now()
         self._queued: asyncio.Future[Any] | None = None

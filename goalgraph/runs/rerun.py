@@ -1,4 +1,4 @@
-"""Rerunning a run: the `Rerun` request, which outputs it reuses, and which side effects it must not repeat."""
+"""Rerunning a run: the `Rerun` request, the outputs that it reuses, and the side effects to beware of."""
 
 from __future__ import annotations
 
@@ -61,25 +61,20 @@ async def rerun_request(
     defaults: EngineDefaults,
     unstored: Mapping[str, UnstoredInputs],
     run_id: str,
-    options: ResumeOptions,
     from_steps: StepNames,
-    repeat: bool,
+    options: ResumeOptions,
+    repeat: bool = False,
 ) -> Rerun:
     if isinstance(options.goal, str):  # a new text for the goal, with the same tools and settings
         options = replace(options, goal=None, keys={**options.keys, "goal": options.goal})
     record = await stopped_run(store, run_id, "rerun")
-    run = await in_thread(restore_run, record, options, defaults, unstored, options.goal is not None)
+    run = await in_thread(restore_run, store, record, options, defaults, unstored, options.goal is not None)
     if run.goal.source is None and not isinstance(options.goal, Goal):
         run.goal = run.goal.located(run.stored_goal.workspace)
     if run.goal.plan is None or run.goal.plan is run.stored_goal.plan:
         run.goal = with_keys(run.goal, {"plan": last_plan(run.record) or run.stored_goal.plan})[0]
     return Rerun(
-        goal=run.goal_with(defaults),
-        deps=options.deps,
-        role=run.started.role,
-        tools=run.tools,
-        follows=await run.follows(store),
-        backend=run.started.backend,
+        **run.request_fields(defaults, options),
         original=run.record,
         original_goal=run.stored_goal,
         from_steps=listed(from_steps),
@@ -192,7 +187,7 @@ class Reuse:
         return "the context has changed" if self._context_changed and self._reads_a_change(node) else None
 
     def _lost_its_race(self, step_id: str) -> bool:
-        """Whether the step did not finish and was not asked for. A race that it lost then keeps its winner."""
+        """Whether the step did not finish and was not asked for. A race that it lost keeps its winner."""
         step = self._original.steps.get(step_id)
         return step is not None and step.status != "done" and step_id not in self._asked_for
 

@@ -79,19 +79,14 @@ async def resume_request(
     if record.status in ("succeeded", "cancelled"):
         ended = "has succeeded" if record.status == "succeeded" else "was cancelled"
         raise RunConflict(f"run {record.run_id} {ended} and can't go on. A rerun reuses what it finished")
-    run = await in_thread(restore_run, record, options, defaults, unstored)
+    run = await in_thread(restore_run, store, record, options, defaults, unstored)
     if run.record.revisions and options.keys.get("plan") is not None:
         raise InputError("a resume keeps the run's plan. To run an edited one, rerun")
     unknown = UnknownOutcomes(run.record, options.retry, options.skip)
-    goal = run.goal_with(defaults)
+    fields = run.request_fields(defaults, options)
     return Resume(
-        goal=goal,
-        deps=options.deps,
-        role=run.started.role,
-        tools=run.tools,
-        follows=await run.follows(store),
-        needs_model=_needs_model(goal, run.record),
-        backend=run.started.backend,
+        **fields,
+        needs_model=_needs_model(fields["goal"], run.record),
         record=run.record,
         events=[*events, *unknown.already_asked()],
         force=options.force,
@@ -185,9 +180,15 @@ class RestoredRun:
     stored_goal: Goal
     goal: Goal  # the stored goal with the caller's changes
     tools: list[Any]
+    follows: RunRecord | None
 
-    def goal_with(self, defaults: EngineDefaults) -> Goal:
-        """The goal to launch. If nothing names a model now, the run keeps its models rather than guess anew."""
+    def request_fields(self, defaults: EngineDefaults, options: ResumeOptions) -> dict[str, Any]:
+        """The fields that a resume and a rerun fill in alike."""
+        stored = {"role": self.started.role, "backend": self.started.backend, "follows": self.follows}
+        return {"goal": self._goal_with(defaults), "deps": options.deps, "tools": self.tools, **stored}
+
+    def _goal_with(self, defaults: EngineDefaults) -> Goal:
+        """If nothing names a model now, the run keeps the models that it had, rather than guess anew."""
         goal = defaults.add_to(self.goal, self.tools)
         if goal.model is not None or defaults.has_model or os.environ.get("GOALGRAPH_MODEL"):
             return goal
@@ -196,17 +197,9 @@ class RestoredRun:
             return goal
         return with_keys(goal, {"model": models if len(set(models.values())) > 1 else models["planner"]})[0]
 
-    async def follows(self, store: Store) -> RunRecord | None:
-        """The run that this one follows up."""
-        if self.started.after is None:
-            return None
-        try:
-            return await in_thread(store.record, self.started.after)
-        except UnknownRun:  # it was deleted, but this run's notes hold what the models were told of it
-            return RunRecord()
-
 
 def restore_run(
+    store: Store,
     record: RunRecord,
     options: ResumeOptions,
     defaults: EngineDefaults,
@@ -246,7 +239,12 @@ def restore_run(
         record = fold(events)
     if needed.missing and not options.force:
         raise _missing_secrets(record.run_id, list(needed.missing), source)
-    return RestoredRun(started, record, before, goal, [*tools, *more_tools] or list(remembered.tools))
+    try:
+        follows = None if started.after is None else store.record(started.after)
+    except UnknownRun:  # it was deleted, but this run's notes hold what the models were told of it
+        follows = RunRecord()
+    tools = [*tools, *more_tools] or list(remembered.tools)
+    return RestoredRun(started, record, before, goal, tools, follows)
 
 
 def _unchanged_keys(before: Goal, goal: Goal) -> set[str]:
