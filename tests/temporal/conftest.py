@@ -20,7 +20,7 @@ def stage():
 @pytest.fixture
 def workers(backend, stage):
     """Workers in this process. They share nothing but the server and the storage."""
-    from goalgraph.temporal.worker import Worker
+    from goalgraph.temporal.worker.worker import Worker
 
     @asynccontextmanager
     async def started(count=1, *, on=backend, tools=(), model="none", **options):
@@ -42,6 +42,6 @@ async def engine(backend):
 
 @pytest.fixture
 async def client(backend):
-    from goalgraph.temporal.backend import Backend
+    from goalgraph.temporal.shared.connection import TemporalSettings
 
-    return await Backend.read(backend).connect()
+    return await TemporalSettings.read(backend).connect()

@@ -11,8 +11,9 @@ from goalgraph.executor.machine.transitions import apply
 from goalgraph.journal import mirror
 from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
-from goalgraph.temporal import contact, following, workflow
-from goalgraph.temporal.backend import Backend
+from goalgraph.temporal.client import remote_run, workflow_client
+from goalgraph.temporal.shared.connection import TemporalSettings
+from goalgraph.temporal.worker import workflow
 from goalgraph.testing import ScriptedModel
 from tests.support.runs import ended, goal_of, statuses
 from tests.support.stage import step
@@ -131,7 +132,7 @@ async def test_a_run_can_be_cancelled_when_its_workers_have_gone(engine, workers
     async with workers():
         handle = await engine.start(goal_of(step("a", after="never")))
         await stage.wait("a began")
-    monkeypatch.setattr(contact, "_UNTAKEN_SECONDS", 0.5)
+    monkeypatch.setattr(workflow_client, "_UNTAKEN_SECONDS", 0.5)
     result = await handle.cancel("enough")
     assert (result.status, result.stop_reason, statuses(result)) == (
         "cancelled",
@@ -141,7 +142,7 @@ async def test_a_run_can_be_cancelled_when_its_workers_have_gone(engine, workers
 
 
 async def test_without_a_worker_nothing_is_left_to_run_later(engine, monkeypatch):
-    monkeypatch.setattr(contact, "_UNLISTED_SECONDS", 0.1)
+    monkeypatch.setattr(workflow_client, "_UNLISTED_SECONDS", 0.1)
     with pytest.raises(InputError, match="no worker is on the task queue 'test-"):
         await engine.start(goal_of(step("a")))
     assert (engine.store.runs(), list((engine.store.folder / "shared").iterdir())) == ([], [])
@@ -154,7 +155,7 @@ async def test_a_start_whose_client_died_is_withdrawn_by_the_next(
         raise SystemError
 
     with monkeypatch.context() as patch, pytest.raises(SystemError):
-        patch.setattr(contact.Contact, "_until", die)
+        patch.setattr(workflow_client.WorkflowClient, "_until", die)
         await engine.start(goal_of(step("lost")), key="once")
     (orphan,) = mirror.sources(engine.store.database)
     async with Engine(tools=stage.tools(), model="none") as here:
@@ -168,7 +169,7 @@ async def test_a_fault_in_the_workflow_leaves_a_run_that_can_be_resumed(engine, 
     def faulty(state, event):
         return 1 / 0 if isinstance(event, ev.StepDone) else apply(state, event)
 
-    monkeypatch.setattr(following, "_QUIET_SECONDS", 0.2)
+    monkeypatch.setattr(remote_run, "_QUIET_SECONDS", 0.2)
     async with workers():
         with monkeypatch.context() as patch:
             patch.setattr(workflow, "apply", faulty)
@@ -190,9 +191,9 @@ async def test_a_server_or_namespace_that_is_not_there_is_named(backend):
 async def test_an_api_key_turns_tls_on_as_it_does_for_temporals_own_commands(backend, monkeypatch):
     monkeypatch.setenv("TEMPORAL_API_KEY", "key-123456789")
     with pytest.raises(InputError, match="does not speak TLS"):
-        await Backend.read(backend).connect()
+        await TemporalSettings.read(backend).connect()
     monkeypatch.setenv("TEMPORAL_TLS", "false")
-    assert (await Backend.read(backend).connect()).api_key == "key-123456789"
+    assert (await TemporalSettings.read(backend).connect()).api_key == "key-123456789"
 
 
 async def test_a_worker_with_other_storage_says_so(engine, workers, backend, tmp_path):

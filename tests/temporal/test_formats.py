@@ -7,11 +7,11 @@ import pytest
 from temporalio import activity, workflow
 
 from goalgraph.executor.machine.state import ReplanRequest, Rule, Settings, Slot, State
-from goalgraph.temporal import messages as msg
-from goalgraph.temporal import notes
-from goalgraph.temporal.tickets import Ticket
-from goalgraph.temporal.worker import Worker
-from goalgraph.temporal.workflow import RunWorkflow
+from goalgraph.temporal.shared import control
+from goalgraph.temporal.shared import messages as msg
+from goalgraph.temporal.shared.manifests import Manifest
+from goalgraph.temporal.worker.worker import Worker
+from goalgraph.temporal.worker.workflow import RunWorkflow
 
 FIELDS = {
     State: """settings now slots planned has_races open ready executing executing_at_level taken parked clocks
@@ -23,14 +23,14 @@ FIELDS = {
     Settings: "schedule replan max_parallel max_replans step_timeout total_timeout resources",
     Rule: "optional races locks timeout max_failures max_parallel",
     ReplanRequest: "number failures information held",
-    msg.Opened: "state own_work created takeover",
-    msg.Course: "launch attended declined opened entries batches heard awaits_people queued",
+    msg.Snapshot: "state own_work created takeover",
+    msg.Progress: "launch attended declined opened entries batches heard awaits_people queued",
     msg.Job: "entry batch step attempt own_work queue moves ordered excused",
-    msg.News: "first inputs",
+    msg.PendingInputs: "first inputs",
     msg.Report: "news outcome queue worked",
     msg.Batch: "number heard decisions finish",
     msg.Receipt: "news unclaimed ended",
-    Ticket: """format run_id created backend goal workspace source role needs_model estimates records events
+    Manifest: """format run_id created backend goal workspace source role needs_model estimates records events
         force from_steps repeat""",
 }
 
@@ -50,7 +50,7 @@ def test_stored_fields_keep_their_names(kind):
 
 
 def test_the_shared_logs_lines_keep_their_tags_and_fields():
-    assert by_tag(notes.Note.__subclasses__(), "note") == {
+    assert by_tag(control.ControlLine.__subclasses__(), "note") == {
         "began": "opened",
         "refused": "message faults",
         "claimed": "entry turn at step attempt",
@@ -78,4 +78,4 @@ def test_the_workflow_its_signals_activities_and_queues_keep_their_names():
     activities = (activity._Definition.from_callable(member) for member in vars(Worker).values())
     assert (defined.name, set(defined.signals)) == ("goalgraph", {"hear", "decline"})
     assert {each.name for each in activities if each} == {"open", "record", "clock", "enter"}
-    assert (msg.workflow_id("0/1"), msg.ledger_queue("q")) == ("goalgraph/0/1", "q.ledger")
+    assert (msg.workflow_id("0/1"), msg.bookkeeping_queue("q")) == ("goalgraph/0/1", "q.ledger")

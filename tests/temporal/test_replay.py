@@ -1,11 +1,9 @@
 """Workers are upgraded while runs are live, and then replay those runs' histories with the new code.
 
-If the kept history no longer replays, guard the change with `workflow.patched`, or have the release say that
-runs must first be let finish. Then delete the file, and the second test records it anew.
+history.json is released data, and is never recorded anew. If it no longer replays, guard the change with
+`workflow.patched`.
 """
 
-import json
-import socket
 from pathlib import Path
 
 import pytest
@@ -13,9 +11,9 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from goalgraph.journal.storage import Storage
-from goalgraph.temporal.payloads import data_converter
-from goalgraph.temporal.worker import RUNNER
-from goalgraph.temporal.workflow import RunWorkflow
+from goalgraph.temporal.shared.payloads import data_converter
+from goalgraph.temporal.worker.worker import RUNNER
+from goalgraph.temporal.worker.workflow import RunWorkflow
 from goalgraph.testing import ScriptedModel
 from tests.support.runs import ended
 from tests.support.stage import step
@@ -54,10 +52,3 @@ async def test_a_new_history_replays(engine, workers, client, tmp_path):
         (history,) = await histories(client, engine.store, result.run_id)
     assert (result.status, result.revision, result.steps["loser"].status) == ("waiting", 2, "cancelled")
     await replay(history, tmp_path)
-    if not KEPT.exists():
-        KEPT.write_text(anonymous(history))
-
-
-def anonymous(history):
-    """On one line, and without the name of the machine that made it."""
-    return json.dumps(history.to_json_dict()).replace(socket.gethostname(), "host") + "\n"

@@ -1,13 +1,13 @@
 import pytest
 
 from goalgraph import Goal, InputError
-from goalgraph.temporal.backend import Backend
-from goalgraph.temporal.offer import Offer
+from goalgraph.temporal.shared.connection import TemporalSettings
+from goalgraph.temporal.worker.policy import WorkerPolicy
 
 
 def confine(asked, **operator):
-    offer = Offer(Goal.read({"goal": "-", "tools": ["/srv/tools.py"], **operator}), ["pay"])
-    return offer.confine(Goal.read({"goal": "x", **asked}))
+    policy = WorkerPolicy(Goal.read({"goal": "-", "tools": ["/srv/tools.py"], **operator}), ["pay"])
+    return policy.confine(Goal.read({"goal": "x", **asked}))
 
 
 def test_a_goals_file_stands_for_the_workers_own():
@@ -44,9 +44,15 @@ def test_the_url_overrides_temporals_usual_settings_and_holds_no_key(monkeypatch
     settings = {"ADDRESS": "127.0.0.1:1", "NAMESPACE": "team", "TASK_QUEUE": "q", "API_KEY": "key-123456789"}
     for name, value in settings.items():
         monkeypatch.setenv(f"TEMPORAL_{name}", value)
-    assert Backend.read("temporal", tmp_path) == Backend("127.0.0.1:1", "team", "q", str(tmp_path / "shared"))
-    backend = Backend.read("temporal://127.0.0.1?task_queue=a%26b&storage=memory://runs/")
-    assert backend == Backend.read(str(backend)) == Backend("127.0.0.1:7233", "team", "a&b", "memory://runs")
+    assert TemporalSettings.read("temporal", tmp_path) == TemporalSettings(
+        "127.0.0.1:1", "team", "q", str(tmp_path / "shared")
+    )
+    backend = TemporalSettings.read("temporal://127.0.0.1?task_queue=a%26b&storage=memory://runs/")
+    assert (
+        backend
+        == TemporalSettings.read(str(backend))
+        == TemporalSettings("127.0.0.1:7233", "team", "a&b", "memory://runs")
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,4 +67,4 @@ def test_the_url_overrides_temporals_usual_settings_and_holds_no_key(monkeypatch
 )
 def test_a_faulty_url_is_explained(url, cause):
     with pytest.raises(InputError, match=cause):
-        Backend.read(url)
+        TemporalSettings.read(url)

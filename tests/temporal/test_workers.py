@@ -8,7 +8,7 @@ import pytest
 from goalgraph import Context, Goal, Reply, tool
 from goalgraph import events as ev
 from goalgraph.patterns import Agent, team
-from goalgraph.temporal import workflow
+from goalgraph.temporal.worker import workflow
 from goalgraph.testing import ScriptedModel, call, reply
 from tests.support.runs import ended, goal_of, statuses
 from tests.support.stage import step

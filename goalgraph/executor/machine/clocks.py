@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from goalgraph.executor.machine.commands import SetTimer
+from goalgraph.executor.machine.commands import SetTimer, WaitedForWorker
 from goalgraph.executor.machine.state import Slot, State
 
 
@@ -34,6 +34,14 @@ def stop_clock(state: State, slot: Slot) -> None:
                 each.spent += state.now - state.clocks.pop(each.id, state.now)
 
 
+def discount_wait(state: State, wait: WaitedForWorker) -> None:
+    """Take a wait for a worker off the clocks of the step and its parents."""
+    slot = state.slots[wait.step]
+    for each in (slot, *state.ancestors(slot)):
+        if each.busy == 1:  # a parent's clock keeps running while another child may be at work
+            each.spent -= wait.seconds
+
+
 def run_total_clock(state: State) -> None:
     if state.running_since is None:
         state.running_since = state.now
@@ -53,7 +61,7 @@ def total_deadline(state: State) -> float | None:
 
 
 def take_overdue(state: State) -> list[Slot]:
-    """The steps that are out of time. The timer is set for the rest."""
+    """Return the steps that are out of time, and set the timer for the rest."""
     overdue = []
     deadlines = [deadline] if (deadline := total_deadline(state)) and deadline > state.now else []
     for step_id, since in list(state.clocks.items()):

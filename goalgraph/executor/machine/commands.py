@@ -1,4 +1,4 @@
-"""What the machine asks of a driver. An event among the commands is to be recorded, in that order."""
+"""What the machine asks of a driver. The driver records each event among the commands, in order."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ OwnWork = Literal["plan", "replan", "answer"]
 
 
 class RunStep(Struct, gc=False):
-    """Enter the step. Report StepDone, StepFailed, StepSkipped, StepSuspended or StepCancelled."""
+    """Run the step. Report StepDone, StepFailed, StepSkipped, StepSuspended or StepCancelled."""
 
     step: str
     attempt: int
@@ -37,7 +37,7 @@ class CancelOwnWork(Struct, gc=False):
 
 
 class SetTimer(Struct, gc=False):
-    """Report a Tick at this time. It replaces the timer that was set before."""
+    """Report a Tick at this time. This replaces any earlier timer."""
 
     at: float
 
@@ -47,16 +47,25 @@ class AwaitPeople(Struct, gc=False):
 
 
 class Finish(Struct, gc=False):
-    """Reap what is left of the work and record RunFinished."""
+    """Wait for the remaining work to stop, and record RunFinished."""
 
     status: RunStatus
     reason: str
 
 
 class Tick(Struct, gc=False):
-    """The one input that is not an event: time has passed."""
+    """An input that is not recorded: time has passed."""
 
     at: float
 
 
+class WaitedForWorker(Struct, gc=False):
+    """An input that is not recorded: a started step had no worker for a while, which isn't its own time."""
+
+    at: float
+    step: str
+    seconds: float
+
+
+Input = Event | Tick | WaitedForWorker
 Command = Event | RunStep | CancelStep | RunOwnWork | CancelOwnWork | SetTimer | AwaitPeople | Finish

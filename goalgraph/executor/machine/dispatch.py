@@ -16,7 +16,7 @@ def make_ready(state: State, slot: Slot) -> None:
 
 
 def take_up(state: State, slot: Slot) -> None:
-    """Go on with a step that has begun. It is never entered while it has open children."""
+    """Continue a step that has begun. It never runs while it has open children."""
     if not slot.open_children:
         make_ready(state, slot)
         return
@@ -64,7 +64,7 @@ def _enter(state: State, slot: Slot) -> None:
 
 
 def leave(state: State, slot: Slot) -> None:
-    """The step no longer executes."""
+    """Stop counting the step as executing, and stop its clock."""
     del state.executing[slot.id]
     if state.executing_at_level:
         state.executing_at_level[slot.level] -= 1

@@ -14,7 +14,11 @@ _NAMED = 3
 
 
 def on_stop(state: State, event: StopRequested) -> None:
-    """A spent budget (`partial`) lets steps finish; a fatal fault (`failed`) lets their side effects."""
+    """Begin to stop the run.
+
+    A spent budget (`partial`) lets running steps finish. A fatal fault (`failed`) lets only their side
+    effects finish.
+    """
     insists = event.status in ("timed_out", "interrupted", "cancelled")
     if state.stopping is None or (insists and state.stopping[0] in ("partial", "failed", "waiting")):
         state.commands.append(event)
@@ -28,7 +32,7 @@ def on_stop(state: State, event: StopRequested) -> None:
 
 
 def finish_stopped(state: State) -> None:
-    """Nothing executes any more."""
+    """Finish a run that was asked to stop, now that no step executes."""
     assert state.stopping is not None
     status, reason = state.stopping
     asked_below: dict[str, list[str]] = {}
@@ -38,7 +42,7 @@ def finish_stopped(state: State) -> None:
                 asked_below.setdefault(parent.id, []).append(question)
     for slot in state.plan():
         if slot.status == "running" and status == "waiting":
-            # With no question below it, its children wait for a lock that a waiting step holds.
+            # If none of its children asked a question, they wait for a lock that a waiting step holds.
             questions = asked_below.get(slot.id) or list(islice(state.waiters, 1))
             state.commands.append(StepSuspended(step=slot.id, attempt=slot.attempt, questions=questions))
         elif slot.status == "running" or (slot.status == "waiting" and status == "cancelled"):
@@ -59,7 +63,7 @@ def has_something_to_say(state: State) -> bool:
 
 
 def finish_settled(state: State, answer_error: str | None = None) -> None:
-    """Every step has ended."""
+    """Finish a run in which every step has ended."""
     short = _shortfalls(state)
     if not short and answer_error is None:
         whole = all(slot.status == "done" for slot in state.plan())
@@ -82,7 +86,7 @@ def finish_settled(state: State, answer_error: str | None = None) -> None:
 
 
 def _shortfalls(state: State) -> list[Slot]:
-    """Children don't count: their parent has answered for them."""
+    """The needed steps that are not done. Children don't count, since their parent's status covers them."""
     return [
         slot
         for slot in state.slots.values()

@@ -25,7 +25,7 @@ def judge(state: State, slot: Slot) -> None:
 def _worth_repair(state: State, slot: Slot) -> bool:
     if slot.lost or state.is_orphan(slot):
         return False
-    # A parent that fails for a child's sake was judged with that child.
+    # A parent that fails because of a child was already considered with that child.
     if any(_is_lasting_failure(state.slots[child]) for child in slot.children):
         return False
     needed = state.settings.replan == "always"
@@ -52,7 +52,7 @@ def _is_tolerated_item(state: State, slot: Slot) -> bool:
 
 
 def _has_rival(state: State, slot: Slot) -> bool:
-    """Whether all that hangs on the step only leads to races that another branch has won or may yet win."""
+    """Whether the step's dependents lead only to races that another branch has won or may still win."""
     if not state.has_races:
         return False
     doomed, seen = [slot], {slot.id}
@@ -74,7 +74,7 @@ def _can_be_won(state: State, racer: Slot, doomed: set[str]) -> bool:
             if rival.id not in doomed:
                 return True
         elif index == racer.beaten and rival.phase == "ended":
-            racer.beaten += 1  # or each failure in a wide race would go over all the earlier ones
+            racer.beaten += 1  # otherwise each failure in a wide race would rescan the earlier ones
     return False
 
 

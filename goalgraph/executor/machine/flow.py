@@ -11,14 +11,14 @@ from goalgraph.executor.machine.state import Slot, State
 
 
 def blocks(slot: Slot) -> bool:
-    """Whether an ended step leaves its dependents without an input that they can't do without."""
+    """Whether an ended step leaves its dependents without a required input."""
     if slot.status == "failed":
         return not slot.rule.optional
     return slot.status == "cancelled" or slot.cause is not None
 
 
 def end(state: State, slot: Slot) -> None:
-    """The step's status is final."""
+    """End a step whose status is final, and start or skip its dependents."""
     ended = [slot]  # a list, since a skip may run down a chain of 100,000
     _close(state, slot)
     for slot in ended:
@@ -68,7 +68,7 @@ def _must_skip(state: State, slot: Slot) -> bool:
             return _skip(state, slot, f"it needs {cause!r}, which {_fate_of(state.slots[cause])}", cause)
         if not done and not excused:
             return _skip(state, slot, "all that it depends on was skipped", None)
-    if not slot.open_children:  # those of its old version, whose results it may keep
+    if not slot.open_children:  # children of its old version, whose results it may keep
         make_ready(state, slot)
     return False
 
@@ -109,14 +109,14 @@ def let_go(state: State, slot: Slot) -> None:
 
 
 def cancel_executing(state: State, slot: Slot, status: StepStatus, reason: str, *, gently: bool) -> None:
-    """It keeps its slot until the driver reports that it has stopped."""
+    """Ask the driver to cancel the step, which counts as executing until the driver reports back."""
     if slot.fate is None or not gently:
         slot.fate = slot.fate or (status, reason)
         state.commands.append(CancelStep(slot.id, slot.attempt, gently))
 
 
 def abort(state: State, slot: Slot, reason: str) -> None:
-    """Nothing needs the step any more."""
+    """Cancel a step that nothing needs any more."""
     slot.lost = True
     if slot.phase == "executing":
         cancel_executing(state, slot, "cancelled", reason, gently=True)
@@ -133,7 +133,7 @@ def abort(state: State, slot: Slot, reason: str) -> None:
 
 
 def drop_losers(state: State, racer: Slot) -> None:
-    """Cancel what was only running to be first for this step."""
+    """Cancel the steps that were needed only for this race, which another branch has won."""
     losers: list[Slot] = []
     candidates = list(racer.needs)
     while candidates:

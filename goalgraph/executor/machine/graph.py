@@ -13,7 +13,7 @@ from goalgraph.plan.analysis import topological
 
 
 def extend(state: State, added: Sequence[Slot]) -> None:
-    """Take in new steps that no older one depends on, at a cost that grows with them alone."""
+    """Add steps that no older step depends on. The cost grows only with the number of new steps."""
     _link(state, added)
     _rank(state, added)
     for slot in added:
@@ -70,7 +70,7 @@ def _reset(state: State, slot: Slot) -> None:
         return
     slot.lost = slot.fate is not None and slot.lost
     if slot.status == "cancelled" or (slot.status == "skipped" and not slot.begun):
-        # These follow from other steps. If they follow again, nothing is recorded.
+        # These statuses are derived from other steps. If the same one is derived again, nothing is recorded.
         slot.recorded = (slot.status, slot.cause)
         slot.status, slot.cause, slot.phase = "pending", None, "blocked"
 

@@ -63,7 +63,7 @@ def release(state: State, slot: Slot, kinds: tuple[str, ...] = (LANE, LOCK, LOAN
 
 
 def wake_next(state: State, resource: str) -> None:
-    """Queue the first step that waits for the resource. When its turn has come, it wakes the next."""
+    """Queue the first step that waits for the resource. Once dispatched, that step wakes the next."""
     waiting = state.parked.get(resource)
     while waiting and _is_free(state, resource):
         entry = heappop(waiting)
@@ -75,14 +75,17 @@ def wake_next(state: State, resource: str) -> None:
 
 
 def break_deadlock(state: State) -> bool:
-    """Nothing executes, so every resource is with a parent whose children wait in a circle. Lend some."""
+    """Let one parked step overdraw its resources. Returns False if no step is parked.
+
+    Nothing executes, so every resource is held by a parent whose children wait for each other in a circle.
+    """
     entries = [entry for waiting in state.parked.values() for entry in waiting]
     parked = [entry for entry in entries if state.slots[entry[-1]].phase == "parked"]
     if not parked:
         return False
 
     def urgency(entry: QueueEntry) -> tuple[bool, bool, QueueEntry]:
-        """First those whose end lets a parent give its locks back."""
+        """Prefer a step whose end lets a parent release its locks."""
         slot = state.slots[entry[-1]]
         lacks_lane = any(
             each.startswith(LANE) and not _is_free(state, each) for each in _lacking(state, slot)

@@ -65,7 +65,7 @@ def end_own_work(state: State) -> None:
 
 
 def _clashed(state: State, event: PlanPatched) -> bool:
-    """If the patch names steps that started while it was written, ask again with all that it names held."""
+    """Whether the patch names steps that started meanwhile. If so, hold all that it names and ask again."""
     assert state.replan is not None
     request, dropped = state.replan, set(event.drop)
     named = [step for step in (*(node.id for node in event.nodes), *event.drop) if step in state.slots]
@@ -87,7 +87,7 @@ def _clashed(state: State, event: PlanPatched) -> bool:
 
 
 def _retire(state: State, slot: Slot, dropped: bool) -> None:
-    """The step is about to be dropped or replaced."""
+    """Take a step out of the plan, before it is dropped or replaced."""
     reason = f"it was {'dropped from' if dropped else 'rewritten in'} the plan"
     slot.in_plan, slot.lost, slot.dependents, slot.open_children = False, True, [], 0
     state.clocks.pop(slot.id, None)

@@ -13,7 +13,7 @@ from goalgraph.record.shapes import RunRecord, StepRecord
 
 
 def restore(record: RunRecord, settings: Settings, now: float) -> State:
-    """Its first commands come from the first `apply`, which may be of a Tick."""
+    """Build the state. The first `apply`, which may be given a Tick, returns its first commands."""
     state = State(settings, now, planned=bool(record.revisions))
     for step in record.steps.values():
         slot = state.add(step.node)
@@ -61,7 +61,7 @@ def _restore_step(state: State, slot: Slot, step: StepRecord) -> None:
 
 
 def _restore_progress(state: State, slot: Slot, step: StepRecord, record: RunRecord) -> None:
-    """Steps that had begun are entered again, and keep what they held."""
+    """Prepare a step that had begun to run again, with the locks that it held."""
     attempt = step.attempts[step.attempt]
     for batch in (attempt.batches or {}).values():
         for child in batch.answer_needs:
@@ -71,7 +71,7 @@ def _restore_progress(state: State, slot: Slot, step: StepRecord, record: RunRec
     if slot.rule.locks and step.status != "cancelled":
         locks.take(state, slot, (locks.LOCK, locks.LOAN))
     if state.replan is not None:
-        # Entering a step that the patch in hand may name would count as a clash.
+        # Starting a step that the pending replan may name would count as a clash.
         if attempt.spans[0][0] > record.replans[-1].started.at:
             slot.begun_in_replan = state.replan.number
         questions = people.open_questions(state, slot.id)

@@ -4,7 +4,7 @@ A step goes through these phases:
 
     blocked -> ready -> executing -> ended
                  | ^      |   |        ^
-      parked <---+ |      |   +-> failing (until the replanner has been heard)
+      parked <---+ |      |   +-> failing (until the replanner has replied)
       held   <---+ +- suspended (for people or children)
 """
 
@@ -39,7 +39,7 @@ class Rule(Struct, frozen=True, omit_defaults=True, gc=False):
     optional: bool = False
     races: bool = False  # join: any
     locks: tuple[str, ...] = ()
-    timeout: float | None = None  # its own, which also covers its children
+    timeout: float | None = None  # the step's own, which also covers its children
     max_failures: int = 0
     max_parallel: int | None = None
 
@@ -63,7 +63,7 @@ def rule_of(spec: dict[str, Any]) -> Rule:
 
 
 class Slot(Struct, omit_defaults=True, gc=False):
-    """One step."""
+    """One step's scheduling state. Temporal stores these fields and State's by name: never rename one."""
 
     id: str
     needs: list[str]
@@ -71,24 +71,24 @@ class Slot(Struct, omit_defaults=True, gc=False):
     rule: Rule
     estimate: float | None
     arrival: int
-    attempt: int = 0  # the highest so far, whichever version of the step it was
-    begun: bool = False  # this version has started, so that it is entered again under the same attempt
+    attempt: int = 0  # the highest so far, over all versions of the step
+    begun: bool = False  # this version has started, so running it again keeps the attempt number
     in_plan: bool = True
     phase: Phase = "blocked"
     status: StepStatus = "pending"
     cause: str | None = None  # the failed step for which it was skipped
-    error: str = ""  # the beginning of it
+    error: str = ""  # the first ERROR_LENGTH characters
     winner: str | None = None
     wanted: bool = False  # an answer template refers to it
     lost: bool = False  # nothing needs it any more
-    judged: bool = False  # its failure has had its chance of a replan
+    judged: bool = False  # its failure has been considered for a replan
     fate: tuple[StepStatus, str] | None = None  # how it ends once its cancellation has taken effect
-    recorded: tuple[StepStatus, str | None] | None = None  # during a rebuild, its verdict in the record
+    recorded: tuple[StepStatus, str | None] | None = None  # during a rebuild, its stored status and cause
     begun_in_replan: int = 0
     # Derived from the above
     dependents: list[str] = []
     children: tuple[str, ...] = ()
-    open_needs: int = 0  # those that have not ended
+    open_needs: int = 0  # needs that have not ended
     undone_needs: int = 0
     open_children: int = 0
     failed_items: dict[str, None] | None = None
@@ -99,7 +99,7 @@ class Slot(Struct, omit_defaults=True, gc=False):
     # Resources and time
     holds: tuple[str, ...] = ()
     woken_by: str | None = None
-    busy: int = 0  # it, and its descendants, that are executing
+    busy: int = 0  # how many of the step and its descendants are executing
     spent: float = 0.0
 
 
@@ -139,13 +139,13 @@ class State(Struct):
     replans_used: int = 0
     failures: list[str] = []  # waiting for the next replan
     information: list[str] = []
-    no_repair: str = ""  # why the last failure that wanted a replan still stands
+    no_repair: str = ""  # why the last failure that needed a replan was not repaired
     stopping: tuple[RunStatus, str] | None = None
     finished: bool = False
     commands: list[Any] = field(default_factory=list)  # collected during one `apply`
 
     def add(self, node: Node) -> Slot:
-        """Put the step in the plan, in place of any of its id."""
+        """Put the step in the plan, replacing any step with the same id."""
         old = self.slots.get(node.id)
         arrival, attempt = (old.arrival, old.attempt) if old else (len(self.slots), 0)
         rule = rule_of(node.spec)

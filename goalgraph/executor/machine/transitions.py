@@ -7,15 +7,15 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.executor.machine import clocks, ending, locks, patches, people
-from goalgraph.executor.machine.commands import AwaitPeople, Command, RunOwnWork, Tick
+from goalgraph.executor.machine.commands import AwaitPeople, Command, Input, RunOwnWork, Tick, WaitedForWorker
 from goalgraph.executor.machine.dispatch import leave, make_ready, start_ready_steps, take_up
 from goalgraph.executor.machine.failures import judge, start_replan
 from goalgraph.executor.machine.flow import cancel_executing, end, let_go
 from goalgraph.executor.machine.state import ERROR_LENGTH, Slot, State
 
 
-def apply(state: State, event: ev.Event | Tick) -> list[Command]:
-    """The event is among the commands if it counts. A stale one changes nothing."""
+def apply(state: State, event: Input) -> list[Command]:
+    """Apply an input and return the commands. They include an accepted event; a stale one is ignored."""
     if not state.finished:
         if event.at > state.now:
             state.now = event.at
@@ -59,7 +59,7 @@ def _on_idle(state: State) -> None:
 
 
 def _reporting(state: State, event: ev.StepEvent) -> Slot | None:
-    """The step, taken out of its slot, if the event is from the work that executes it."""
+    """Mark the event's step as no longer executing, and return it. Returns None for a stale event."""
     slot = state.slots.get(event.step)
     if slot is None or slot.phase != "executing" or slot.attempt != event.attempt:
         return None
@@ -100,7 +100,7 @@ def _on_suspended(state: State, event: ev.StepSuspended) -> None:
         if not slot.open_children:
             locks.release(state, slot, (locks.LANE,))
         people.wait_for(state, slot.id, event.questions)
-    elif not slot.open_children and state.planned:  # otherwise it waits for them, or for the plan
+    elif not slot.open_children and state.planned:  # otherwise it waits for its children or the plan
         make_ready(state, slot)
 
 
@@ -117,7 +117,7 @@ def _meet_fate(state: State, slot: Slot, reason: str) -> None:
     slot.status, slot.fate = "cancelled", None
     state.commands.append(ev.StepCancelled(step=slot.id, attempt=slot.attempt, reason=reason))
     if state.stopping:
-        slot.phase = "suspended"  # a resume takes it up, so its dependents stay pending
+        slot.phase = "suspended"  # a resume continues it, so its dependents stay pending
     elif slot.lost:
         end(state, slot)
     else:
@@ -173,5 +173,6 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     ev.Answered: people.close_question,
     ev.Informed: _on_informed,
     Tick: _on_tick,
+    WaitedForWorker: clocks.discount_wait,
 }
 INPUTS = frozenset(_HANDLERS)  # every other event is only recorded

@@ -1,4 +1,4 @@
-"""A client's dealings with one launch of a run: its workflow, and its log."""
+"""A client's calls to one launch of a run: to its workflow, and to its shared log."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ from goalgraph.journal.storage import Storage
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import encode_event, fold
 from goalgraph.runs.secrets import Veil
-from goalgraph.temporal import messages as msg
-from goalgraph.temporal import notes
-from goalgraph.temporal.backend import Backend, has_workers
-from goalgraph.temporal.ledger import Ledger
-from goalgraph.temporal.tickets import refuse_keys
+from goalgraph.temporal.shared import control
+from goalgraph.temporal.shared import messages as msg
+from goalgraph.temporal.shared.connection import TemporalSettings, has_workers
+from goalgraph.temporal.shared.log import SharedLog
+from goalgraph.temporal.shared.manifests import refuse_keys
 from goalgraph.threads import in_thread
 
 _RPC = timedelta(seconds=5)
 _CHECK_SECONDS = 1
-# Temporal lists a worker for minutes after its death, so a task that nobody takes says more than that list.
+# Temporal lists a worker for minutes after its death, so a task that nobody takes is the better sign.
 _UNLISTED_SECONDS, _UNTAKEN_SECONDS = 3, 10
 _LIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
@@ -38,87 +38,91 @@ class NoWorker(GoalgraphError):
     pass
 
 
-class _Gone(GoalgraphError):
-    """The workflow has closed, and has not ended the log."""
+class _WorkflowGone(GoalgraphError):
+    """The workflow has closed without ending the shared log."""
 
 
-class Contact:
-    def __init__(self, store: Store, backend: Backend, client: Client, launch: str) -> None:
+class WorkflowClient:
+    """Starts a launch's workflow, sends it inputs and checks its health."""
+
+    def __init__(self, store: Store, backend: TemporalSettings, client: Client, launch: str) -> None:
         self.run_id = launch.partition("/")[0]
         self.segments = Segments(Storage(backend.storage), launch)
         self._store, self._backend, self._client = store, backend, client
         self._workflow = client.get_workflow_handle(msg.workflow_id(launch))
-        self._untaken: dict[int, float] = {}  # tasks, and since when on this machine's clock
+        self._untaken: dict[int, float] = {}  # a task's scheduled time -> when it was first seen here
 
     async def start(self, *, attended: bool) -> None:
-        """Return once a worker has begun the run. Raises InputError, and then none ever will."""
-        async with Ledger(self.segments) as ledger:
+        """Return once a worker has begun the run. If this raises InputError, no worker ever will."""
+        async with SharedLog(self.segments) as shared_log:
             try:
                 await self._client.start_workflow(
                     msg.WORKFLOW,
-                    msg.Course(self.segments.launch, attended),
+                    msg.Progress(self.segments.launch, attended),
                     id=self._workflow.id,
                     task_queue=self._backend.task_queue,
                     rpc_timeout=_RPC,
                 )
-                await self._until(ledger, lambda: ledger.position)
+                await self._until(shared_log, lambda: shared_log.position)
             except (GoalgraphError, RPCError, asyncio.CancelledError) as error:
-                if await self._withdraw(ledger, str(error) or "its client left"):
+                if await self._withdraw(shared_log, str(error) or "its client left"):
                     await self._terminate("it could not begin")
                 if isinstance(error, asyncio.CancelledError):
                     raise
-            if ledger.refused:
-                raise InputError(ledger.refused.message, ledger.refused.faults)
+            if shared_log.refused:
+                raise InputError(shared_log.refused.message, shared_log.refused.faults)
 
-    async def tell(self, events: Sequence[ev.Event]) -> bool:
-        """True once the machine has heard them. False if the run has stopped first."""
+    async def send(self, events: Sequence[ev.Event]) -> bool:
+        """Send inputs to the machine and wait until it has them. Returns False if the run stopped first."""
         refuse_keys([event.to_dict() for event in events])
-        whole = Veil({}, (), has_file=False).cover_lines(list(map(encode_event, events)))
+        masked = Veil({}, (), has_file=False).cover_lines(list(map(encode_event, events)))
         last = 0
 
         def propose() -> list[bytes]:
             nonlocal last
-            last = ledger.proposed + len(events)
-            return [notes.line_of(notes.Proposed(), line) for line in whole]
+            last = shared_log.proposed + len(events)
+            return [control.encode_line(control.Proposed(), line) for line in masked]
 
-        async with Ledger(self.segments) as ledger:
+        async with SharedLog(self.segments) as shared_log:
             try:
-                await self._until(ledger, lambda: ledger.position)
-                if not await ledger.write(propose):
+                await self._until(shared_log, lambda: shared_log.position)
+                if not await shared_log.write(propose):
                     return False
-                with suppress(RPCError):  # the wait finds out why
-                    await self._workflow.signal("hear", ledger.news(), rpc_timeout=_RPC)
-                await self._until(ledger, lambda: ledger.heard >= last)
-            except _Gone as gone:
-                await self._seal(ledger, "interrupted", str(gone))
+                with suppress(RPCError):  # the wait below reports the cause
+                    await self._workflow.signal(
+                        msg.INPUTS_SIGNAL, shared_log.pending_inputs(), rpc_timeout=_RPC
+                    )
+                await self._until(shared_log, lambda: shared_log.applied >= last)
+            except _WorkflowGone as gone:
+                await self._force_end(shared_log, "interrupted", str(gone))
             except NoWorker as error:
                 stop = events[0]
                 if not isinstance(stop, ev.StopRequested):
                     raise NoWorker(f"{error}. The request is stored, and waits for one") from None
-                await self._seal(ledger, stop.status, stop.reason)
+                await self._force_end(shared_log, stop.status, stop.reason)
                 await self._terminate(stop.reason)
-            return 0 < last <= ledger.heard
+            return 0 < last <= shared_log.applied
 
     async def decline(self, questions: list[str] | None) -> None:
         with suppress(RPCError):
-            await self._workflow.signal("decline", questions, rpc_timeout=_RPC)
+            await self._workflow.signal(msg.DECLINE_SIGNAL, questions, rpc_timeout=_RPC)
 
-    async def trouble(self) -> str | None:
-        """What keeps the run from moving. If its workflow is gone, it is ended as interrupted."""
+    async def diagnose(self) -> str | None:
+        """Say what keeps the run from moving, if anything. A run whose workflow is gone is interrupted."""
         try:
             await self._check()
-        except _Gone as gone:
-            async with Ledger(self.segments) as ledger:
-                await self._seal(ledger, "interrupted", str(gone))
+        except _WorkflowGone as gone:
+            async with SharedLog(self.segments) as shared_log:
+                await self._force_end(shared_log, "interrupted", str(gone))
         except GoalgraphError as error:
             return f"{error}. The run goes on when that is mended"
         return None
 
-    async def _until(self, ledger: Ledger, holds: Callable[[], object]) -> None:
+    async def _until(self, shared_log: SharedLog, condition: Callable[[], object]) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_SECONDS):
-                    return await ledger.until(holds)
+                    return await shared_log.until(condition)
             await self._check()
 
     async def _check(self) -> None:
@@ -126,7 +130,7 @@ class Contact:
         try:
             described = await self._workflow.describe(rpc_timeout=_RPC)
             if described.status not in _LIVE:
-                raise _Gone(await self._why_closed(described.status))
+                raise _WorkflowGone(await self._why_closed(described.status))
             raw = described.raw_description
             task = raw.pending_workflow_task
             waits = [each.scheduled_time for each in raw.pending_activities if _is_untaken_bookkeeping(each)]
@@ -145,7 +149,7 @@ class Contact:
                 )
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
-                raise _Gone(f"Temporal at {backend.address} does not know its workflow") from None
+                raise _WorkflowGone(f"Temporal at {backend.address} does not know its workflow") from None
             raise GoalgraphError(f"Temporal can't be reached at {backend.address}: {error.message}") from None
 
     async def _why_closed(self, status: WorkflowExecutionStatus | None) -> str:
@@ -156,19 +160,20 @@ class Contact:
                 return f"its workflow failed: {failure.cause.__cause__ or failure.cause}"
         return f"its workflow was {status.name.lower().replace('_', ' ') if status else 'closed'} in Temporal"
 
-    async def _withdraw(self, ledger: Ledger, reason: str) -> bool:
-        lines = [notes.line_of(notes.Refused(reason)), END]
-        return await ledger.write(lambda: [] if ledger.position else lines)
+    async def _withdraw(self, shared_log: SharedLog, reason: str) -> bool:
+        """Refuse the launch, unless a worker has begun it. Returns whether it was refused."""
+        lines = [control.encode_line(control.Refused(reason)), END]
+        return await shared_log.write(lambda: [] if shared_log.position else lines)
 
-    async def _seal(self, ledger: Ledger, status: ev.RunStatus, reason: str) -> None:
-        """End the log in the workflow's place. That fences every worker."""
-        await self._withdraw(ledger, reason)
-        while not ledger.ended:
-            position = ledger.position
+    async def _force_end(self, shared_log: SharedLog, status: ev.RunStatus, reason: str) -> None:
+        """End the shared log in the workflow's place, which fences off every worker."""
+        await self._withdraw(shared_log, reason)
+        while not shared_log.ended:
+            position = shared_log.position
             record = fold(await in_thread(self._store.events, self.run_id))
             at = time.time() - record.started.created if record.started else 0.0
             lines = [*map(encode_event, stopping_events(record, status, reason, at=at)), END]
-            await ledger.write(lambda: lines if ledger.position == position else [])  # noqa: B023
+            await shared_log.write(lambda: lines if shared_log.position == position else [])  # noqa: B023
 
     async def _terminate(self, reason: str) -> None:
         with suppress(RPCError):
@@ -176,6 +181,6 @@ class Contact:
 
 
 def _is_untaken_bookkeeping(pending: PendingActivityInfo) -> bool:
-    """A step may wait long for a slot, but the other activities never do."""
+    """Only bookkeeping that waits shows a lack of workers, since a job may wait long for a slot."""
     is_untaken = pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-    return is_untaken and pending.activity_type.name != "enter"
+    return is_untaken and pending.activity_type.name != msg.RUN_JOB

@@ -1,4 +1,4 @@
-"""Messages as Temporal's payloads. One that is too large for it goes by reference to shared storage."""
+"""Encodes messages as Temporal payloads. A large one goes to shared storage and is sent by reference."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from temporalio.converter import (
 from goalgraph.errors import StoreError
 from goalgraph.journal.storage import Storage
 from goalgraph.record.codec import encode
-from goalgraph.temporal.messages import WORKFLOW, decode
+from goalgraph.temporal.shared.messages import WORKFLOW, decode
 from goalgraph.threads import in_thread
 
 _LARGEST = 64 * 2**10
@@ -41,7 +41,7 @@ class _Json(PayloadConverter):
 
 
 class _ByReference(PayloadCodec, WithSerializationContext):
-    """The files lie in their run's folder, and go when it is deleted."""
+    """Keeps large payloads as files in their run's folder, so that they are deleted with the run."""
 
     def __init__(self, storage: Storage, launch: str = "") -> None:
         self._storage, self._launch = storage, launch

@@ -12,9 +12,9 @@ from goalgraph.errors import StoreError
 from goalgraph.journal.segments import Segments
 from goalgraph.journal.storage import Storage
 from goalgraph.record import Scope, decode_event, fold
-from goalgraph.temporal import notes
-from goalgraph.temporal.messages import Job
-from goalgraph.temporal.replica import Replica, Stay, current_stay
+from goalgraph.temporal.shared import control
+from goalgraph.temporal.shared.messages import Job
+from goalgraph.temporal.worker.recorder import Claim, WorkerRecorder, current_claim
 
 pytestmark = pytest.mark.anyio
 
@@ -31,12 +31,13 @@ async def enter(segments):
     async def entered(step, attempt=1):
         plan = ev.PlanPatched(cause="plan", nodes=[ev.Node(name, [], {}) for name in "ab"])
         record = fold([plan, *(ev.StepStarted(step=name, attempt=1) for name in "ab")])
-        replica = Replica(segments, record, 0.0, decode_event)
-        replica.cover, replica.once_a_run = bytes, bool
-        await stack.enter_async_context(replica.ledger)
-        stay = replica.stays[step, 1] = Stay(replica, Job(ord(step), 0, step, 1), (0, attempt))
-        await replica.ledger.write(lambda: [notes.line_of(notes.Claimed(ord(step), stay.turn, 0, step, 1))])
-        return stay, Scope(replica, step, 1)
+        recorder = WorkerRecorder(segments, record, 0.0, read=decode_event, mask=bytes, is_sensitive=bool)
+        await stack.enter_async_context(recorder.shared_log)
+        claim = recorder.claims[step, 1] = Claim(recorder, Job(ord(step), 0, step, 1), (0, attempt))
+        await recorder.shared_log.write(
+            lambda: [control.encode_line(control.Claimed(ord(step), claim.epoch, 0, step, 1))]
+        )
+        return claim, Scope(recorder, step, 1)
 
     async with AsyncExitStack() as stack:
         yield entered
@@ -71,37 +72,37 @@ def test_storage_that_cannot_create_atomically_is_refused():
 async def test_a_worker_that_was_taken_over_can_neither_write_nor_start_a_call(enter, segments):
     old, scope = await enter("a")
     await enter("a", attempt=2)
-    current_stay.set(old)
+    current_claim.set(old)
     scope.emit(ev.ToolCalled(call="1", tool="pay"))
     with pytest.raises(StoreError, match="taken this work over"):
         await scope.log.flush()
-    assert old.ousted.is_set() and old.replica.is_spoiled
+    assert old.revoked.is_set() and old.recorder.is_spoiled
     assert not any(b"pay" in line for lines in segments.read(0) for line in lines)
 
 
 async def test_a_call_is_in_flight_until_its_worker_is_taken_over(enter):
     (_, caller), (other, _) = await enter("a"), await enter("b")
     caller.emit(ev.ToolCalled(call="1", tool="pay"))
-    await caller.log.ledger.commit()
-    await other.replica.ledger.commit()
-    assert other.replica.in_flight == {("a", 1, "1")}
+    await caller.log.shared_log.commit()
+    await other.recorder.shared_log.commit()
+    assert other.recorder.in_flight == {("a", 1, "1")}
     await enter("a", attempt=2)
-    await other.replica.ledger.commit()
-    assert (other.replica.in_flight, list(other.replica.record.unsettled)) == (set(), [("a", 1, "1")])
+    await other.recorder.shared_log.commit()
+    assert (other.recorder.in_flight, list(other.recorder.record.unsettled)) == (set(), [("a", 1, "1")])
 
 
 async def race(enter, first, second):
     """The second worker emits without knowing of the first one's event."""
     (_, early), (late, unaware) = await enter("a"), await enter("b")
-    late.replica.ledger._task.cancel()
+    late.recorder.shared_log._task.cancel()
     early.emit(first)
-    await early.log.ledger.commit()
+    await early.log.shared_log.commit()
     unaware.emit(second)
     await asyncio.sleep(0)
-    await late.replica.ledger.__aenter__()
-    await late.replica.ledger.commit()
-    await early.log.ledger.commit()
-    return early.log, late.replica
+    await late.recorder.shared_log.__aenter__()
+    await late.recorder.shared_log.commit()
+    await early.log.shared_log.commit()
+    return early.log, late.recorder
 
 
 def question(name, kind="approval"):
@@ -109,20 +110,23 @@ def question(name, kind="approval"):
 
 
 async def test_of_two_questions_about_a_sensitive_tool_the_first_stands(enter):
-    for replica in await race(enter, question("first"), question("second")):
-        assert list(replica.record.questions) == ["first"]
+    for recorder in await race(enter, question("first"), question("second")):
+        assert list(recorder.record.questions) == ["first"]
 
 
 async def test_a_wait_for_a_message_that_has_just_come_is_dropped(enter):
-    for replica in await race(enter, ev.StateWritten(key="mail"), question("wait", "message")):
-        assert replica.record.questions == {}
+    for recorder in await race(enter, ev.StateWritten(key="mail"), question("wait", "message")):
+        assert recorder.record.questions == {}
 
 
 async def test_a_message_wakes_one_who_has_just_begun_to_wait(enter):
-    for replica in await race(enter, question("wait", "message"), ev.StateWritten(key="mail")):
-        assert [type(event) for event in replica.ledger.news().inputs] == [ev.Asked, ev.Answered]
+    for recorder in await race(enter, question("wait", "message"), ev.StateWritten(key="mail")):
+        assert [type(event) for event in recorder.shared_log.pending_inputs().inputs] == [
+            ev.Asked,
+            ev.Answered,
+        ]
 
 
 async def test_writes_to_one_key_end_alike_everywhere_with_a_warning(enter):
-    for replica in await race(enter, ev.StateWritten(key="n", value=1), ev.StateWritten(key="n", value=2)):
-        assert (replica.record.state, replica.record.notes[0].topic) == ({"n": 2}, "state")
+    for recorder in await race(enter, ev.StateWritten(key="n", value=1), ev.StateWritten(key="n", value=2)):
+        assert (recorder.record.state, recorder.record.notes[0].topic) == ({"n": 2}, "state")

@@ -1,4 +1,4 @@
-"""Where Temporal is, and where the files are that the workers share."""
+"""The address of Temporal and of the shared storage, and connecting to them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from goalgraph.errors import InputError, did_you_mean
 from goalgraph.journal.storage import Storage
 from goalgraph.journal.store import default_folder
 from goalgraph.redaction import URL_PASSWORD
-from goalgraph.temporal.payloads import data_converter
+from goalgraph.temporal.shared.payloads import data_converter
 
 _OPTIONS = ("namespace", "task_queue", "storage")
 _FORM = "temporal://HOST:PORT"
@@ -31,15 +31,17 @@ _CONNECT_SECONDS = 6
 
 
 @dataclass(frozen=True)
-class Backend:
+class TemporalSettings:
+    """What a `temporal://` URL says, with the defaults filled in."""
+
     address: str
     namespace: str
     task_queue: str
     storage: str
 
     @classmethod
-    def read(cls, text: str, folder: Path | None = None) -> Backend:
-        """What the URL leaves out comes from Temporal's usual settings. `folder` is the local store's."""
+    def read(cls, text: str, folder: Path | None = None) -> TemporalSettings:
+        """Parse a URL. Temporal's environment settings fill its gaps. `folder` is the local store's."""
         try:
             url = urlsplit("temporal://" if text == "temporal" else text)
             port = url.port
@@ -53,13 +55,13 @@ class Backend:
         for name in options.keys() - _OPTIONS:
             hint = did_you_mean(name, _OPTIONS) or f"; there are {', '.join(_OPTIONS)}"
             raise InputError(f"the backend has no option {name!r}{hint}")
-        usual = _usual_settings()
+        defaults = _environment_settings()
         address = (
-            url.netloc + f":{_DEFAULT_PORT}" * (port is None) if url.netloc else usual.get("target_host")
+            url.netloc + f":{_DEFAULT_PORT}" * (port is None) if url.netloc else defaults.get("target_host")
         )
         return cls(
             address or f"localhost:{_DEFAULT_PORT}",
-            options.get("namespace") or usual.get("namespace") or "default",
+            options.get("namespace") or defaults.get("namespace") or "default",
             options.get("task_queue") or os.environ.get("TEMPORAL_TASK_QUEUE") or "goalgraph",
             _location(options.get("storage") or os.environ.get("GOALGRAPH_STORAGE"), folder),
         )
@@ -69,8 +71,8 @@ class Backend:
         return f"temporal://{self.address}?{options}"
 
     async def connect(self) -> Client:
-        """Raises InputError within seconds."""
-        settings = _usual_settings()
+        """Connect to Temporal, or raise InputError within seconds."""
+        settings = _environment_settings()
         settings.update(target_host=self.address, namespace=self.namespace)
         converter = data_converter(Storage(self.storage))
         try:
@@ -89,7 +91,7 @@ class Backend:
 
 
 async def has_workers(client: Client, task_queue: str) -> bool:
-    """Whether any has asked for work in the last few minutes. Raises RPCError."""
+    """Whether a worker has polled the task queue in the last few minutes. Raises RPCError."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=task_queue),
@@ -99,7 +101,7 @@ async def has_workers(client: Client, task_queue: str) -> bool:
     return bool((await client.workflow_service.describe_task_queue(request, timeout=timeout)).pollers)
 
 
-def _usual_settings() -> dict[str, Any]:
+def _environment_settings() -> dict[str, Any]:
     try:
         return dict(ClientConfig.load_client_connect_config())
     except (RuntimeError, ValueError, OSError) as error:
@@ -116,7 +118,7 @@ def _location(storage: str | None, folder: Path | None) -> str:
 
 
 def _cause(error: Exception) -> str:
-    """The client's message is a dump of nested errors, of which the innermost says what is wrong."""
+    """Why a connection failed. The SDK's message dumps nested errors, and the innermost is the cause."""
     if isinstance(error, TimeoutError):
         return f"no reply in {_CONNECT_SECONDS} s"
     if "InvalidContentType" in str(error):

@@ -18,14 +18,14 @@ from goalgraph.redaction import SHORTEST_SECRET, environment_secrets
 from goalgraph.runs.launching import Order
 from goalgraph.runs.orders import Rerun, Resume
 from goalgraph.runs.secrets import written_secrets
-from goalgraph.temporal.messages import decode
+from goalgraph.temporal.shared.messages import decode
 
 
-class _AnyTicket(Struct):
+class _Versioned(Struct):
     format: int
 
 
-class Ticket(_AnyTicket, omit_defaults=True):
+class Manifest(_Versioned, omit_defaults=True):
     run_id: str
     created: float
     backend: str
@@ -42,7 +42,7 @@ class Ticket(_AnyTicket, omit_defaults=True):
     repeat: bool = False
 
 
-def ticket_for(order: Order, run_id: str, created: float, backend: str) -> Ticket:
+def ticket_for(order: Order, run_id: str, created: float, backend: str) -> Manifest:
     """Raises InputError for what can't leave this process."""
     if order.deps is not None:
         raise InputError("`deps` are never stored, so they can't reach Temporal's workers. Give them there")
@@ -50,16 +50,18 @@ def ticket_for(order: Order, run_id: str, created: float, backend: str) -> Ticke
         raise InputError("on Temporal, tools live on the workers: a goal can name them, but not bring them")
     goal, opening = order.goal, order.opening
     source = str(goal.source) if goal.source else None
-    ticket = Ticket(FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace), source, order.role)
-    ticket.needs_model = order.needs_model
+    manifest = Manifest(
+        FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace), source, order.role
+    )
+    manifest.needs_model = order.needs_model
     if isinstance(opening, Resume):
-        ticket.events = [event for event in opening.events if isinstance(event, ev.Answered | ev.Informed)]
-        ticket.force = opening.force
+        manifest.events = [event for event in opening.events if isinstance(event, ev.Answered | ev.Informed)]
+        manifest.force = opening.force
     elif isinstance(opening, Rerun):
-        ticket.from_steps, ticket.repeat = list(opening.from_steps), opening.repeat
-    places = [f"{place} holds one" for place in written_secrets(ticket.goal) if "#" not in place]
-    refuse_keys([ticket.goal, [event.to_dict() for event in ticket.events]], places)
-    return ticket
+        manifest.from_steps, manifest.repeat = list(opening.from_steps), opening.repeat
+    places = [f"{place} holds one" for place in written_secrets(manifest.goal) if "#" not in place]
+    refuse_keys([manifest.goal, [event.to_dict() for event in manifest.events]], places)
+    return manifest
 
 
 def refuse_keys(data: Any, places: list[str] | None = None) -> None:
@@ -73,36 +75,36 @@ def refuse_keys(data: Any, places: list[str] | None = None) -> None:
         )
 
 
-def send(ticket: Ticket, order: Order, store: Store, segments: Segments) -> None:
+def send(manifest: Manifest, order: Order, store: Store, segments: Segments) -> None:
     """The records that it needs go along as they are stored, without their secrets."""
     runs = {
-        "past": ticket.run_id if isinstance(order.opening, Resume) else None,
+        "past": manifest.run_id if isinstance(order.opening, Resume) else None,
         "earlier": order.earlier.run_id if order.earlier else None,
         "rerun": order.opening.recalled.record.run_id if isinstance(order.opening, Rerun) else None,
     }
     for name, run_id in runs.items():
         if run_id is not None:
-            ticket.records.append(name)
+            manifest.records.append(name)
             segments.storage.create(
                 f"{segments.launch}/{name}", b"".join(store.export(run_id) if run_id else ())
             )
-    ticket.estimates = store.estimates()
-    segments.storage.create(f"{segments.launch}/ticket", encode(ticket))
+    manifest.estimates = store.estimates()
+    segments.storage.create(f"{segments.launch}/ticket", encode(manifest))
 
 
-def receive(segments: Segments) -> Ticket | None:
+def receive(segments: Segments) -> Manifest | None:
     data = segments.storage.read(f"{segments.launch}/ticket")
     if data is None:
         return None
-    if (written := decode(data, _AnyTicket).format) != FORMAT:
+    if (written := decode(data, _Versioned).format) != FORMAT:
         raise InputError(
             f"the client writes shared storage in format {written}, and a worker reads format {FORMAT}. "
             "Use the same release of goalgraph on both"
         )
-    ticket: Ticket = decode(data, Ticket)
-    return ticket
+    manifest: Manifest = decode(data, Manifest)
+    return manifest
 
 
-def record_beside(segments: Segments, name: str, read: Callable[[bytes], ev.Event]) -> RunRecord:
+def attached_record(segments: Segments, name: str, read: Callable[[bytes], ev.Event]) -> RunRecord:
     data = segments.storage.read(f"{segments.launch}/{name}") or b""
     return fold(read(line) for line in data.split(b"\n") if line)

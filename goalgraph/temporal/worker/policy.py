@@ -1,4 +1,4 @@
-"""What a worker offers, and how a goal from the queue is held to it."""
+"""A worker's policy: which tools, models and limits a goal from the task queue may use."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from goalgraph.runs.policy import Policy, models_in
 _HARMLESS_BUILTIN = "calculator"
 
 
-class Offer:
-    """A server's policy, but for what the operator has left open.
+class WorkerPolicy:
+    """The server's Policy, relaxed wherever the operator has set nothing.
 
-    Whoever can start a workflow can also approve its calls and start any number more. So a goal keeps its
-    `allow`, and its own limits and model's name unless the operator has set these.
+    Anyone who can start a workflow can also approve its calls and start more workflows. So a goal keeps its
+    `allow`. It also keeps its limits and its model's name, unless the operator has set these.
     """
 
     def __init__(self, operator: Goal, tools: Sequence[str]) -> None:
         self.operator, self.tools = operator, list(tools)
 
     def confine(self, asked: Goal) -> Goal:
-        """Raises InputError with all that the goal may not have."""
+        """The goal as this worker runs it. Raises InputError, listing all that the goal may not have."""
         operator, tools = self.operator, self.tools
         unset = Limits.model_fields.keys() - operator.limits.model_fields_set
         changes = {
@@ -51,7 +51,7 @@ class Offer:
         return policy.confine(asked).model_copy(update={"limits": operator.limits.model_copy(update=limits)})
 
     def _own_copy(self, entry: str) -> str:
-        """A file that a goal names stands for the worker's file of that name, wherever that lies."""
+        """The worker's tool file with the same name as the goal's, whatever folder it is in."""
         name = PureWindowsPath(entry).name
         own = (each for each in self.operator.tools or () if PureWindowsPath(each).name == name)
         return next(own, entry) if name.lower().endswith(".py") else entry
