@@ -11,7 +11,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from goalgraph.journal.storage import Storage
-from goalgraph.temporal.shared.payloads import data_converter
+from goalgraph.temporal.shared.connection import data_converter
 from goalgraph.temporal.worker.worker import RUNNER
 from goalgraph.temporal.worker.workflow import RunWorkflow
 from goalgraph.testing import ScriptedModel

@@ -75,15 +75,15 @@ async def test_a_worker_that_was_taken_over_can_neither_write_nor_start_a_call(e
     current_claim.set(old)
     scope.emit(ev.ToolCalled(call="1", tool="pay"))
     with pytest.raises(StoreError, match="taken this work over"):
-        await scope.log.flush()
+        await old.recorder.flush()
     assert old.revoked.is_set() and old.recorder.is_spoiled
     assert not any(b"pay" in line for lines in segments.read(0) for line in lines)
 
 
 async def test_a_call_is_in_flight_until_its_worker_is_taken_over(enter):
-    (_, caller), (other, _) = await enter("a"), await enter("b")
+    (own, caller), (other, _) = await enter("a"), await enter("b")
     caller.emit(ev.ToolCalled(call="1", tool="pay"))
-    await caller.log.shared_log.commit()
+    await own.recorder.shared_log.commit()
     await other.recorder.shared_log.commit()
     assert other.recorder.in_flight == {("a", 1, "1")}
     await enter("a", attempt=2)
@@ -93,16 +93,16 @@ async def test_a_call_is_in_flight_until_its_worker_is_taken_over(enter):
 
 async def race(enter, first, second):
     """The second worker emits without knowing of the first one's event."""
-    (_, early), (late, unaware) = await enter("a"), await enter("b")
+    (own, early), (late, unaware) = await enter("a"), await enter("b")
     late.recorder.shared_log._task.cancel()
     early.emit(first)
-    await early.log.shared_log.commit()
+    await own.recorder.shared_log.commit()
     unaware.emit(second)
     await asyncio.sleep(0)
     await late.recorder.shared_log.__aenter__()
     await late.recorder.shared_log.commit()
-    await early.log.shared_log.commit()
-    return early.log, late.recorder
+    await own.recorder.shared_log.commit()
+    return own.recorder, late.recorder
 
 
 def question(name, kind="approval"):

@@ -13,10 +13,9 @@ from goalgraph.errors import GoalgraphError
 from goalgraph.executor.asking import Asker, Asking
 from goalgraph.journal.store import Store
 from goalgraph.record import RunLog, RunRecord, fold_event
-from goalgraph.runs.handle import POLL_SECONDS, Canceller, RunHandle
-from goalgraph.runs.listeners import Audience, Listener
+from goalgraph.runs.handle import POLL_SECONDS, Canceller, Listener, ListenerGroup, RunHandle
 from goalgraph.runs.result import Result
-from goalgraph.temporal.worker.workflow import WorkflowClient
+from goalgraph.temporal.client.workflow_client import WorkflowClient
 from goalgraph.threads import in_thread
 
 _QUIET_SECONDS = 3  # after this long without an event, the client checks on the workflow
@@ -37,7 +36,7 @@ class RemoteRun(RunHandle):
     ) -> None:
         super().__init__(workflow.run_id, record, canceller, started_here=True)
         self._store, self._workflow = store, workflow
-        self._audience = Audience(listeners, record, self._warn)
+        self._listeners = ListenerGroup(listeners, record, self._warn)
         self._on_question = ask
         self._asker = Asker(_Replies(record, self._reply), self._on_question, self._decline)
         self._settled: set[str] = set()  # questions that the workflow has been told about, or is about to be
@@ -50,7 +49,7 @@ class RemoteRun(RunHandle):
         events = await in_thread(self._store.events, self.run_id, len(self.record.events))
         for event in events:
             fold_event(self.record, event)
-            self._audience.tell(event)
+            self._listeners.notify(event)
             if type(event) is ev.Answered:
                 self._asker.withdraw(event.question)
                 self._settled.discard(event.question)
@@ -108,7 +107,7 @@ class RemoteRun(RunHandle):
         if text and text != self._last_warning:
             note = ev.Noted(at=self.record.seconds, text=text, level="warning", topic="temporal")
             self.record.notes.append(note)
-            self._audience.tell(note)
+            self._listeners.notify(note)
         self._last_warning = text
 
     def _ask_questions(self) -> None:

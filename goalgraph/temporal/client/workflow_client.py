@@ -19,7 +19,7 @@ from goalgraph.journal.segments import END, Segments
 from goalgraph.journal.storage import Storage
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import encode_event, fold
-from goalgraph.runs.secrets import Veil
+from goalgraph.runs.secrets import SecretMasker
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared import messages as msg
 from goalgraph.temporal.shared.connection import TemporalSettings, has_workers
@@ -45,10 +45,10 @@ class _WorkflowGone(GoalgraphError):
 class WorkflowClient:
     """Starts a launch's workflow, sends it inputs and checks its health."""
 
-    def __init__(self, store: Store, backend: TemporalSettings, client: Client, launch: str) -> None:
+    def __init__(self, store: Store, settings: TemporalSettings, client: Client, launch: str) -> None:
         self.run_id = launch.partition("/")[0]
-        self.segments = Segments(Storage(backend.storage), launch)
-        self._store, self._backend, self._client = store, backend, client
+        self.segments = Segments(Storage(settings.storage), launch)
+        self._store, self._settings, self._client = store, settings, client
         self._workflow = client.get_workflow_handle(msg.workflow_id(launch))
         self._untaken: dict[int, float] = {}  # a task's scheduled time -> when it was first seen here
 
@@ -60,7 +60,7 @@ class WorkflowClient:
                     msg.WORKFLOW,
                     msg.Progress(self.segments.launch, attended),
                     id=self._workflow.id,
-                    task_queue=self._backend.task_queue,
+                    task_queue=self._settings.task_queue,
                     rpc_timeout=_RPC,
                 )
                 await self._until(shared_log, lambda: shared_log.position)
@@ -75,7 +75,7 @@ class WorkflowClient:
     async def send(self, events: Sequence[ev.Event]) -> bool:
         """Send inputs to the machine and wait until it has them. Returns False if the run stopped first."""
         refuse_keys([event.to_dict() for event in events])
-        masked = Veil({}, (), has_file=False).cover_lines(list(map(encode_event, events)))
+        masked = SecretMasker({}, (), has_file=False).mask_lines(list(map(encode_event, events)))
         last = 0
 
         def propose() -> list[bytes]:
@@ -126,7 +126,7 @@ class WorkflowClient:
             await self._check()
 
     async def _check(self) -> None:
-        backend = self._backend
+        settings = self._settings
         try:
             described = await self._workflow.describe(rpc_timeout=_RPC)
             if described.status not in _LIVE:
@@ -141,16 +141,18 @@ class WorkflowClient:
             self._untaken = {stamp: self._untaken.get(stamp, now) for stamp in stamps}
             waited = now - min(self._untaken.values(), default=now)
             if waited > _UNTAKEN_SECONDS or (
-                waited > _UNLISTED_SECONDS and not await has_workers(self._client, backend.task_queue)
+                waited > _UNLISTED_SECONDS and not await has_workers(self._client, settings.task_queue)
             ):
                 raise NoWorker(
-                    f"no worker is on the task queue {backend.task_queue!r} of Temporal at {backend.address}"
+                    f"no worker is on the task queue {settings.task_queue!r} of Temporal at {settings.address}"
                     " (`goalgraph worker` starts one)"
                 )
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
-                raise _WorkflowGone(f"Temporal at {backend.address} does not know its workflow") from None
-            raise GoalgraphError(f"Temporal can't be reached at {backend.address}: {error.message}") from None
+                raise _WorkflowGone(f"Temporal at {settings.address} does not know its workflow") from None
+            raise GoalgraphError(
+                f"Temporal can't be reached at {settings.address}: {error.message}"
+            ) from None
 
     async def _why_closed(self, status: WorkflowExecutionStatus | None) -> str:
         if status == WorkflowExecutionStatus.FAILED:

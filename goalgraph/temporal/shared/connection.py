@@ -1,33 +1,47 @@
-"""The address of Temporal and of the shared storage, and connecting to them."""
+"""The connection to Temporal: its settings, and how messages are encoded on it."""
 
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
+from temporalio.converter import (
+    DataConverter,
+    PayloadCodec,
+    PayloadConverter,
+    SerializationContext,
+    WithSerializationContext,
+)
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalgraph.errors import InputError, did_you_mean
+from goalgraph.errors import InputError, StoreError, did_you_mean
 from goalgraph.journal.storage import Storage
 from goalgraph.journal.store import default_folder
+from goalgraph.record.codec import encode
 from goalgraph.redaction import URL_PASSWORD
-from goalgraph.temporal.shared.payloads import data_converter
+from goalgraph.temporal.shared.messages import WORKFLOW, decode
+from goalgraph.threads import in_thread
 
 _OPTIONS = ("namespace", "task_queue", "storage")
 _FORM = "temporal://HOST:PORT"
 _DEFAULT_PORT = 7233
 _CONNECT_SECONDS = 6
+_LARGEST = 64 * 2**10
+_REFERENCE = b"goalgraph/reference"
 
 
 @dataclass(frozen=True)
@@ -125,3 +139,55 @@ def _cause(error: Exception) -> str:
         return "it does not speak TLS, which an API key turns on. TEMPORAL_TLS=false turns it off"
     quoted = re.findall(r'"([^"]+)"', str(error))
     return quoted[-1] if quoted else str(error)
+
+
+def data_converter(storage: Storage) -> DataConverter:
+    """Encodes messages as JSON. A large one goes to shared storage, and is sent by reference."""
+    return DataConverter(payload_converter_class=_Json, payload_codec=_ByReference(storage))
+
+
+class _Json(PayloadConverter):
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return [Payload(metadata={"encoding": b"json/plain"}, data=encode(value)) for value in values]
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        kinds = [*(type_hints or ()), *[None] * len(payloads)]
+        return [
+            decode(each.data or b"null", kind or Any) for each, kind in zip(payloads, kinds, strict=False)
+        ]
+
+
+class _ByReference(PayloadCodec, WithSerializationContext):
+    """Keeps large payloads as files in their run's folder, so that they are deleted with the run."""
+
+    def __init__(self, storage: Storage, launch: str = "") -> None:
+        self._storage, self._launch = storage, launch
+
+    def with_context(self, context: SerializationContext) -> Self:
+        name = getattr(context, "workflow_id", None) or ""
+        return type(self)(self._storage, name.removeprefix(f"{WORKFLOW}/"))
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._put(each) if len(each.data) > _LARGEST else each for each in payloads]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [
+            await self._get(each) if each.metadata.get("encoding") == _REFERENCE else each
+            for each in payloads
+        ]
+
+    async def _put(self, payload: Payload) -> Payload:
+        data = payload.SerializeToString()
+        digest = hashlib.sha256(data).digest()
+        await in_thread(self._storage.create, self._name(digest), data)
+        return Payload(metadata={"encoding": _REFERENCE}, data=digest)
+
+    async def _get(self, reference: Payload) -> Payload:
+        name = self._name(reference.data)
+        data = await in_thread(self._storage.read, name)
+        if data is None:
+            raise StoreError(f"the shared storage {self._storage.location} lacks {name}")
+        return Payload.FromString(data)
+
+    def _name(self, digest: bytes) -> str:
+        return f"{self._launch}/payloads/{digest.hex()}"

@@ -87,6 +87,6 @@ def encode_line(line: ControlLine, event: bytes = b"") -> bytes:
     return b"%b\t%b" % (encode(line), event)
 
 
-def decode_line(line: bytes) -> tuple[ControlLine, bytes]:
-    line, _, event = line.partition(b"\t")
+def decode_line(data: bytes) -> tuple[ControlLine, bytes]:
+    line, _, event = data.partition(b"\t")
     return decode(line, _ANY), event

@@ -224,6 +224,4 @@ class SharedLog:
             case control.Released():
                 self.reservations.pop(line.name, None)
         if self.reservations and isinstance(line, control.Claimed | control.Left | control.Closed):
-            self.reservations = {
-                name: held for name, held in self.reservations.items() if held.job_id != line.job_id
-            }
+            self.reservations = {k: v for k, v in self.reservations.items() if v.job_id != line.job_id}

@@ -1,4 +1,4 @@
-"""An order as it travels from a client to the workers, through shared storage."""
+"""The manifest of a launch: the client's request, as the workers read it from shared storage."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
 from goalgraph.record.codec import encode
 from goalgraph.redaction import SHORTEST_SECRET, environment_secrets
-from goalgraph.runs.launching import Order
-from goalgraph.runs.orders import Rerun, Resume
+from goalgraph.runs.backend import LaunchRequest
+from goalgraph.runs.rerun import Rerun
+from goalgraph.runs.resume import Resume
 from goalgraph.runs.secrets import written_secrets
 from goalgraph.temporal.shared.messages import decode
 
@@ -29,36 +30,36 @@ class Manifest(_Versioned, omit_defaults=True):
     run_id: str
     created: float
     backend: str
-    goal: dict[str, Any]  # as it was asked for. Each worker confines it to what it offers
+    goal: dict[str, Any]  # as the client gave it. Each worker applies its policy
     workspace: str  # the client's, where a resume looks for the goal file
     source: str | None = None
     role: str | None = None
     needs_model: bool | None = None
     estimates: dict[str, float] = {}
-    records: list[str] = []  # which of "past", "earlier" and "rerun" lie beside it
-    events: list[ev.Answered | ev.Informed] = []  # with which a resume goes on
+    records: list[str] = []  # the attached ones: "past" (resumed), "earlier" (followed up), "rerun"
+    events: list[ev.Answered | ev.Informed] = []  # the decisions that a resume brings
     force: bool = False
     from_steps: list[str] = []
     repeat: bool = False
 
 
-def ticket_for(order: Order, run_id: str, created: float, backend: str) -> Manifest:
-    """Raises InputError for what can't leave this process."""
-    if order.deps is not None:
+def describe(request: LaunchRequest, run_id: str, created: float, backend: str) -> Manifest:
+    """The request's manifest. Raises InputError for what can't leave this process."""
+    if request.deps is not None:
         raise InputError("`deps` are never stored, so they can't reach Temporal's workers. Give them there")
-    if order.tools:
+    if request.tools:
         raise InputError("on Temporal, tools live on the workers: a goal can name them, but not bring them")
-    goal, opening = order.goal, order.opening
+    goal = request.goal
     source = str(goal.source) if goal.source else None
     manifest = Manifest(
-        FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace), source, order.role
+        FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace), source, request.role
     )
-    manifest.needs_model = order.needs_model
-    if isinstance(opening, Resume):
-        manifest.events = [event for event in opening.events if isinstance(event, ev.Answered | ev.Informed)]
-        manifest.force = opening.force
-    elif isinstance(opening, Rerun):
-        manifest.from_steps, manifest.repeat = list(opening.from_steps), opening.repeat
+    manifest.needs_model = request.needs_model
+    if isinstance(request, Resume):
+        manifest.events = [event for event in request.events if isinstance(event, ev.Answered | ev.Informed)]
+        manifest.force = request.force
+    elif isinstance(request, Rerun):
+        manifest.from_steps, manifest.repeat = list(request.from_steps), request.repeat
     places = [f"{place} holds one" for place in written_secrets(manifest.goal) if "#" not in place]
     refuse_keys([manifest.goal, [event.to_dict() for event in manifest.events]], places)
     return manifest
@@ -75,12 +76,12 @@ def refuse_keys(data: Any, places: list[str] | None = None) -> None:
         )
 
 
-def send(manifest: Manifest, order: Order, store: Store, segments: Segments) -> None:
-    """The records that it needs go along as they are stored, without their secrets."""
+def write(manifest: Manifest, request: LaunchRequest, store: Store, segments: Segments) -> None:
+    """Write the manifest, and attach the records that it needs. Being stored, they hold no secrets."""
     runs = {
-        "past": manifest.run_id if isinstance(order.opening, Resume) else None,
-        "earlier": order.earlier.run_id if order.earlier else None,
-        "rerun": order.opening.recalled.record.run_id if isinstance(order.opening, Rerun) else None,
+        "past": manifest.run_id if isinstance(request, Resume) else None,
+        "earlier": request.follows.run_id if request.follows else None,
+        "rerun": request.original.run_id if isinstance(request, Rerun) else None,
     }
     for name, run_id in runs.items():
         if run_id is not None:
@@ -92,7 +93,7 @@ def send(manifest: Manifest, order: Order, store: Store, segments: Segments) -> 
     segments.storage.create(f"{segments.launch}/ticket", encode(manifest))
 
 
-def receive(segments: Segments) -> Manifest | None:
+def read(segments: Segments) -> Manifest | None:
     data = segments.storage.read(f"{segments.launch}/ticket")
     if data is None:
         return None
@@ -105,6 +106,6 @@ def receive(segments: Segments) -> Manifest | None:
     return manifest
 
 
-def attached_record(segments: Segments, name: str, read: Callable[[bytes], ev.Event]) -> RunRecord:
+def attached_record(segments: Segments, name: str, parse: Callable[[bytes], ev.Event]) -> RunRecord:
     data = segments.storage.read(f"{segments.launch}/{name}") or b""
-    return fold(read(line) for line in data.split(b"\n") if line)
+    return fold(parse(line) for line in data.split(b"\n") if line)

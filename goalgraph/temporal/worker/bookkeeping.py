@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 
 from goalgraph import events as ev
@@ -14,16 +13,16 @@ from goalgraph.journal.segments import END
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunLog, Scope, decode_event, encode_event, fold, fold_event
 from goalgraph.record.summary import waiting_reason
-from goalgraph.runs.openings import veil_for
-from goalgraph.runs.orders import Rerun, Resume, Start
-from goalgraph.runs.recall import Recalled
-from goalgraph.runs.secrets import Veil
+from goalgraph.runs.backend import LaunchRequest, opening_events
+from goalgraph.runs.rerun import Rerun
+from goalgraph.runs.resources import RunKit, masker_for
+from goalgraph.runs.resume import Resume
+from goalgraph.runs.start import Start
 from goalgraph.temporal.shared import control, manifests
 from goalgraph.temporal.shared import messages as msg
 from goalgraph.temporal.worker.session import Session
 from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import refusal
-from goalgraph.wiring import WiredKit
 
 
 async def open_run(session: Session) -> msg.Snapshot | None:
@@ -32,7 +31,7 @@ async def open_run(session: Session) -> msg.Snapshot | None:
     if not shared_log.position:
         try:
             kit = await session.kit()
-            if reason := await refusal(session.context.equipment.hooks.on_goal, kit.goal):
+            if reason := await refusal(session.context.resources.hooks.on_goal, kit.goal):
                 raise InputError(f"the goal was refused: {reason}")
             lines = await in_thread(_opening_lines, session, kit)
         except InputError as error:
@@ -47,20 +46,20 @@ def _refusal_lines(message: str, faults: list[str]) -> list[bytes]:
     return [control.encode_line(control.Refused(message, faults)), END]
 
 
-def _opening_lines(session: Session, kit: WiredKit) -> list[bytes]:
-    manifest, veil, now = session.manifest, veil_for(kit), session.recorder.now()
-    events = _opening(session, kit)(kit, veil)
+def _opening_lines(session: Session, kit: RunKit) -> list[bytes]:
+    manifest, masker, now = session.manifest, masker_for(kit), session.recorder.now()
+    events = opening_events(_request(session, kit.goal), kit, masker)
     first = events[0]
     assert isinstance(first, ev.RunStarted | ev.RunResumed)
     # The record keeps the goal as the client sent it, since a resume applies the workers' policy again.
     goal = {key: value for key, value in manifest.goal.items() if key != "plan" or key in first.goal}
-    first.goal = veil.cover_goal(goal) | {key: first.goal[key] for key in first.goal.keys() & {"limits"}}
+    first.goal = masker.mask_goal(goal) | {key: first.goal[key] for key in first.goal.keys() & {"limits"}}
     if isinstance(first, ev.RunStarted):
         first.run_id, first.created, first.backend = manifest.run_id, manifest.created, manifest.backend
         first.workspace, first.source = manifest.workspace, manifest.source
     for event in events:
         event.at = now
-    lines = veil.cover_lines(list(map(encode_event, events)))
+    lines = masker.mask_lines(list(map(encode_event, events)))
 
     # The machine's state enters Temporal's history, so it is read off events without their secrets.
     record = manifests.attached_record(session.segments, "past", decode_event)
@@ -77,18 +76,18 @@ def _opening_lines(session: Session, kit: WiredKit) -> list[bytes]:
     return [control.encode_line(control.Began(snapshot)), *lines]
 
 
-def _opening(session: Session, kit: WiredKit) -> Callable[[WiredKit, Veil], list[ev.Event]]:
+def _request(session: Session, goal: Goal) -> LaunchRequest:
+    """The client's request, rebuilt from the manifest with the goal as this worker runs it."""
     manifest = session.manifest
     if past := session.attached_record("past"):
-        return Resume(past, manifest.events, manifest.force)
-    if (earlier := session.attached_record("rerun")) and earlier.started:
-        before = Goal.read(earlier.goal).located(kit.goal.workspace)
-        with suppress(InputError):  # it is only compared
+        return Resume(goal=goal, record=past, events=manifest.events, force=manifest.force)
+    if (original := session.attached_record("rerun")) and original.started:
+        before = Goal.read(original.goal).located(goal.workspace)
+        with suppress(InputError):  # that goal is only compared, never run
             before = session.context.policy.confine(before)
-        return Rerun(
-            Recalled(earlier.started, earlier, before, kit.goal, []), manifest.from_steps, manifest.repeat
-        )
-    return Start(session.attached_record("earlier"))
+        steps, repeat = manifest.from_steps, manifest.repeat
+        return Rerun(goal=goal, original=original, original_goal=before, from_steps=steps, repeat=repeat)
+    return Start(goal=goal, follows=session.attached_record("earlier"))
 
 
 async def record_batch(session: Session, batch: msg.Batch) -> msg.Receipt:
@@ -103,9 +102,7 @@ async def record_batch(session: Session, batch: msg.Batch) -> msg.Receipt:
             lines = await _last_lines(session, batch.finish)
             await shared_log.write(lambda: lines, last=True)
     cancelled = (decision.job_id for decision in batch.decisions if isinstance(decision, msg.Cancel))
-    unclaimed = [
-        n for n in cancelled if shared_log.job_state(n).since is None and not shared_log.job_state(n).outcome
-    ]
+    unclaimed = [n for n in cancelled if (job := shared_log.job_state(n)).since is None and not job.outcome]
     return msg.Receipt(shared_log.pending_inputs(), unclaimed, shared_log.ended)
 
 

@@ -63,9 +63,7 @@ class SharedBudget(Budget):
             except RunStopped as stop:
                 found = stop
             if isinstance(found, Allowance) and claim.is_valid:
-                return [
-                    control.encode_line(control.Reserved(name, claim.job.entry, found.tokens, found.cost))
-                ]
+                return [control.encode_line(control.Reserved(name, claim.job.id, found.tokens, found.cost))]
             return []
 
         await self._shared_log.write(compose)

@@ -22,7 +22,6 @@ from goalgraph.record import Question, RunLog, RunRecord, Scope, StepRecord, enc
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared.log import PendingWrite, SharedLog
 from goalgraph.temporal.shared.messages import Job
-from goalgraph.tools.consent import CallKey
 
 _ENDS_A_WAIT = (ev.Asked, ev.Answered, ev.StateWritten, ev.StepDone, ev.StepFailed, ev.StepCancelled)
 
@@ -51,14 +50,14 @@ class Claim:
         return state.epoch == self.epoch and state.since is not None and not shared_log.ended
 
 
-current_claim: ContextVar[Claim] = ContextVar("stay")
+current_claim: ContextVar[Claim] = ContextVar("claim")
 
 
 class WorkerRecorder(RunLog):
     """Writes the events of this worker's jobs to the shared log, and folds everyone else's.
 
     `read` decodes an event's line, and `mask` hides the secrets in one. `is_sensitive` says whether a tool's
-    approval is asked only once in a run.
+    approval is asked only once in a run. `in_flight` includes the calls of other workers.
     """
 
     def __init__(
@@ -66,7 +65,6 @@ class WorkerRecorder(RunLog):
         segments: Segments,
         record: RunRecord,
         created: float,
-        *,
         read: Callable[[bytes], ev.Event],
         mask: Callable[[bytes], bytes],
         is_sensitive: Callable[[str], bool],
@@ -74,7 +72,6 @@ class WorkerRecorder(RunLog):
         super().__init__(record)
         self.shared_log = SharedLog(segments, self._observe)
         self.claims: dict[tuple[str | None, int], Claim] = {}
-        self.in_flight: set[CallKey] = set()  # on any worker
         self.is_spoiled = False  # the record has events that the shared log refused, so no new job may use it
         self._created, self._read, self.mask, self._is_sensitive = created, read, mask, is_sensitive
         self._attempt_of: dict[int, tuple[str | None, int]] = {}  # job -> step and attempt, on any worker

@@ -14,22 +14,21 @@ from goalgraph.journal.segments import Segments
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, decode_event
 from goalgraph.runs.goals import without_plan
-from goalgraph.runs.heritage import Heritage
-from goalgraph.runs.openings import veil_for
-from goalgraph.runs.secrets import Unveiling, Veil, tagged_secrets, written_secrets
+from goalgraph.runs.rerun import Provenance
+from goalgraph.runs.resources import Resources, RunKit, masker_for
+from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, tagged_secrets, written_secrets
 from goalgraph.temporal.shared import manifests
 from goalgraph.temporal.worker.budget import SharedBudget
 from goalgraph.temporal.worker.policy import WorkerPolicy
 from goalgraph.temporal.worker.recorder import WorkerRecorder, current_claim
 from goalgraph.threads import in_thread
-from goalgraph.wiring import Equipment, WiredKit
 
 
 @dataclass
 class WorkerContext:
     """A worker's resources and settings, which all of its sessions share."""
 
-    equipment: Equipment
+    resources: Resources
     policy: WorkerPolicy
     task_queue: str
     takeover: float
@@ -41,38 +40,30 @@ class Session:
     def __init__(self, context: WorkerContext, segments: Segments, manifest: manifests.Manifest) -> None:
         """This blocks while it reads the run's earlier events."""
         self.context, self.segments, self.manifest = context, segments, manifest
-        self._unveiling = Unveiling(cache(self._secrets))
+        self._unmasker = SecretUnmasker(cache(self._secrets))
         past = self.attached_record("past") or RunRecord()
         self.recorder = WorkerRecorder(
-            segments,
-            past,
-            manifest.created,
-            read=self._read,
-            mask=self._mask,
-            is_sensitive=self._is_sensitive,
+            segments, past, manifest.created, self._read, self._mask, self._is_sensitive
         )
         self.shared_log = self.recorder.shared_log
         self.batch_lock = asyncio.Lock()
-        self._kit: asyncio.Future[WiredKit] | None = None
+        self._kit: asyncio.Future[RunKit] | None = None
         self._kit_task: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
-        # These are made on first use: the one needs the kit, and the other the launch's first events.
-        self._masker = cache(lambda: veil_for(self._ready_kit()))
-        self._confirmer = cache(lambda: Heritage.noted_in(self.recorder.record.notes).confirmer())
+        # Both are made on first use: the masker needs the kit, and the confirmer the launch's first events.
+        self._masker = cache(lambda: masker_for(self._ready_kit()))
+        self._confirmer = cache(lambda: Provenance.noted_in(self.recorder.record.notes).confirmer())
 
     def attached_record(self, name: str) -> RunRecord | None:
-        return (
-            manifests.attached_record(self.segments, name, self._read)
-            if name in self.manifest.records
-            else None
-        )
+        is_attached = name in self.manifest.records
+        return manifests.attached_record(self.segments, name, self._read) if is_attached else None
 
     def mask_without_kit(self, line: bytes) -> bytes:
         """Hide the worker's own secrets in a line. Unlike the recorder's mask, this needs no open kit."""
-        veil = Veil(without_plan(self.context.policy.operator), self._secrets().values(), has_file=True)
-        return veil.cover_lines([line])[0]
+        goal = without_plan(self.context.policy.operator)
+        return SecretMasker(goal, self._secrets().values(), has_file=True).mask_lines([line])[0]
 
-    async def kit(self) -> WiredKit:
+    async def kit(self) -> RunKit:
         """The run's kit, opened on first use. Raises InputError if the worker lacks what the run needs."""
         if self._kit is None:
             self._kit = asyncio.get_running_loop().create_future()
@@ -87,7 +78,7 @@ class Session:
                 self._kit_task.cancel()
             await asyncio.wait([self._kit_task])
 
-    async def _hold_kit(self, ready: asyncio.Future[WiredKit]) -> None:
+    async def _hold_kit(self, ready: asyncio.Future[RunKit]) -> None:
         """Hold the kit open until the session closes. A kit must be entered and left in the same task."""
         context, manifest = self.context, self.manifest
         try:
@@ -95,21 +86,18 @@ class Session:
                 raise InputError(f"the workers offer only the role {context.role!r}")
             goal = await in_thread(lambda: context.policy.confine(Goal.read(manifest.goal)))
             started, limits = self.recorder.record.started, goal.limits
+            has_budget = limits.max_tokens or limits.max_cost
             is_rerun = "rerun" in manifest.records or (started and started.rerun_of)
-            async with context.equipment.open_kit(
+            async with context.resources.open_kit(
                 goal,
                 deps=context.deps,
                 role=context.role or manifest.role,
-                earlier=await in_thread(self.attached_record, "earlier"),
+                follows=await in_thread(self.attached_record, "earlier"),
                 estimates=manifest.estimates,
                 needs_model=manifest.needs_model,
                 confirm=self._confirm if is_rerun else None,
                 require_queue=self._require_queue,
-                # Other workers' calls and spending count too.
-                in_flight=self.recorder.in_flight,
-                budget=SharedBudget(limits, self.shared_log)
-                if limits.max_tokens or limits.max_cost
-                else None,
+                budget=SharedBudget(limits, self.shared_log) if has_budget else None,
             ) as kit:
                 ready.set_result(kit)
                 await self._closing.wait()
@@ -117,12 +105,12 @@ class Session:
             with suppress(asyncio.InvalidStateError):
                 ready.set_exception(error)
 
-    def _ready_kit(self) -> WiredKit:
+    def _ready_kit(self) -> RunKit:
         assert self._kit is not None, "no job runs before the kit is open"
         return self._kit.result()
 
     def _mask(self, line: bytes) -> bytes:
-        return self._masker().cover_lines([line])[0]
+        return self._masker().mask_lines([line])[0]
 
     def _is_sensitive(self, name: str) -> bool:
         tools = self._ready_kit().toolbox.tools
@@ -139,7 +127,7 @@ class Session:
 
     def _read(self, line: bytes) -> ev.Event:
         event = decode_event(line)
-        return self._unveiling.events([event])[0] if b"[secret:" in line else event
+        return self._unmasker.events([event])[0] if b"[secret:" in line else event
 
     def _secrets(self) -> dict[str, str]:
         return tagged_secrets(self.context.deps) | written_secrets(without_plan(self.context.policy.operator))

@@ -24,6 +24,7 @@ from goalgraph.journal.store import Store
 from goalgraph.models.pool import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.runs.goals import read_goal
+from goalgraph.runs.resources import Resources
 from goalgraph.temporal.shared import manifests
 from goalgraph.temporal.shared import messages as msg
 from goalgraph.temporal.shared.connection import TemporalSettings, has_workers
@@ -35,7 +36,6 @@ from goalgraph.temporal.worker.session import Session, WorkerContext
 from goalgraph.temporal.worker.workflow import RunWorkflow
 from goalgraph.threads import in_thread
 from goalgraph.tools.hooks import Hooks
-from goalgraph.wiring import Equipment
 
 _LAUNCH = re.compile(rf"{msg.WORKFLOW}/([0-9a-f]+/[0-9a-f]+)")
 _IDLE_SECONDS = 120  # an unused session keeps the run's record and MCP servers for this long
@@ -69,7 +69,7 @@ class Worker:
         store = Store()
         self.backend = TemporalSettings.read(backend, store.folder)
         self._storage = Storage(self.backend.storage)
-        self._equipment = Equipment(
+        self._resources = Resources(
             tools=tools,
             model=model,
             hooks=hooks,
@@ -88,14 +88,14 @@ class Worker:
         self._last_used: dict[asyncio.Task[Session], float] = {}
 
     async def __aenter__(self) -> Self:
-        equipment, queue = self._equipment, self.backend.task_queue
+        resources, queue = self._resources, self.backend.task_queue
         async with AsyncExitStack() as stack:
             self._client = await self.backend.connect()
-            await stack.enter_async_context(equipment)
-            async with equipment.open_kit(self._operator, role=self._role, only_check=True) as kit:
+            await stack.enter_async_context(resources)
+            async with resources.open_kit(self._operator, role=self._role, only_check=True) as kit:
                 self.policy = WorkerPolicy(self._operator, list(kit.toolbox.tools))
             self._context = WorkerContext(
-                equipment, self.policy, queue, self._takeover, self._deps, self._role
+                resources, self.policy, queue, self._takeover, self._deps, self._role
             )
             stack.push_async_callback(self._close_sessions, everything=True)
             stack.callback(asyncio.create_task(self._close_idle_sessions()).cancel)
@@ -200,7 +200,7 @@ class Worker:
 
     async def _open_session(self, launch: str) -> Session:
         segments = Segments(self._storage, launch)
-        manifest = await in_thread(manifests.receive, segments)
+        manifest = await in_thread(manifests.read, segments)
         if manifest is None:
             raise InputError(
                 f"a worker does not find the run in its storage, {self._storage.location}. "

@@ -137,10 +137,8 @@ class RunWorkflow:
                 self._feed(event, msg.Accept(0.0, index=index))
 
     def _stop_if_unattended(self) -> None:
-        progress = self._progress
-        if progress.awaits_people and not (
-            progress.attended and self._state.questions.keys() - progress.declined
-        ):
+        progress, questions = self._progress, self._state.questions.keys()
+        if progress.awaits_people and not (progress.attended and questions - progress.declined):
             self._feed(ev.StopRequested(status="waiting", reason=""))  # `record_batch` fills in the reason
 
     # Jobs
