@@ -126,7 +126,7 @@ class WorkflowClient:
             await self._check()
 
     async def _check(self) -> None:
-        settings = self._settings
+        address, queue = self._settings.address, self._settings.task_queue
         try:
             described = await self._workflow.describe(rpc_timeout=_RPC)
             if described.status not in _LIVE:
@@ -141,18 +141,16 @@ class WorkflowClient:
             self._untaken = {stamp: self._untaken.get(stamp, now) for stamp in stamps}
             waited = now - min(self._untaken.values(), default=now)
             if waited > _UNTAKEN_SECONDS or (
-                waited > _UNLISTED_SECONDS and not await has_workers(self._client, settings.task_queue)
+                waited > _UNLISTED_SECONDS and not await has_workers(self._client, queue)
             ):
                 raise NoWorker(
-                    f"no worker is on the task queue {settings.task_queue!r} of Temporal at {settings.address}"
+                    f"no worker is on the task queue {queue!r} of Temporal at {address}"
                     " (`goalgraph worker` starts one)"
                 )
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
-                raise _WorkflowGone(f"Temporal at {settings.address} does not know its workflow") from None
-            raise GoalgraphError(
-                f"Temporal can't be reached at {settings.address}: {error.message}"
-            ) from None
+                raise _WorkflowGone(f"Temporal at {address} does not know its workflow") from None
+            raise GoalgraphError(f"Temporal can't be reached at {address}: {error.message}") from None
 
     async def _why_closed(self, status: WorkflowExecutionStatus | None) -> str:
         if status == WorkflowExecutionStatus.FAILED:
