@@ -24,7 +24,7 @@ FIELDS = {
     Rule: "optional races locks timeout max_failures max_parallel",
     ReplanRequest: "number failures information held",
     msg.Snapshot: "state own_work created takeover",
-    msg.Progress: "launch attended declined opened entries batches heard awaits_people queued",
+    msg.WorkflowInput: "launch attended declined opened entries batches heard awaits_people queued",
     msg.Job: "entry batch step attempt own_work queue moves ordered excused",
     msg.PendingInputs: "first inputs",
     msg.Report: "news outcome queue worked",

@@ -113,9 +113,7 @@ class TemporalBackend:
         task = asyncio.create_task(self._follow_to_end(run), name="goalgraph-follow")
         self._following[task] = run
         task.add_done_callback(lambda _: self._following.pop(task).end())
-        await asyncio.sleep(
-            0
-        )  # cancelled before it begins, the task would not tell the workflow that it left
+        await asyncio.sleep(0)  # the task must begin, or cancelling it would not tell the workflow
         return run
 
     async def _follow_to_end(self, run: RemoteRun) -> None:

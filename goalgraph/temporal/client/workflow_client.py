@@ -58,7 +58,7 @@ class WorkflowClient:
             try:
                 await self._client.start_workflow(
                     msg.WORKFLOW,
-                    msg.Progress(self.segments.launch, attended),
+                    msg.WorkflowInput(self.segments.launch, attended),
                     id=self._workflow.id,
                     task_queue=self._settings.task_queue,
                     rpc_timeout=_RPC,
@@ -89,9 +89,8 @@ class WorkflowClient:
                 if not await shared_log.write(propose):
                     return False
                 with suppress(RPCError):  # the wait below reports the cause
-                    await self._workflow.signal(
-                        msg.INPUTS_SIGNAL, shared_log.pending_inputs(), rpc_timeout=_RPC
-                    )
+                    inputs = shared_log.pending_inputs()
+                    await self._workflow.signal(msg.INPUTS_SIGNAL, inputs, rpc_timeout=_RPC)
                 await self._until(shared_log, lambda: shared_log.applied >= last)
             except _WorkflowGone as gone:
                 await self._force_end(shared_log, "interrupted", str(gone))
@@ -140,9 +139,8 @@ class WorkflowClient:
             stamps = (since.ToNanoseconds() for since in waits)
             self._untaken = {stamp: self._untaken.get(stamp, now) for stamp in stamps}
             waited = now - min(self._untaken.values(), default=now)
-            if waited > _UNTAKEN_SECONDS or (
-                waited > _UNLISTED_SECONDS and not await has_workers(self._client, queue)
-            ):
+            is_late = waited > _UNLISTED_SECONDS
+            if waited > _UNTAKEN_SECONDS or (is_late and not await has_workers(self._client, queue)):
                 raise NoWorker(
                     f"no worker is on the task queue {queue!r} of Temporal at {address}"
                     " (`goalgraph worker` starts one)"

@@ -50,11 +50,9 @@ def describe(request: LaunchRequest, run_id: str, created: float, backend: str) 
     if request.tools:
         raise InputError("on Temporal, tools live on the workers: a goal can name them, but not bring them")
     goal = request.goal
-    source = str(goal.source) if goal.source else None
-    manifest = Manifest(
-        FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace), source, request.role
-    )
-    manifest.needs_model = request.needs_model
+    manifest = Manifest(FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace))
+    manifest.source = str(goal.source) if goal.source else None
+    manifest.role, manifest.needs_model = request.role, request.needs_model
     if isinstance(request, Resume):
         manifest.events = [event for event in request.events if isinstance(event, ev.Answered | ev.Informed)]
         manifest.force = request.force
@@ -86,9 +84,8 @@ def write(manifest: Manifest, request: LaunchRequest, store: Store, segments: Se
     for name, run_id in runs.items():
         if run_id is not None:
             manifest.records.append(name)
-            segments.storage.create(
-                f"{segments.launch}/{name}", b"".join(store.export(run_id) if run_id else ())
-            )
+            data = b"".join(store.export(run_id) if run_id else ())
+            segments.storage.create(f"{segments.launch}/{name}", data)
     manifest.estimates = store.estimates()
     segments.storage.create(f"{segments.launch}/ticket", encode(manifest))
 

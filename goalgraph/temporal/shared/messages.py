@@ -57,7 +57,7 @@ class Snapshot(Struct):
     takeover: float  # seconds without a heartbeat after which a worker counts as dead
 
 
-class Progress(Struct):
+class WorkflowInput(Struct):
     """The workflow's input, which is also all that it keeps when it continues as new."""
 
     launch: str

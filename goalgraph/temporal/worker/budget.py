@@ -53,10 +53,8 @@ class SharedBudget(Budget):
 
         def compose() -> list[bytes]:
             nonlocal found
-            usage = scope.log.record.usage
-            self._held = [
-                Allowance(held.tokens, held.cost, 0, False) for held in self._shared_log.reservations.values()
-            ]
+            usage, reserved = scope.log.record.usage, self._shared_log.reservations.values()
+            self._held = [Allowance(each.tokens, each.cost, 0, False) for each in reserved]
             self._checked |= bool(usage.model_calls)
             try:
                 found = self._fit(usage, route, prompt, outgrown)

@@ -20,10 +20,7 @@ _REPORT_SOON = 0.03  # most inputs come just before the job ends, so its report 
 
 
 class JobRunner:
-    """One attempt at a job.
-
-    `signal` sends inputs to the workflow. `is_served` says whether a task queue has workers.
-    """
+    """One attempt at a job. `signal` sends the workflow inputs; `is_served` says if a queue has workers."""
 
     def __init__(
         self,
@@ -58,15 +55,10 @@ class JobRunner:
         return Report(shared_log.pending_inputs(), outcome, queue, state.spent)
 
     def _claim_lines(self) -> list[bytes]:
-        job, state = self._job, self._shared_log.job_state(self._job.id)
-        if (
-            job.id in self._shared_log.closed
-            or state.outcome
-            or state.cancel
-            or state.epoch >= self._claim.epoch
-        ):
+        job, epoch, state = self._job, self._claim.epoch, self._shared_log.job_state(self._job.id)
+        if job.id in self._shared_log.closed or state.outcome or state.cancel or state.epoch >= epoch:
             return []
-        claimed = control.Claimed(job.id, self._claim.epoch, self._recorder.now(), job.step, job.attempt)
+        claimed = control.Claimed(job.id, epoch, self._recorder.now(), job.step, job.attempt)
         return [control.encode_line(claimed)]
 
     async def _work(self, work: Work) -> None:
@@ -74,10 +66,8 @@ class JobRunner:
         claims[key] = claim
         self._recorder.check(claim)
         task = asyncio.create_task(self._do(work), name=f"goalgraph-step {self._job.step}")
-        revoked, signalling = (
-            asyncio.create_task(claim.revoked.wait()),
-            asyncio.create_task(self._signal_inputs()),
-        )
+        revoked = asyncio.create_task(claim.revoked.wait())
+        signalling = asyncio.create_task(self._signal_inputs())
         self._shared_log.watchers += 1
         try:
             try:
@@ -124,9 +114,8 @@ class JobRunner:
             if or_cancelled and job.step is not None:
                 outcome = ev.StepCancelled(step=job.step, attempt=job.attempt, reason=CANCELLED)
             elif or_cancelled:
-                outcome = ev.StopRequested(
-                    status="failed", reason=f"the work on the {job.own_work} was cancelled"
-                )
+                reason = f"the work on the {job.own_work} was cancelled"
+                outcome = ev.StopRequested(status="failed", reason=reason)
         masked = b"" if outcome is None or claim.moving_to else recorder.mask(encode_event(outcome))
         line = control.encode_line(control.Left(job.id, recorder.now()), masked)
         await self._shared_log.write(lambda: [line] if claim.is_valid else [])

@@ -193,9 +193,8 @@ class WorkerRecorder(RunLog):
                     # The write may be the message that the other step has just begun to wait for.
                     self._apply_early(claim.job.id, other)
                     if self.record.questions[other.question].answered is None:
-                        self._write(
-                            claim, ev.Answered(at=self.now(), question=other.question, decision="answer")
-                        )
+                        answer = ev.Answered(at=self.now(), question=other.question, decision="answer")
+                        self._write(claim, answer)
 
     def _would_not_ask(self, asked: ev.Asked, other: ev.Event) -> bool:
         if asked.kind == "message":

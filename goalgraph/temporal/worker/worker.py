@@ -81,9 +81,7 @@ class Worker:
         self._operator = operator or read_goal("any goal")[0]
         self._deps, self._role = deps, role
         self._slots, self._grace, self._takeover = slots, grace, takeover
-        self._sessions: dict[
-            str, asyncio.Task[Session]
-        ] = {}  # by launch: the session that new activities join
+        self._sessions: dict[str, asyncio.Task[Session]] = {}  # by launch: the one that new activities join
         self._users: Counter[asyncio.Task[Session]] = Counter()
         self._last_used: dict[asyncio.Task[Session], float] = {}
 
@@ -144,20 +142,17 @@ class Worker:
     async def read_clocks(self, job_ids: list[int]) -> dict[int, float]:
         async with self._session() as session:
             await session.shared_log.commit()
-            return {
-                job_id: session.shared_log.job_state(job_id).worked(session.recorder.now())
-                for job_id in job_ids
-            }
+            now = session.recorder.now()
+            return {job_id: session.shared_log.job_state(job_id).worked(now) for job_id in job_ids}
 
     @activity.defn(name=msg.RUN_JOB)
     async def run_job(self, job: msg.Job) -> msg.Report:
         info = activity.info()
+        workflow = self._client.get_workflow_handle(info.workflow_id or "")
 
         async def signal(inputs: msg.PendingInputs) -> None:
             with suppress(RPCError):
-                await self._client.get_workflow_handle(info.workflow_id or "").signal(
-                    msg.INPUTS_SIGNAL, inputs
-                )
+                await workflow.signal(msg.INPUTS_SIGNAL, inputs)
 
         async with self._session(job) as session:
             return await JobRunner(session, job, info.attempt, signal, self._is_served).run()
@@ -179,9 +174,7 @@ class Worker:
             self._sessions[launch] = asyncio.create_task(self._open_session(launch))
         opening = self._sessions[launch]
         self._users[opening] += 1
-        heartbeats = asyncio.create_task(
-            _send_heartbeats((info.heartbeat_timeout or timedelta(seconds=10)).total_seconds())
-        )
+        heartbeats = asyncio.create_task(_send_heartbeats(info.heartbeat_timeout or timedelta(seconds=10)))
         try:
             yield await asyncio.shield(opening)
         except TakenOver as error:
@@ -249,18 +242,15 @@ def _is_usable(opening: asyncio.Task[Session], job: msg.Job | None = None) -> bo
     if opening.exception():
         return False
     recorder = opening.result().recorder
-    return not (
-        recorder.is_spoiled
-        or recorder.shared_log.failure
-        or (job and (job.step, job.attempt) in recorder.claims)
-    )
+    is_claimed = job and (job.step, job.attempt) in recorder.claims
+    return not (recorder.is_spoiled or recorder.shared_log.failure or is_claimed)
 
 
 def _has_ended(opening: asyncio.Task[Session]) -> bool:
     return opening.done() and opening.result().shared_log.ended
 
 
-async def _send_heartbeats(timeout: float) -> None:
+async def _send_heartbeats(timeout: timedelta) -> None:
     while True:
-        await asyncio.sleep(timeout / 4)
+        await asyncio.sleep(timeout.total_seconds() / 4)
         activity.heartbeat()

@@ -23,7 +23,7 @@ from goalgraph.executor.machine import commands as cmd
 from goalgraph.executor.machine.state import State
 from goalgraph.executor.machine.transitions import apply
 from goalgraph.temporal.shared import messages as msg
-from goalgraph.temporal.shared.messages import Batch, Job, PendingInputs, Progress, Receipt, Report, Snapshot
+from goalgraph.temporal.shared.messages import Batch, Job, PendingInputs, Receipt, Report, Snapshot
 
 MOST_PENDING = 500  # activities. Temporal refuses more than 2,000
 _GRACE = 5  # seconds for a worker to report on work that was cancelled outright
@@ -42,7 +42,7 @@ class RunWorkflow:
     _state: State
 
     @workflow.init
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: msg.WorkflowInput) -> None:
         self._progress = progress
         self._actions: deque[Callable[[], None]] = deque()
         self._jobs = {job.id: job for job in progress.queued}  # every job that is not closed
@@ -67,7 +67,7 @@ class RunWorkflow:
         self._actions.append(self._stop_if_unattended)
 
     @workflow.run
-    async def run(self, progress: Progress) -> str:
+    async def run(self, progress: msg.WorkflowInput) -> str:
         is_new = progress.snapshot is None
         progress.snapshot = progress.snapshot or await self._start(msg.OPEN_RUN, Snapshot | None)
         if progress.snapshot is None:
