@@ -1,45 +1,61 @@
-"""Where Temporal is, and where the files are that the workers share."""
+"""The connection to Temporal: its settings, and how messages are encoded on it."""
 
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
+from temporalio.converter import (
+    DataConverter,
+    PayloadCodec,
+    PayloadConverter,
+    SerializationContext,
+    WithSerializationContext,
+)
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from goalgraph.errors import InputError, did_you_mean
+from goalgraph.errors import InputError, StoreError, did_you_mean
 from goalgraph.journal.storage import Storage
 from goalgraph.journal.store import default_folder
+from goalgraph.record.codec import encode
 from goalgraph.redaction import URL_PASSWORD
-from goalgraph.temporal.payloads import data_converter
+from goalgraph.temporal.shared.messages import WORKFLOW, decode
+from goalgraph.threads import in_thread
 
 _OPTIONS = ("namespace", "task_queue", "storage")
 _FORM = "temporal://HOST:PORT"
 _DEFAULT_PORT = 7233
 _CONNECT_SECONDS = 6
+_LARGEST = 64 * 2**10
+_REFERENCE = b"goalgraph/reference"
 
 
 @dataclass(frozen=True)
-class Backend:
+class TemporalSettings:
+    """What a `temporal://` URL says, with the defaults filled in."""
+
     address: str
     namespace: str
     task_queue: str
     storage: str
 
     @classmethod
-    def read(cls, text: str, folder: Path | None = None) -> Backend:
-        """What the URL leaves out comes from Temporal's usual settings. `folder` is the local store's."""
+    def read(cls, text: str, folder: Path | None = None) -> TemporalSettings:
+        """Parse a URL. Temporal's environment settings fill its gaps. `folder` is the local store's."""
         try:
             url = urlsplit("temporal://" if text == "temporal" else text)
             port = url.port
@@ -53,13 +69,13 @@ class Backend:
         for name in options.keys() - _OPTIONS:
             hint = did_you_mean(name, _OPTIONS) or f"; there are {', '.join(_OPTIONS)}"
             raise InputError(f"the backend has no option {name!r}{hint}")
-        usual = _usual_settings()
+        defaults = _environment_settings()
         address = (
-            url.netloc + f":{_DEFAULT_PORT}" * (port is None) if url.netloc else usual.get("target_host")
+            url.netloc + f":{_DEFAULT_PORT}" * (port is None) if url.netloc else defaults.get("target_host")
         )
         return cls(
             address or f"localhost:{_DEFAULT_PORT}",
-            options.get("namespace") or usual.get("namespace") or "default",
+            options.get("namespace") or defaults.get("namespace") or "default",
             options.get("task_queue") or os.environ.get("TEMPORAL_TASK_QUEUE") or "goalgraph",
             _location(options.get("storage") or os.environ.get("GOALGRAPH_STORAGE"), folder),
         )
@@ -69,8 +85,8 @@ class Backend:
         return f"temporal://{self.address}?{options}"
 
     async def connect(self) -> Client:
-        """Raises InputError within seconds."""
-        settings = _usual_settings()
+        """Connect to Temporal, or raise InputError within seconds."""
+        settings = _environment_settings()
         settings.update(target_host=self.address, namespace=self.namespace)
         converter = data_converter(Storage(self.storage))
         try:
@@ -89,7 +105,7 @@ class Backend:
 
 
 async def has_workers(client: Client, task_queue: str) -> bool:
-    """Whether any has asked for work in the last few minutes. Raises RPCError."""
+    """Whether a worker has polled the task queue in the last few minutes. Raises RPCError."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=task_queue),
@@ -99,7 +115,7 @@ async def has_workers(client: Client, task_queue: str) -> bool:
     return bool((await client.workflow_service.describe_task_queue(request, timeout=timeout)).pollers)
 
 
-def _usual_settings() -> dict[str, Any]:
+def _environment_settings() -> dict[str, Any]:
     try:
         return dict(ClientConfig.load_client_connect_config())
     except (RuntimeError, ValueError, OSError) as error:
@@ -116,10 +132,62 @@ def _location(storage: str | None, folder: Path | None) -> str:
 
 
 def _cause(error: Exception) -> str:
-    """The client's message is a dump of nested errors, of which the innermost says what is wrong."""
+    """Why a connection failed. The SDK's message dumps nested errors, and the innermost is the cause."""
     if isinstance(error, TimeoutError):
         return f"no reply in {_CONNECT_SECONDS} s"
     if "InvalidContentType" in str(error):
         return "it does not speak TLS, which an API key turns on. TEMPORAL_TLS=false turns it off"
     quoted = re.findall(r'"([^"]+)"', str(error))
     return quoted[-1] if quoted else str(error)
+
+
+def data_converter(storage: Storage) -> DataConverter:
+    """Encodes messages as JSON. A large one goes to shared storage, and is sent by reference."""
+    return DataConverter(payload_converter_class=_Json, payload_codec=_ByReference(storage))
+
+
+class _Json(PayloadConverter):
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return [Payload(metadata={"encoding": b"json/plain"}, data=encode(value)) for value in values]
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        kinds = [*(type_hints or ()), *[None] * len(payloads)]
+        return [
+            decode(each.data or b"null", kind or Any) for each, kind in zip(payloads, kinds, strict=False)
+        ]
+
+
+class _ByReference(PayloadCodec, WithSerializationContext):
+    """Keeps large payloads as files in their run's folder, so that they are deleted with the run."""
+
+    def __init__(self, storage: Storage, launch: str = "") -> None:
+        self._storage, self._launch = storage, launch
+
+    def with_context(self, context: SerializationContext) -> Self:
+        name = getattr(context, "workflow_id", None) or ""
+        return type(self)(self._storage, name.removeprefix(f"{WORKFLOW}/"))
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._put(each) if len(each.data) > _LARGEST else each for each in payloads]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [
+            await self._get(each) if each.metadata.get("encoding") == _REFERENCE else each
+            for each in payloads
+        ]
+
+    async def _put(self, payload: Payload) -> Payload:
+        data = payload.SerializeToString()
+        digest = hashlib.sha256(data).digest()
+        await in_thread(self._storage.create, self._name(digest), data)
+        return Payload(metadata={"encoding": _REFERENCE}, data=digest)
+
+    async def _get(self, reference: Payload) -> Payload:
+        name = self._name(reference.data)
+        data = await in_thread(self._storage.read, name)
+        if data is None:
+            raise StoreError(f"the shared storage {self._storage.location} lacks {name}")
+        return Payload.FromString(data)
+
+    def _name(self, digest: bytes) -> str:
+        return f"{self._launch}/payloads/{digest.hex()}"
