@@ -10,8 +10,8 @@ from goalgraph import events as ev
 from goalgraph.plan.goal import Goal
 from goalgraph.record.fold import fold
 from goalgraph.record.log import RunLog, Scope
-from goalgraph.tools.registry import Registry
-from goalgraph.tools.toolbox import open_toolbox
+from goalgraph.tools.call.toolbox import open_toolbox
+from goalgraph.tools.find.registry import Registry
 
 TOOLBOX_OPTIONS = ("deps", "role", "hooks", "hidden", "extra", "load_code")
 

@@ -11,7 +11,7 @@ import pytest
 
 from goalgraph import Context, Engine, Tool, arun, tool
 from goalgraph.testing import ScriptedModel, call
-from goalgraph.tools.context import in_run
+from goalgraph.tools.execute.context import in_run
 from tests.support.cli import finish, goalgraph, goalgraph_process, spawn, write_goal
 from tests.support.needs import need
 from tests.support.tool_run import has_ended

@@ -1,0 +1,1 @@
+"""Calling a tool: the toolbox, approvals and hooks."""

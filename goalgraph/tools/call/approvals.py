@@ -1,0 +1,102 @@
+"""What a call needs from a person: an approval, or a decision on an unknown outcome.
+
+Nothing is remembered here. Every decision is read from the record, so it holds after a resume too.
+"""
+
+from __future__ import annotations
+
+from itertools import takewhile
+from typing import Any
+
+from goalgraph import events as ev
+from goalgraph.errors import Suspended
+from goalgraph.record.log import RunLog, Scope
+from goalgraph.record.shapes import Question, RunRecord, ToolCall
+from goalgraph.tools.define.arguments import InvalidArguments
+from goalgraph.tools.define.tool import Tool
+
+CallKey = tuple[str | None, int, str]  # step, attempt, call id
+NormalizedArgs = dict[CallKey, tuple[ev.ToolCalled, dict[str, Any]]]  # a memo, by call
+
+
+def ask_approval(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any], text: str) -> ev.Answered:
+    return scope.ask("approval", call_id, text, call=call_id, tool=tool.name, args=args)
+
+
+def ask_once_per_run(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any]) -> ev.Answered | None:
+    """The decision on this call, or None if the approval of another call of the tool covers it."""
+    record = scope.log.record
+    questions = [
+        record.questions[key] for key in record.approvals.get(tool.name, ()) if key in record.questions
+    ]
+    if not any(_is_about(question, (scope.step, scope.attempt, call_id)) for question in questions):
+        if any(question.answered and question.answered.decision == "approve" for question in questions):
+            return None
+        if waiting := [question.asked.question for question in questions if question.answered is None]:
+            raise Suspended(waiting[:1])
+    text = f"{tool.name} is a sensitive tool. Approving this call allows it for the rest of the run."
+    return ask_approval(scope, call_id, tool, args, text)
+
+
+def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:
+    """Ask whether to retry a call that was cut off. An approval covers only one more try."""
+    called = past.called
+    text = f"The call of {called.tool} was cut off and may have taken effect. Retry it, or skip it."
+    key = f"{called.call}#{past.tries}"
+    return scope.ask("unknown_outcome", key, text, call=called.call, tool=called.tool, args=called.args)
+
+
+def unknown_duplicate(
+    log: RunLog,
+    in_flight: set[CallKey],
+    normalized_args: NormalizedArgs,
+    own: CallKey,
+    tool: Tool,
+    args: dict[str, Any],
+) -> ToolCall | None:
+    """An earlier call of the same tool and arguments whose outcome nobody knows.
+
+    Raises Suspended while that call waits for a person's decision, which holds for this one too.
+    """
+    normalized = None
+    for key, call in list(log.record.unsettled.items()):
+        if key in in_flight or key == own or call.called.tool != tool.name:
+            continue
+        normalized = _normalized(tool, args) if normalized is None else normalized
+        known = normalized_args.get(key)
+        if known is None or known[0] is not call.called:
+            known = normalized_args[key] = call.called, _normalized(tool, call.called.args)
+        if known[1] != normalized:
+            continue
+        if not _will_be_entered_again(log.record, call):
+            return call
+        # Ask in the other step's scope, so that both steps share one question whichever comes first.
+        if ask_about_unknown(Scope(log, call.called.step, call.called.attempt), call).decision != "approve":
+            return call
+    return None
+
+
+def _normalized(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+    """The arguments in a form in which "3" equals 3, and an omitted default equals a stated one."""
+    try:
+        return tool.arguments.normalize(args)
+    except InvalidArguments:
+        return args
+
+
+def _will_be_entered_again(record: RunRecord, call: ToolCall) -> bool:
+    """Whether a crash or an interrupt cut the call off, and its step has yet to go on."""
+    called = call.called
+    if called.step is None or (call.returned and call.returned.outcome != "cancelled"):
+        return False
+    step = record.steps[called.step]
+    if not step.in_plan or step.attempt != called.attempt or step.status in ("done", "failed", "skipped"):
+        return False
+    if call.returned is None:  # its process died, and it is resumed or taken over by another worker
+        return True
+    since = takewhile(lambda event: event is not called, reversed(record.events))
+    return any(type(event) is ev.RunResumed for event in since)
+
+
+def _is_about(question: Question, key: CallKey) -> bool:
+    return (question.asked.step, question.asked.attempt, question.asked.call) == key

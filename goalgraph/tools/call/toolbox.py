@@ -1,0 +1,518 @@
+"""A run's toolbox, and the guarded call, which is the only way to call a tool.
+
+A call reuses its recorded result if there is one. Otherwise it is validated, authorised and approved,
+looked up in the cache, throttled, recorded and run. If it fails, it is retried and then falls back.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
+
+from goalgraph import events as ev
+from goalgraph.errors import InputError, did_you_mean
+from goalgraph.record.log import RunLog, Scope
+from goalgraph.record.shapes import ToolCall
+from goalgraph.redaction import REDACTED, Redactor, environment_secrets, secrets_in
+from goalgraph.retrying import RetryPolicy
+from goalgraph.tools.call import approvals
+from goalgraph.tools.call.approvals import CallKey, NormalizedArgs
+from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
+from goalgraph.tools.define.allow_lists import forbidden_argument
+from goalgraph.tools.define.arguments import InvalidArguments, excerpt
+from goalgraph.tools.define.limiters import ConcurrencyLimiter
+from goalgraph.tools.define.schemas import coerced
+from goalgraph.tools.define.tool import Tool
+from goalgraph.tools.execute.cache import Cache
+from goalgraph.tools.execute.context import CallContext, warn_once
+from goalgraph.tools.execute.results import TryResult
+from goalgraph.tools.execute.runner import run_once
+from goalgraph.tools.find.registry import Catalog, Registry, goal_tools
+from goalgraph.tools.find.search import names_found, ranked, search_tools
+from goalgraph.wording import clipped
+
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+
+
+_UNKNOWN = "Its outcome is unknown: it may have taken effect, so the same call won't be made again."
+FIRST_RETRY_WAIT = 0.2
+_LONGEST_RETRY_WAIT = 15.0
+_LONGEST_ERROR = 4000
+_NOTICEABLE_WAIT = 0.002
+
+
+class Toolbox:
+    """A run's tools, and the state that their calls share."""
+
+    # Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
+    confirm: Callable[[str | None, str, dict[str, Any]], str | None] | None = None
+    # Given a tool's task queue, it raises Suspended unless this process works for that queue.
+    require_queue: Callable[[str], None] | None = None
+
+    def __init__(
+        self,
+        goal: Goal,
+        registry: Registry,
+        own: list[Tool],
+        *,
+        deps: Any,
+        role: str | None,
+        hooks: Hooks,
+        hidden: Iterable[Path],
+    ) -> None:
+        self.goal, self.workspace = goal, goal.workspace
+        self.deps, self.role, self.hooks = deps, role, hooks
+        self.hidden = tuple(hidden)  # paths that the file tools must not see
+        self.tools = Catalog(goal, registry, own, role)
+        servers = (secret for server in goal.mcp_servers.values() for secret in server.secrets)
+        self._redactor = Redactor([*environment_secrets(), *secrets_in(deps), *servers])
+        self.redact, self.redact_message = self._redactor.redact, self._redactor.redact_message
+        self._caches = {"run": Cache(), "engine": registry._cache}
+        self._in_flight: WeakKeyDictionary[RunLog, set[CallKey]] = WeakKeyDictionary()
+        self.normalized_args: NormalizedArgs = {}  # of the calls whose outcome is unknown
+
+    @property
+    def secrets(self) -> frozenset[str]:
+        return self._redactor.secrets
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        self._redactor.add(secrets)
+
+    def call(
+        self,
+        scope: Scope,
+        call_id: str,
+        name: str,
+        args: dict[str, Any],
+        *,
+        retries: int | None = None,
+        only: Collection[str] | None = None,
+    ) -> Coroutine[Any, Any, ev.ToolReturned]:
+        """Call a tool, or reuse the recorded result. Returns failures; raises Suspended to ask a person."""
+        tool = self.tools.get(name) or self.tools.find(name)
+        if tool is None and name == search_tools.name:
+            tool = search_tools
+        return GuardedCall(self, scope, call_id, args, retries, only).run(name, tool)
+
+    def matching(self, only: Collection[str] | None) -> list[Tool]:
+        """The tools that these names, `*` patterns and `tag:` entries pick; all of them for None."""
+        tools = self.tools
+        listed = [tool for tool in tools.values() if only is None or tool.is_among(only)]
+        return listed + [tools[name] for name in only or () if name in tools.private and name in tools]
+
+    def select(
+        self, task: str, only: Collection[str] | None = None, scope: Scope | None = None
+    ) -> list[Tool]:
+        """The tools to show a model.
+
+        Above `max_tools`, these are the best matches, `search_tools`, and what `scope` has found with it.
+        """
+        tools = [tool for tool in self.matching(only) if not tool.deprecated or tool.name in (only or ())]
+        most = self.goal.max_tools
+        if len(tools) <= most:
+            return tools
+        chosen = set(list(dict.fromkeys([*ranked(tools, task), *tools]))[: most - 1])
+        by_name = {tool.name: tool for tool in tools}
+        found = [by_name[name] for name in names_found(scope) if name in by_name] if scope else []
+        # The order is stable and search results come last, so that the prompt's prefix stays the same.
+        search = self.tools.get(search_tools.name, search_tools)
+        return list(dict.fromkeys([*(tool for tool in tools if tool in chosen), search, *found]))
+
+    def cache_for(self, tool: Tool) -> Cache:
+        return self._caches[tool.cache_scope]
+
+    def in_flight(self, log: RunLog) -> set[CallKey]:
+        """The record's unsettled calls that are still running, as opposed to cut off."""
+        calls = self._in_flight.get(log)
+        return self._in_flight.setdefault(log, set()) if calls is None else calls
+
+
+@asynccontextmanager
+async def open_toolbox(
+    goal: Goal,
+    registry: Registry,
+    *,
+    deps: Any = None,
+    role: str | None = None,
+    hooks: Hooks | None = None,
+    hidden: Iterable[Path] = (),
+    extra: Iterable[Tool] = (),
+    load_code: bool = True,
+) -> AsyncIterator[Toolbox]:
+    """Load the goal's tools and start its MCP servers. Raises InputError.
+
+    Without `load_code` the goal is not trusted to name files, modules or programs.
+    """
+    programs = [name for name, server in goal.mcp_servers.items() if server.command and not server.disabled]
+    if programs and not load_code:
+        raise InputError(f"mcpServers.{programs[0]}: a goal may not start programs here")
+    own = [*await goal_tools(goal, registry, load_code), *extra]
+    async with AsyncExitStack() as stack:
+        if goal.mcp_servers:
+            from goalgraph.tools.mcp.client import open_servers
+
+            own += await stack.enter_async_context(open_servers(goal.mcp_servers, goal.workspace))
+        yield Toolbox(goal, registry, own, deps=deps, role=role, hooks=hooks or Hooks(), hidden=hidden)
+
+
+class _NotRun(Exception):
+    """Ends a call that may not run."""
+
+    def __init__(self, outcome: ev.ToolOutcome, error: str) -> None:
+        self.result = TryResult(outcome, error=error)
+
+
+class GuardedCall:
+    """One tool call, from its checks to its recorded result.
+
+    A step that is resumed makes a new GuardedCall with the same id, which reads earlier progress from the
+    record.
+    """
+
+    tool: Tool
+    _values: dict[str, Any]
+    _retry_approved = False
+    _start_recorded = False  # whether this call's ToolCalled is in the record
+
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        scope: Scope,
+        call_id: str,
+        args: Any,
+        retries: int | None,
+        only: Collection[str] | None,
+    ) -> None:
+        self.toolbox, self.scope, self.call_id, self.args = toolbox, scope, call_id, args
+        self.retries, self.only = retries, only
+
+    async def run(self, name: str, tool: Tool | None, tried: tuple[str, ...] = ()) -> ev.ToolReturned:
+        """Make the call. If it is a fallback, `tried` names the tools that have failed before it."""
+        past = self.scope.past.tool_calls.get(self.call_id)
+        returned = None if past is None else self._recorded_result(past)
+        if returned is None:
+            # A tool that has waited for its child steps goes on with the same try.
+            if past and past.returned is None and past.called.idempotent and self.scope.past.batches:
+                self._start_recorded = tool is not None and tool.idempotent
+            try:
+                await self._admit(name, tool)
+                result = await (self._run_cached() if self.tool.cache else self._run_with_retries())
+            except _NotRun as stop:
+                result = stop.result
+            except asyncio.CancelledError as cancel:  # between tries, or before the first
+                if not self._start_recorded:
+                    raise
+                result = TryResult("cancelled", error="cancelled", cancel=cancel)
+            finally:
+                if self._start_recorded and tool and not tool.idempotent:
+                    self.toolbox.in_flight(self.scope.log).discard(self._key)
+            returned = self._record_result(name, tool, result)
+            if result.cancel:
+                raise result.cancel
+        if returned.outcome == "ok" or tool is None or tool.fallback is None:
+            return returned
+        return await self._fall_back(tool, returned, tried)
+
+    # Checks: whether the call may run.
+
+    def _recorded_result(self, past: ToolCall) -> ev.ToolReturned | None:
+        """The recorded result, or None if the call is to be made again."""
+        returned = past.returned
+        if returned is not None and returned.outcome != "cancelled":
+            return returned
+        if past.called.idempotent or (returned is not None and not returned.unknown):
+            return None
+        answer = approvals.ask_about_unknown(self.scope, past)
+        if answer.decision == "approve":
+            self._retry_approved = True
+            return None
+        returned = ev.ToolReturned(call=self.call_id, unknown=True)
+        if answer.decision != "skip":
+            returned.outcome, returned.error = "refused", f"{_rejection(answer)}. {_UNKNOWN}"
+        self.scope.emit(returned)
+        return returned
+
+    async def _admit(self, name: str, tool: Tool | None) -> None:
+        """Raises _NotRun if the call may not run, and Suspended while it waits for a person."""
+        if tool is None:
+            known = [tool.name for tool in self.toolbox.matching(self.only)]
+            others = f"; the tools are {', '.join(known)}" if 0 < len(known) <= 20 else ""
+            raise _NotRun(
+                "invalid", f"there is no tool {name[:200]!r}{did_you_mean(name, known, 3) or others}"
+            )
+        self.tool = tool
+        if (
+            tool.roles is not None
+            or self.only is not None
+            or self.toolbox.goal.deny
+            or self.toolbox.tools.private
+        ):
+            self._check_access()
+        self._validate()
+        checked = tool.allow_lists or self.toolbox.hooks.on_call
+        if checked:
+            await self._check_arguments()
+        if not tool.idempotent:
+            self._refuse_unknown_duplicate()
+        if (tool.permission != "safe" or self.toolbox.confirm) and self._get_approval():
+            self._validate()
+            if checked:
+                await self._check_arguments()
+        if tool.queue and self.toolbox.require_queue:
+            self.toolbox.require_queue(tool.queue)
+        if tool.deprecated:
+            text = f"the tool {tool.name} is deprecated: {tool.deprecated}"
+            warn_once(self.scope, "deprecated", tool.name, text)
+
+    def _check_access(self) -> None:
+        if reason := self.toolbox.tools.withheld(self.tool):
+            raise _NotRun("refused", reason)
+        name, tools = self.tool.name, self.toolbox.tools
+        if name in tools.private and not (name in (self.only or ()) and name in tools):
+            raise _NotRun("refused", f"{name} is a part of another tool and may not be called here")
+        if self.only is not None and not self.tool.is_among(self.only) and self.tool is not search_tools:
+            allowed = ", ".join(list(self.only)[:30]) or "no tools"
+            raise _NotRun("refused", f"{self.tool.name} may not be called here; this step may call {allowed}")
+
+    def _validate(self) -> None:
+        try:
+            if not isinstance(self.args, dict):
+                raise self._invalid(f"expected an object, not {excerpt(self.args)}")
+            self._values = self.tool.arguments.bind(self.args)
+        except (InvalidArguments, RecursionError) as error:
+            raise self._invalid(error) from None
+        except InputError as error:
+            raise _NotRun("error", str(error)) from None
+
+    def _invalid(self, faults: object) -> _NotRun:
+        return _NotRun("invalid", f"invalid arguments: {faults}. Call it as {self.tool.signature}")
+
+    async def _check_arguments(self) -> None:
+        toolbox, scope = self.toolbox, self.scope
+        try:
+            args = self.tool.arguments.normalize(self.args)
+        except InvalidArguments as error:
+            raise self._invalid(error) from None
+        if reason := forbidden_argument(self.tool, args):
+            raise _NotRun("refused", reason)
+        call = ProposedCall(
+            self.tool.name, args, scope.log.record.run_id, scope.step, toolbox.role, toolbox.deps
+        )
+        if reason := await refusal(toolbox.hooks.on_call, call):
+            raise _NotRun("refused", f"the call was refused: {reason}")
+
+    def _refuse_unknown_duplicate(self) -> None:
+        record, in_flight = self.scope.log.record, self.toolbox.in_flight(self.scope.log)
+        if len(record.unsettled) <= len(in_flight) or self._retry_approved:
+            return
+        args = self.toolbox.redact(self.args)
+        if duplicate := approvals.unknown_duplicate(
+            self.scope.log, in_flight, self.toolbox.normalized_args, self._key, self.tool, args
+        ):
+            where = f" in step {duplicate.called.step}" if duplicate.called.step is not None else ""
+            raise _NotRun(
+                "refused", f"{self.tool.name} was already called with these arguments{where}. {_UNKNOWN}"
+            )
+
+    @property
+    def _key(self) -> CallKey:
+        return self.scope.step, self.scope.attempt, self.call_id
+
+    def _get_approval(self) -> bool:
+        """Raise Suspended until the call is approved. Returns whether the person edited its arguments."""
+        toolbox, tool, args = self.toolbox, self.tool, self.toolbox.redact(self.args)
+        text = None
+        if toolbox.confirm and not tool.idempotent:
+            text = toolbox.confirm(self.scope.step, tool.name, args)
+        permission = "safe" if tool.is_among(toolbox.goal.allow) else tool.permission
+        answer = None
+        if text or permission == "dangerous":
+            text = text or f"{tool.name} is a dangerous tool, so each call needs approval."
+            answer = approvals.ask_approval(self.scope, self.call_id, tool, args, text)
+        elif permission == "sensitive":
+            answer = approvals.ask_once_per_run(self.scope, self.call_id, tool, args)
+        if answer is not None and answer.decision != "approve":
+            raise _NotRun("refused", _rejection(answer))
+        if answer is None or answer.value is None:
+            return False
+        self.args = answer.value
+        return True
+
+    # Running: cache, retries and limits.
+
+    async def _run_cached(self) -> TryResult:
+        tool, toolbox = self.tool, self.toolbox
+        # The key uses the arguments as sent, since validated ones, such as a SecretStr, may all look alike.
+        sent = coerced(self.args, tool.parameters, tool.parameters)
+        args = json.dumps(tool.arguments.defaults | sent, sort_keys=True)
+        self._record_start()
+        key = (tool.arguments, toolbox.workspace, args)
+
+        async def make() -> TryResult:
+            # Other runs may get this result from the cache, and they can't redact this run's secrets.
+            result = await self._run_with_retries()
+            result.value = self._without_secrets(result.value)
+            result.error = toolbox.redact_message(result.error)
+            return result
+
+        return await toolbox.cache_for(tool).get(key, tool.cache, make)
+
+    async def _run_with_retries(self) -> TryResult:
+        result = await self._try_once()
+        if result.outcome == "ok" or not self._should_retry(result):
+            return result
+        retries = self.toolbox.goal.limits.retries if self.retries is None else self.retries
+        if retries == 0:
+            return result
+
+        def on_wait(failed: TryResult, seconds: float) -> None:
+            detail = f"{self.tool.name}: {self.toolbox.redact_message(failed.error)[:200]}"
+            self.scope.emit(
+                ev.Waited(reason="retry", since=self.scope.log.now(), seconds=seconds, detail=detail)
+            )
+
+        async def again() -> TryResult:
+            self._validate()  # the last try may have changed the values that it was given
+            if not self.tool.idempotent:
+                self._refuse_unknown_duplicate()
+            self._record_start()
+            return await self._try_once()
+
+        policy = RetryPolicy[TryResult](
+            retries=retries,
+            first_wait=FIRST_RETRY_WAIT,
+            longest_wait=_LONGEST_RETRY_WAIT,
+            should_retry=self._should_retry,
+            requested_wait=lambda failed: failed.after,
+            on_wait=on_wait,
+        )
+        result, tries = await policy.retry(result, again)
+        if tries > 1 and result.outcome in ("error", "timeout"):
+            result.error += f" (tried {tries} times)"
+        return result
+
+    def _should_retry(self, result: TryResult) -> bool:
+        return not result.cancel and (result.wants_retry or (result.transient and self.tool.idempotent))
+
+    async def _try_once(self) -> TryResult:
+        tool, toolbox = self.tool, self.toolbox
+        timeout = tool.timeout or toolbox.goal.limits.tool_timeout
+        timeout = None if timeout == math.inf else timeout
+        held: list[ConcurrencyLimiter] = []
+        try:
+            if tool.concurrency_limiters or tool.rate_limiters:
+                await self._acquire_limits(held, timeout)
+            if not self._start_recorded:
+                if not tool.idempotent:
+                    self._refuse_unknown_duplicate()  # a duplicate may have been cut off during the wait
+                self._record_start()
+            # The start of a call with side effects must survive a power cut, so it is synced to disk.
+            # Otherwise it is enough that earlier results survive a tool that crashes the process.
+            await self.scope.log.flush(not tool.idempotent)
+            context = CallContext(toolbox, self.scope, self.call_id, self.only)
+            result = await run_once(tool, self._values, self.args, context, timeout)
+            if result.abandoned:
+                held.clear()  # the runner releases the slots when the work ends
+            return result
+        finally:
+            for limiter in held:
+                limiter.release()
+
+    async def _acquire_limits(self, held: list[ConcurrencyLimiter], stuck_timeout: float | None) -> None:
+        since = self.scope.log.now()
+        for limiter in self.tool.concurrency_limiters:
+            if not await limiter.acquire(stuck_timeout):
+                raise _NotRun("error", f"{self.tool.name} is still busy with calls that could not be stopped")
+            held.append(limiter)
+        since = self._note_wait("concurrency", since)
+        for rate in self.tool.rate_limiters:
+            await rate.wait()
+        self._note_wait("rate_limit", since)
+
+    def _note_wait(self, reason: Literal["concurrency", "rate_limit"], since: float) -> float:
+        now = self.scope.log.now()
+        if now - since > _NOTICEABLE_WAIT:
+            self.scope.waited(reason, since, self.tool.name)
+        return now
+
+    # Recording, and the fallback.
+
+    def _record_start(self) -> None:
+        self._emit_called(self.tool.name, self.tool.idempotent)
+        self._start_recorded = True
+        if not self.tool.idempotent:
+            self.toolbox.in_flight(self.scope.log).add(self._key)
+
+    def _emit_called(self, name: str, idempotent: bool) -> None:
+        args = self.toolbox.redact(self.args) if isinstance(self.args, dict) else {}
+        self.scope.emit(ev.ToolCalled(call=self.call_id, tool=name, args=args, idempotent=idempotent))
+
+    def _record_result(self, name: str, tool: Tool | None, result: TryResult) -> ev.ToolReturned:
+        redact, idempotent = self.toolbox.redact, tool is None or tool.idempotent
+        if not self._start_recorded:
+            self._emit_called(redact(name)[:200] if tool is None else tool.name, idempotent)
+        if result.outcome == "ok":
+            returned = ev.ToolReturned(
+                call=self.call_id, value=self._without_secrets(result.value), cached=result.cached
+            )
+        else:
+            # A retry that never ran leaves the first try's outcome as unknown as it was.
+            unknown = not idempotent and (
+                result.outcome_unknown or (self._retry_approved and not self._start_recorded)
+            )
+            error = clipped(self.toolbox.redact_message(result.error), _LONGEST_ERROR)
+            returned = ev.ToolReturned(
+                call=self.call_id,
+                outcome=result.outcome,
+                error=f"{error.rstrip('.')}. {_UNKNOWN}" if unknown else error,
+                unknown=unknown,
+                abandoned=result.abandoned,
+                cached=result.cached,
+            )
+        self.scope.emit(returned)
+        return returned
+
+    def _without_secrets(self, value: Any) -> Any:
+        redacted = self.toolbox.redact(value)
+        if redacted is not value and redacted != value:  # later steps get the changed value, so say it
+            text = f"a result of {self.tool.name} held a key or token, which now reads {REDACTED}"
+            warn_once(self.scope, "redacted", self.tool.name, text)
+        return redacted
+
+    async def _fall_back(
+        self, tool: Tool, failed: ev.ToolReturned, tried: tuple[str, ...]
+    ) -> ev.ToolReturned:
+        """Call the tool's fallback as a guarded call of its own, and record its result as this call's."""
+        other, tried = self.toolbox.tools.find(tool.fallback), (*tried, tool.label)
+        if failed.outcome not in ("error", "timeout") or failed.unknown or failed.fallback or other is None:
+            return failed
+        if other.label in tried:
+            return failed
+        recorded = self.scope.past.tool_calls[self.call_id].called.args
+        args = self.args if self.toolbox.redact(self.args) == recorded else recorded  # keep a person's edit
+        call_id = f"{self.call_id}/fallback"
+        call = GuardedCall(self.toolbox, self.scope, call_id, args, self.retries, [other.name])
+        result = await call.run(other.name, other, tried)
+        returned = ev.ToolReturned(
+            call=self.call_id,
+            value=result.value,
+            unknown=result.unknown,
+            abandoned=failed.abandoned,
+            fallback=result.fallback or other.name,
+        )
+        if result.outcome != "ok":
+            returned.outcome = failed.outcome
+            returned.error = f"{failed.error}; its fallback {other.name} failed too: {result.error}"
+        self.scope.emit(returned)
+        return returned
+
+
+def _rejection(answer: ev.Answered) -> str:
+    return f"a person rejected the call{f': {answer.reason}' if answer.reason else ''}"

@@ -1,0 +1,1 @@
+"""What a tool is: its function, options, arguments and result values."""

@@ -1,0 +1,67 @@
+"""`Context`, which a tool receives by declaring a parameter of that type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from goalgraph.tools.define.values import copied, json_form
+
+Deps = TypeVar("Deps", default=Any)
+
+
+class Context(Generic[Deps]):
+    """What a tool call can see of its run. `Context(deps)` makes one outside a run, to test a tool with."""
+
+    run_id = ""
+    step: str | None = None
+    idempotency_key = ""  # unique to the call, and the same on each retry and after a resume
+    cancelled = False  # the call has timed out or was cancelled: a sync tool can poll this and stop
+
+    def __init__(self, deps: Deps | None = None, *, workspace: Path | str = ".") -> None:
+        self._deps: Any = deps
+        self.workspace = Path(workspace).resolve()
+        self._values: dict[str, Any] = {}
+
+    @property
+    def deps(self) -> Deps:
+        """What the caller gave to this run. No model sees it and it is never stored."""
+        deps: Deps = self._deps
+        return deps
+
+    @property
+    def state(self) -> State:
+        return State(self)
+
+    def progress(self, text: str = "", fraction: float | None = None) -> None:
+        """Say how far the call has come, from any thread. `fraction` runs from 0 to 1."""
+
+    def _change_state(self, key: str, change: Callable[[], Any]) -> Any:
+        self._values[key] = value = json_form(change())
+        return value
+
+
+class State(Mapping[str, Any]):
+    """JSON values that a run's tools share. Writes are journaled, and a read gives a copy."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __getitem__(self, key: str) -> Any:
+        return copied(self._context._values[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._context._values))
+
+    def __len__(self) -> int:
+        return len(self._context._values)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._context._change_state(str(key), lambda: value)
+
+    def change(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
+        """Store and return `function(value)`, with no other write in between."""
+        return copied(self._context._change_state(str(key), lambda: function(self.get(key, default))))

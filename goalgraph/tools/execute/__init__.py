@@ -1,0 +1,1 @@
+"""Running a tool's function once, under a timeout, and reporting how that ended."""

@@ -1,0 +1,1 @@
+"""Which tools a run has: loading, the registry, and search."""

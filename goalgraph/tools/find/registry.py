@@ -1,0 +1,286 @@
+"""The registry, which holds a host's tools, and the catalog, which holds one run's."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike, fspath
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+from goalgraph.errors import InputError, did_you_mean
+from goalgraph.plan.tool_settings import is_pattern
+from goalgraph.threads import in_thread
+from goalgraph.tools.builtin import BUILTINS, DEFAULT_BUILTINS, load_builtin
+from goalgraph.tools.define.allow_lists import allow_list_faults
+from goalgraph.tools.define.tool import PERMISSIONS, Options, Tool, as_tool
+from goalgraph.tools.execute.cache import Cache
+from goalgraph.tools.find.loading import load_source, names_a_file, tools_in
+
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+
+
+class Builtin(NamedTuple):
+    """A registered built-in. Its Tool is made anew for each run, from the goal's settings."""
+
+    name: str
+    options: Options
+
+    def make(self, goal: Goal) -> Tool:
+        return load_builtin(self.name, goal).with_options(**self.options)
+
+
+Entries = dict[tuple[str, str], Tool | Builtin]  # by name and version
+
+
+class Registry:
+    """The tools that a host offers to all of its runs.
+
+    Tools may be added and removed at any time, from any thread. A run sees the change at its next call.
+    """
+
+    def __init__(self, tools: Iterable[Any] = ()) -> None:
+        self._entries: Entries = {}  # copied on write, so that a run detects a change by identity
+        self._sources: set[str] = set()
+        self._cache = Cache()
+        self._lock = threading.Lock()
+        for item in [tools] if isinstance(tools, str | PathLike) or callable(tools) else tools:
+            self.add(item)
+
+    def add(self, item: Any, /, *, replace: bool = False, **options: Unpack[Options]) -> None:
+        """Add a tool, function, module or object with @tool methods, or the name of a built-in, a Python
+        file, a module or a plug-in. The options apply to each tool in it.
+        """
+        item = fspath(item) if isinstance(item, PathLike) else item
+        added: Entries = {}
+        if isinstance(item, str) and item in BUILTINS:
+            name = ".".join(filter(None, [options.get("namespace"), options.get("name", item)]))
+            added[name, str(options.get("version", ""))] = Builtin(item, options)
+        else:
+            for found in load_source(item, Path.cwd(), BUILTINS) if isinstance(item, str) else tools_in(item):
+                tool = found.with_options(**options) if options else found
+                if faults := allow_list_faults(tool):
+                    raise InputError(f"the tool {tool.name!r} is not valid", faults)
+                _put(added, (tool.name, tool.version), tool)
+        with self._lock:
+            entries = dict(self._entries)
+            for key, entry in added.items():
+                if replace:
+                    entries.pop(key, None)
+                _put(entries, key, entry)
+            self._entries = entries
+            if isinstance(item, str):
+                self._sources.add(_source_name(item))
+
+    def remove(self, name: str) -> None:
+        """Remove every version of a tool, or one with `name@version`. Calls in flight go on."""
+        with self._lock:
+            kept = {key: entry for key, entry in self._entries.items() if name not in (key[0], "@".join(key))}
+            if len(kept) == len(self._entries):
+                raise InputError(f"there is no tool {name!r} to remove{did_you_mean(name, self.names())}")
+            self._entries = kept
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self._entries))
+
+    def _has_loaded(self, source: str) -> bool:
+        return _source_name(source) in self._sources
+
+
+def _source_name(source: str) -> str:
+    """A file is known by its base name, since a worker or a server keeps its copy in another folder."""
+    return PureWindowsPath(source).name if names_a_file(source) else source
+
+
+def _put(entries: Entries, key: tuple[str, str], entry: Tool | Builtin) -> None:
+    present = entries.setdefault(key, entry)
+    if present is not entry and not (_is_same(present, entry) and not _has_restrictions(entry)):
+        raise InputError(
+            f"two tools are named {key[0]!r}; give one of them another name, a namespace or a version"
+        )
+
+
+def _has_restrictions(entry: Tool | Builtin) -> bool:
+    """Whether dropping the entry as a duplicate would lose an option that restricts access."""
+    if isinstance(entry, Builtin):
+        return bool(entry.options)
+    return bool(entry.roles is not None or entry.allow_lists or entry.permission != "safe")
+
+
+def _is_same(one: Tool | Builtin, other: Tool | Builtin) -> bool:
+    if isinstance(one, Builtin) or isinstance(other, Builtin):
+        return type(one) is type(other) and one.name == other.name
+    return one.function == other.function
+
+
+def _preference(tool: Tool) -> tuple[bool, list[int]]:
+    """The sort key of versions: a bare name means the newest version that is not deprecated."""
+    return not tool.deprecated, [int(number) for number in re.findall(r"\d+", tool.version)]
+
+
+async def goal_tools(goal: Goal, registry: Registry, load_code: bool) -> list[Tool]:
+    """Load the goal's tools that the registry lacks. Raises InputError with every fault."""
+    registered = {label for key in registry._entries for label in (key[0], "@".join(key))}
+    names = goal.tools if goal.tools is not None else () if registered else DEFAULT_BUILTINS
+    tools, errors = [], []
+    for name in dict.fromkeys(names):
+        try:
+            if name in registered or (not load_code and registry._has_loaded(name)):
+                continue
+            if name in BUILTINS:
+                tools.append(load_builtin(name, goal))
+            elif load_code:
+                tools += await in_thread(load_source, name, goal.workspace, [*BUILTINS, *registry.names()])
+            else:
+                hint = did_you_mean(name, [*BUILTINS, *registry.names()])
+                raise InputError(f"{name!r} is not one of the tools here, and a goal may not load code{hint}")
+        except InputError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0] if len(errors) == 1 else _unusable(map(str, errors))
+    return tools
+
+
+def _unusable(faults: Iterable[str]) -> InputError:
+    return InputError("the tools are not usable", list(faults))
+
+
+class Catalog(Mapping[str, Tool]):
+    """One run's tools by name: the registry's and the goal's, with the goal's settings applied.
+
+    Tools that the run may not call are left out. `name@version` and the `private` parts of other tools
+    can be looked up, but are not listed.
+    """
+
+    def __init__(self, goal: Goal, registry: Registry, own: list[Tool], role: str | None) -> None:
+        self._goal, self._registry, self._own, self._role = goal, registry, own, role
+        self._prepared: dict[int, tuple[object, Tool]] = {}
+        self._builtin_parts: dict[str, Builtin] = {}
+        self._load_faults: list[str] = []
+        self._rebuild()
+        if faults := [*self._load_faults, *self._faults()]:
+            raise _unusable(faults)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if self._seen is not self._registry._entries:
+            self._rebuild()
+        return self._usable.get(name, default)
+
+    def __getitem__(self, name: str) -> Tool:
+        tool: Tool | None = self.get(name)
+        if tool is None:
+            raise KeyError(name)
+        return tool
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._current())
+
+    def __len__(self) -> int:
+        return len(self._current())
+
+    def _current(self) -> dict[str, Tool]:
+        if self._seen is not self._registry._entries:
+            self._rebuild()
+        return self._offered
+
+    def withheld(self, tool: Tool) -> str | None:
+        """Why this run may not call the tool, if so."""
+        if tool.roles is not None and self._role not in tool.roles:
+            caller = "a caller without a role" if self._role is None else f"the role {self._role!r}"
+            return f"{tool.name} is not open to {caller}"
+        return f"{tool.name} is denied in this run" if tool.is_among(self._goal.deny) else None
+
+    def find(self, wanted: Any) -> Tool | None:
+        """The tool of this name or function, even if it is withheld."""
+        if isinstance(wanted, str):
+            tool: Tool | None = self.get(wanted) or self._all.get(wanted)
+            return tool
+        function = as_tool(wanted).function
+        listed = next((tool for tool in self._all.values() if tool.function == function), None)
+        return listed or self._prepare(wanted)
+
+    def _rebuild(self) -> None:
+        self._seen: Entries = self._registry._entries
+        entries = dict(self._seen)
+        self._merge(entries, self._own)
+        listed = self._prepare_all(entries.values())
+        names = dict.fromkeys(tool.name for tool in listed)
+        for name in (name for tool in listed for name in tool.builtin_parts if name not in names):
+            self._builtin_parts.setdefault(name, Builtin(name, {}))
+        own_parts = self._merge(entries, (part for tool in listed for part in tool.parts))
+        parts = self._prepare_all([*own_parts, *self._builtin_parts.values()])
+        # A part may be called only if a tool that it belongs to may be.
+        owners = [tool for tool in listed if not self.withheld(tool)]
+        in_reach = {name for tool in owners for name in (*tool.builtin_parts, *(p.name for p in tool.parts))}
+        pinned = set(self._goal.tools or ())
+        listed.sort(key=lambda tool: (tool.label in pinned, _preference(tool)))
+        usable = [*(part for part in parts if part.name in in_reach), *listed]
+        usable = [tool for tool in usable if not self.withheld(tool)]
+        self._usable = {label: tool for tool in usable for label in (tool.name, tool.label)}
+        self._offered = {name: self._usable[name] for name in names if name in self._usable}
+        self._all = {label: tool for tool in (*parts, *listed) for label in (tool.name, tool.label)}
+        self.private = frozenset(part.name for part in parts if part.name not in names)
+
+    def _merge(self, entries: Entries, tools: Iterable[Tool]) -> list[Tool]:
+        """Add the tools to `entries`, and return those that were not there yet."""
+        added = []
+        for tool in tools:
+            if (tool.name, tool.version) not in entries:
+                entries[tool.name, tool.version] = tool
+                added.append(tool)
+            elif not _is_same(self._prepared_form(entries[tool.name, tool.version]), tool):
+                self._load_faults.append(f"two tools are named {tool.name!r}; rename one of them")
+        return added
+
+    def _prepared_form(self, entry: Tool | Builtin) -> Tool | Builtin:
+        return self._prepared[id(entry)][1] if id(entry) in self._prepared else entry
+
+    def _prepare_all(self, entries: Iterable[Tool | Builtin]) -> list[Tool]:
+        tools = []
+        for entry in entries:
+            try:
+                tools.append(self._prepare(entry))
+            except InputError as error:  # this fails a run only at its start, not if the tool came later
+                self._load_faults.append(str(error))
+        return tools
+
+    def _prepare(self, entry: Any) -> Tool:
+        """Apply the goal's settings, once per entry so that limiters keep their counts across rebuilds."""
+        if id(entry) not in self._prepared:
+            tool = entry.make(self._goal) if isinstance(entry, Builtin) else as_tool(entry)
+            for pattern, settings in self._goal.tool_settings.items():
+                if tool.is_among([pattern]):
+                    options = settings.model_dump(exclude_none=True)
+                    if is_pattern(pattern) and not tool.idempotent:
+                        options.pop("cache", None)
+                    asked = options.get("permission", "safe")
+                    options["permission"] = max(asked, tool.permission, key=PERMISSIONS.index)
+                    tool = tool.with_options(**options)
+            self._prepared[id(entry)] = entry, tool
+        return self._prepared[id(entry)][1]
+
+    def _faults(self) -> Iterator[str]:
+        goal, tools = self._goal, list(dict.fromkeys(self._all.values()))
+        off = tuple(f"{name}." for name, server in goal.mcp_servers.items() if server.disabled)
+        known = [*dict.fromkeys(tool.name for tool in tools), *BUILTINS]
+        for key, entries in (
+            ("allow", goal.allow),
+            ("deny", goal.deny),
+            ("tool_settings", goal.tool_settings),
+        ):
+            for entry in entries:
+                if not (
+                    entry in self._all or entry in BUILTINS or is_pattern(entry) or entry.startswith(off)
+                ):
+                    yield f"{key}: there is no tool {entry!r}{did_you_mean(entry, known)}"
+        for tool in tools:
+            try:
+                _ = tool.parameters  # built on first use, which finds a signature that can't be a tool's
+                yield from allow_list_faults(tool)
+            except InputError as error:
+                yield error.message
+            if isinstance(tool.fallback, str) and tool.fallback not in self._all:
+                hint = did_you_mean(tool.fallback, self._offered)
+                yield f"the fallback of {tool.name}, {tool.fallback!r}, is not among this run's tools{hint}"
