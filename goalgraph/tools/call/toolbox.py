@@ -24,11 +24,11 @@ from goalgraph.retrying import RetryPolicy
 from goalgraph.tools.call import approvals
 from goalgraph.tools.call.approvals import CallKey, NormalizedArgs
 from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
-from goalgraph.tools.define.allow_lists import forbidden_argument
-from goalgraph.tools.define.arguments import InvalidArguments, excerpt
+from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.limiters import ConcurrencyLimiter
 from goalgraph.tools.define.schemas import coerced
-from goalgraph.tools.define.tool import Tool
+from goalgraph.tools.define.tool import Tool, forbidden_argument
+from goalgraph.tools.define.values import excerpt
 from goalgraph.tools.execute.cache import Cache
 from goalgraph.tools.execute.context import CallContext, warn_once
 from goalgraph.tools.execute.results import TryResult
@@ -125,9 +125,6 @@ class Toolbox:
         search = self.tools.get(search_tools.name, search_tools)
         return list(dict.fromkeys([*(tool for tool in tools if tool in chosen), search, *found]))
 
-    def cache_for(self, tool: Tool) -> Cache:
-        return self._caches[tool.cache_scope]
-
     def in_flight(self, log: RunLog) -> set[CallKey]:
         """The record's unsettled calls that are still running, as opposed to cut off."""
         calls = self._in_flight.get(log)
@@ -172,8 +169,7 @@ class _NotRun(Exception):
 class GuardedCall:
     """One tool call, from its checks to its recorded result.
 
-    A step that is resumed makes a new GuardedCall with the same id, which reads earlier progress from the
-    record.
+    A resumed step makes a new GuardedCall with the same id, which reads earlier progress from the record.
     """
 
     tool: Tool
@@ -244,16 +240,11 @@ class GuardedCall:
         if tool is None:
             known = [tool.name for tool in self.toolbox.matching(self.only)]
             others = f"; the tools are {', '.join(known)}" if 0 < len(known) <= 20 else ""
-            raise _NotRun(
-                "invalid", f"there is no tool {name[:200]!r}{did_you_mean(name, known, 3) or others}"
-            )
+            hint = did_you_mean(name, known, 3) or others
+            raise _NotRun("invalid", f"there is no tool {name[:200]!r}{hint}")
         self.tool = tool
-        if (
-            tool.roles is not None
-            or self.only is not None
-            or self.toolbox.goal.deny
-            or self.toolbox.tools.private
-        ):
+        toolbox = self.toolbox
+        if tool.roles is not None or self.only is not None or toolbox.goal.deny or toolbox.tools.private:
             self._check_access()
         self._validate()
         checked = tool.allow_lists or self.toolbox.hooks.on_call
@@ -362,7 +353,7 @@ class GuardedCall:
             result.error = toolbox.redact_message(result.error)
             return result
 
-        return await toolbox.cache_for(tool).get(key, tool.cache, make)
+        return await toolbox._caches[tool.cache_scope].get(key, tool.cache, make)
 
     async def _run_with_retries(self) -> TryResult:
         result = await self._try_once()
@@ -464,9 +455,8 @@ class GuardedCall:
             )
         else:
             # A retry that never ran leaves the first try's outcome as unknown as it was.
-            unknown = not idempotent and (
-                result.outcome_unknown or (self._retry_approved and not self._start_recorded)
-            )
+            retry_never_ran = self._retry_approved and not self._start_recorded
+            unknown = not idempotent and (result.outcome_unknown or retry_never_ran)
             error = clipped(self.toolbox.redact_message(result.error), _LONGEST_ERROR)
             returned = ev.ToolReturned(
                 call=self.call_id,

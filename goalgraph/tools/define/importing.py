@@ -66,14 +66,19 @@ def put_on_path(folder: Path) -> None:
         finder.invalidate_caches()  # type: ignore[attr-defined]
 
 
+def import_if_exists(name: str) -> ModuleType | None:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # the module exists, but imports a missing one
+            raise
+    return None
+
+
 def import_as(name: str, path: Path) -> ModuleType:
     """In an isolated child, import the module that the parent process knows by this name and file."""
-    if not name.startswith("_goalgraph_tools_"):
-        try:
-            return importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
-                raise
+    if not name.startswith("_goalgraph_tools_") and (module := import_if_exists(name)) is not None:
+        return module
     return _execute(name, path, path.read_bytes())
 
 

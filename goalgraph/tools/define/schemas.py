@@ -1,21 +1,14 @@
-"""JSON Schema: validating arguments, coercing values safely, and writing a schema in short form."""
+"""JSON Schema: normalizing a schema, coercing values to fit it, and writing it in short form."""
 
 from __future__ import annotations
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from goalgraph.tools.define.arguments import Arguments, Fault, InvalidArguments, excerpt
-from goalgraph.tools.define.context import Context
-from goalgraph.tools.define.values import copied
-
-if TYPE_CHECKING:
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
+from goalgraph.tools.define.values import excerpt
 
 Schema = dict[str, Any]
 
@@ -56,7 +49,7 @@ def map_schema(schema: Any, change: Callable[[Schema], None]) -> Any:
     return copy
 
 
-def _standardise(schema: Schema) -> None:
+def standardise(schema: Schema) -> None:
     """Rewrite common non-standard forms: Python type names, `any`, class names, and OpenAPI's `nullable`."""
     if "type" in schema:
         names = [_TYPE_NAMES.get(str(name).lower()) for name in _listed(schema.pop("type"))]
@@ -70,66 +63,6 @@ def _standardise(schema: Schema) -> None:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-class SchemaArguments(Arguments):
-    """The arguments of a tool that is described by a JSON Schema, such as an MCP tool."""
-
-    def __init__(self, parameters: Mapping[str, Any], returns: Mapping[str, Any] | None) -> None:
-        self._returns: Schema = map_schema(returns or {}, _standardise)
-        self._schema: Schema = map_schema(parameters or {}, _standardise)
-        self._schema["type"] = "object"
-        self._schema["properties"] = self._schema.get("properties") or {}
-
-    @property
-    def schema(self) -> Schema:
-        return self._schema
-
-    @property
-    def returns(self) -> Schema:
-        return self._returns
-
-    @cached_property
-    def _validator(self) -> Validator:
-        from jsonschema import Draft7Validator, Draft202012Validator
-        from jsonschema.validators import validator_for
-        from referencing import Registry
-
-        schema = self._schema
-        # A misspelt optional argument would otherwise be dropped in silence.
-        if schema["properties"] and not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref"}:
-            schema = {"additionalProperties": False, **schema}
-        default = Draft7Validator if '"items": [' in json.dumps(schema) else Draft202012Validator
-        # The empty registry keeps jsonschema from fetching a `$ref` that is a URL.
-        return validator_for(schema, default)(schema, registry=Registry())
-
-    def bind(self, args: dict[str, Any]) -> dict[str, Any]:
-        values: dict[str, Any] = coerced(copied(args), self._schema, self._schema)
-        try:
-            faults = [fault for error in self._validator.iter_errors(values) for fault in _faults(error)]
-        except Exception as error:
-            faults = [Fault((), f"the tool's own schema can't be used: {str(error)[:200]}", of_keys=True)]
-        if faults:
-            raise InvalidArguments(faults)
-        return values
-
-    def invoke(self, function: Callable[..., Any], values: dict[str, Any], context: Context) -> Any:
-        return function(values, context)
-
-
-def _faults(error: ValidationError) -> Iterator[Fault]:
-    place = tuple(error.absolute_path)
-    schema: Any = error.schema
-    given: Any = error.instance
-    if error.validator == "required":
-        yield from (Fault.missing((*place, name)) for name in schema["required"] if name not in given)
-    elif error.validator == "additionalProperties" and "patternProperties" not in schema:
-        known = list(schema.get("properties", ()))
-        yield from (Fault.unknown((*place, name), known) for name in given if name not in known)
-    elif error.validator in ("type", "enum", "const", "anyOf", "oneOf"):
-        yield Fault.wrong(place, f"should be {type_text(schema, schema)}", given)
-    else:
-        yield Fault.wrong(place, f"should fit {error.validator} {excerpt(error.validator_value)}", given)
 
 
 def _branches(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:

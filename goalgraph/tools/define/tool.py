@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial, update_wrapper
 from types import MappingProxyType, MethodType
 from typing import Any, Generic, Literal, Self, TypedDict, Unpack, get_args, overload
+from urllib.parse import unquote
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -21,17 +22,20 @@ from goalgraph.plan.fields import seconds
 from goalgraph.plan.mcp_settings import Permission
 from goalgraph.plan.references import Joiner
 from goalgraph.plan.tool_settings import read_rate
-from goalgraph.tools.define.arguments import Arguments
+from goalgraph.tools.define.arguments import Arguments, FunctionArguments, SchemaArguments, innermost
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.digests import code_digest
 from goalgraph.tools.define.limiters import ConcurrencyLimiter, RateLimiter
-from goalgraph.tools.define.schemas import SchemaArguments, signature_text, type_text
-from goalgraph.tools.define.signatures import FunctionArguments, innermost
+from goalgraph.tools.define.schemas import signature_text, type_text
+from goalgraph.tools.define.values import excerpt
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 AllowedValues = Iterable[Any] | Callable[[Any], bool]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
+# In an allow-list, one `*` stays within a path segment, a host name or a single mail address.
+_WILDCARDS = {"**": r".*", "*": r"[^/\\?#@,;:\s]*"}
+_LONGEST_MATCHED = 2000
 
 
 class Options(TypedDict, total=False):
@@ -304,3 +308,47 @@ def _count(value: Any) -> int:
     if type(value) is not int or value < 1:
         raise ValueError(f"expected a whole number above 0, not {value!r}")
     return value
+
+
+def allow_list_faults(tool: Tool) -> list[str]:
+    """Report names in `allow_args` that are not arguments: a misspelt one would guard nothing."""
+    if not tool.allow_lists or tool.parameters.get("additionalProperties"):  # a schema takes time to build
+        return []
+    known = tool.parameters["properties"]
+    return [
+        f"allow_args names {name!r}, which is no argument of {tool.name}{did_you_mean(name, known)}"
+        for name, _ in tool.allow_lists
+        if name not in known
+    ]
+
+
+def forbidden_argument(tool: Tool, args: dict[str, Any]) -> str | None:
+    """Why an allow-list refuses these arguments, if one does."""
+    for name, allowed in tool.allow_lists:
+        value = args.get(name)
+        if value is None and tool.arguments.defaults.get(name) is None:
+            continue
+        if not _is_allowed(value, allowed):
+            choices = "" if callable(allowed) else f"; allowed are {excerpt(allowed, 300)}"
+            return f"{tool.name} may not be called with {name}={excerpt(value)}{choices}"
+    return None
+
+
+def _is_allowed(value: Any, allowed: AllowedValues) -> bool:
+    if callable(allowed):
+        try:
+            return bool(allowed(value))
+        except Exception:
+            return False
+    if any(_fits(value, entry) for entry in allowed):
+        return True
+    return isinstance(value, list) and all(_is_allowed(item, allowed) for item in value)
+
+
+def _fits(value: Any, entry: Any) -> bool:
+    if not (isinstance(entry, str) and "*" in entry and isinstance(value, str)):
+        return bool(value == entry) and isinstance(value, bool) == isinstance(entry, bool)
+    if len(value) > _LONGEST_MATCHED or ".." in re.split(r"[/\\]", unquote(value)):
+        return False
+    pattern = "".join(_WILDCARDS.get(part) or re.escape(part) for part in re.split(r"(\*\*?)", entry))
+    return re.fullmatch(pattern, value) is not None

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from goalgraph.errors import GoalgraphError
 from goalgraph.plan.bounds import MAX_NESTING, MAX_OUTPUT_BYTES
+from goalgraph.wording import clipped
 
 _LONGEST_INT = 10**4000  # Python's JSON readers refuse much longer numbers
 _MEMO_MIN_SIZE = 500
@@ -69,6 +70,11 @@ def clean_text(text: str) -> str:
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
+
+
+def excerpt(value: Any, most: int = 80) -> str:
+    """A value as JSON text, cut short for a message."""
+    return clipped(json.dumps(value, ensure_ascii=False, default=str), most)
 
 
 def bytes_from_json(value: Any) -> Any:

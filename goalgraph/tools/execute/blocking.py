@@ -94,5 +94,6 @@ def _force_close(steps: Generator[Any, Any, Any]) -> None:
 
         # The coroutine swallows even GeneratorExit, as a retry loop with a bare `except:` does. Finalizing
         # it would resume that loop with no event loop, and the process would spin instead of exiting.
-        # A reference held in Python is dropped at shutdown, so only a leaked one prevents that.
+        # Only a leaked reference prevents that: with the coroutine kept in a global list instead, a
+        # program that had timed such a tool out still hung at exit (CPython 3.11).
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(steps))

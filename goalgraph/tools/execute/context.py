@@ -37,8 +37,8 @@ class ToolboxView(Protocol):
     workspace: Path
     hidden: tuple[Path, ...]
     deps: Any
-    redact: Callable[[Any], Any]
 
+    def redact(self, data: Any) -> Any: ...
     def matching(self, only: Collection[str] | None) -> list[Tool]: ...
 
 

@@ -17,7 +17,7 @@ import cloudpickle
 
 from goalgraph.errors import RunStopped
 from goalgraph.threads import Job, in_thread
-from goalgraph.tools.define.signatures import innermost
+from goalgraph.tools.define.arguments import innermost
 from goalgraph.tools.define.tool import Tool
 from goalgraph.tools.execute.context import CallContext
 from goalgraph.tools.execute.isolated_child import ChildRequest

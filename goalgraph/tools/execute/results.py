@@ -14,7 +14,7 @@ import msgspec
 from goalgraph.errors import GoalgraphError, RunStopped, StoreError, Suspended
 from goalgraph.events import ToolOutcome
 from goalgraph.retrying import is_transient, retry_after
-from goalgraph.tools.define.signatures import innermost
+from goalgraph.tools.define.arguments import innermost
 from goalgraph.tools.define.tool import ConnectionLost, Retry
 from goalgraph.tools.define.values import clean_text
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.threads import Job, in_thread, wake
-from goalgraph.tools.define.signatures import FunctionArguments
+from goalgraph.tools.define.arguments import FunctionArguments
 from goalgraph.tools.define.tool import Tool
 from goalgraph.tools.define.values import json_form, too_large
 from goalgraph.tools.execute.blocking import MonitoredCoroutine, ToolInterrupted, never_awaits

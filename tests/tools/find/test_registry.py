@@ -8,8 +8,7 @@ from goalgraph.errors import InputError
 from goalgraph.tools.builtin import DEFAULT_BUILTINS
 from goalgraph.tools.builtin.calculator import calculator
 from goalgraph.tools.define.tool import Tool, tool
-from goalgraph.tools.find.loading import load_source
-from goalgraph.tools.find.registry import Registry
+from goalgraph.tools.find.registry import Registry, load_source
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
