@@ -1,11 +1,9 @@
-"""Ready ways to put agents and functions together. Each builds a plan for the one engine."""
+"""Ready-made ways to combine agents and functions. Each pattern builds a plan that the engine runs."""
 
 from goalgraph.patterns.agents import Agent, coordinator, hierarchical
 from goalgraph.patterns.base import Pattern
-from goalgraph.patterns.conversations import debate, swarm
 from goalgraph.patterns.flows import parallel, route, sequential
-from goalgraph.patterns.loops import custom, loop
-from goalgraph.patterns.reviews import human_review, refine, review
+from goalgraph.patterns.iterative import custom, debate, human_review, loop, refine, review, swarm
 from goalgraph.patterns.shorthand import quick
 from goalgraph.patterns.teams import team
 

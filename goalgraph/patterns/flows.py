@@ -1,4 +1,4 @@
-"""Patterns whose steps are known beforehand: in turn, side by side, or one of several."""
+"""Patterns whose steps are known before the run: `sequential`, `parallel` and `route`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from typing import Any
 
 from goalgraph.agent.prompting import prompt
 from goalgraph.errors import InputError
-from goalgraph.patterns.agents import in_role
-from goalgraph.patterns.base import Pattern, checked_name, driving_tool
-from goalgraph.patterns.drafting import Draft, Template
-from goalgraph.patterns.members import Member, member, members
-from goalgraph.patterns.stage import Stage
+from goalgraph.patterns.agents import with_role
+from goalgraph.patterns.base import Member, Pattern, checked_name, control_tool, member, members
+from goalgraph.patterns.builder import BatchRunner, PlanBuilder, Template
 from goalgraph.plan.references import as_text, literal
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool, ToolError
@@ -49,9 +47,9 @@ class _Sequential(Pattern):
     def __init__(self, name: str, steps: list[Pattern]) -> None:
         self.name, self._steps = name, steps
 
-    def _add(self, draft: Draft, given: Template) -> Template:
+    def _build(self, builder: PlanBuilder, given: Template) -> Template:
         for step in self._steps:
-            given = step._add(draft, given)
+            given = step._build(builder, given)
         return given
 
 
@@ -59,8 +57,8 @@ class _Parallel(Pattern):
     def __init__(self, name: str, branches: list[Pattern]) -> None:
         self.name, self._branches = name, branches
 
-    def _add(self, draft: Draft, given: Template) -> Template:
-        return [branch._add(draft, given) for branch in self._branches]
+    def _build(self, builder: PlanBuilder, given: Template) -> Template:
+        return [branch._build(builder, given) for branch in self._branches]
 
 
 class _Route(Pattern):
@@ -73,45 +71,49 @@ class _Route(Pattern):
         self._labels = [as_text(label) for label in branches]
         self._branches = members([*branches.values(), *[default] * self._has_default], "route")  # type: ignore[list-item]
         choices = [*self._labels, _UNSURE] if ask or self._has_default else self._labels
-        duty = prompt("patterns", "classifier").format(labels=", ".join(choices))
-        self._classifier = in_role(
-            member(classifier, idempotent=True), duty, {"type": "string", "enum": choices}
+        role = prompt("patterns", "classifier").format(labels=", ".join(choices))
+        self._classifier = with_role(
+            member(classifier, idempotent=True), role, {"type": "string", "enum": choices}
         )
 
-    def _add(self, draft: Draft, given: Template) -> Template:
-        cast, label = draft.cast, self._classifier._add(draft, given)
+    def _build(self, builder: PlanBuilder, given: Template) -> Template:
+        namespace, label = builder.namespace, self._classifier._build(builder, given)
 
         async def choose(args: dict[str, Any], context: Context) -> int:
-            return self._choose(Stage(context, cast), **args["input"])
+            return self._choose(BatchRunner(context, namespace), **args["input"])
 
-        tool = cast.own_tool(self, self.name, lambda: driving_tool(self.name, "Choose a branch.", choose))
+        tool = namespace.generated_tool(
+            self, self.name, lambda: control_tool(self.name, "Choose a branch.", choose)
+        )
         about = literal(f"Choose one of {', '.join(self._labels)}")
-        chosen = draft.call(self.name, tool, {"input": {"label": label, "subject": given}}, description=about)
+        chosen = builder.call(
+            self.name, tool, {"input": {"label": label, "subject": given}}, description=about
+        )
         outputs = []
         for number, branch in enumerate(self._branches):
-            with draft.only_if(chosen, number):
-                outputs.append(branch._add(draft, given))
-        tool = cast.own_tool(_pick, "pick", lambda: Tool(_pick, idempotent=True))
+            with builder.only_if(chosen, number):
+                outputs.append(branch._build(builder, given))
+        tool = namespace.generated_tool(_pick, "pick", lambda: Tool(_pick, idempotent=True))
         args = {"chosen": chosen, "outputs": outputs}
-        return draft.call(f"{self.name} result", tool, args, description="The chosen branch's output")
+        return builder.call(f"{self.name} result", tool, args, description="The chosen branch's output")
 
-    def _choose(self, stage: Stage, label: Any, subject: Any) -> int:
-        """The number of the branch."""
+    def _choose(self, runner: BatchRunner, label: Any, subject: Any) -> int:
+        """Return the index of the branch to run. The default branch comes after the labelled ones."""
         who = "the classifier"
         labels = ", ".join(self._labels)
         while (number := self._number_of(label)) is None and self._ask:
             question = f"Which of {labels} fits this?\n{as_text(subject)[:2000]}"
-            answered = stage.scope.ask("ask", stage.next_key(), question)
+            answered = runner.scope.ask("ask", runner.next_key(), question)
             if answered.decision != "answer":
                 break
             who, label = "a person", answered.value
         if number is not None:
-            return int(stage.stop(f"{who} chose {self._labels[number]!r}", number))
+            return int(runner.finish(f"{who} chose {self._labels[number]!r}", number))
         if not self._has_default:
             raise ToolError(
                 f"{who} said {as_text(label)[:80]!r}, which is none of {labels}; there is no default"
             )
-        return int(stage.stop("no branch fitted, so the default ran", len(self._labels)))
+        return int(runner.finish("no branch fitted, so the default ran", len(self._labels)))
 
     def _number_of(self, label: Any) -> int | None:
         said = as_text(label)

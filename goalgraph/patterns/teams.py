@@ -1,4 +1,4 @@
-"""Agents that work side by side and talk to each other."""
+"""`team`: agents that work in parallel and talk to each other."""
 
 from __future__ import annotations
 
@@ -8,13 +8,10 @@ from typing import Any, Literal
 
 from goalgraph.agent.prompting import bullets, prompt
 from goalgraph.errors import InputError, did_you_mean
-from goalgraph.patterns import messaging
 from goalgraph.patterns.agents import Agent
-from goalgraph.patterns.base import ANY_INPUT, Pattern, checked_name
-from goalgraph.patterns.blackboard import read_board, write_board
-from goalgraph.patterns.drafting import Draft, Template, step_of
-from goalgraph.patterns.members import by_name, members
-from goalgraph.patterns.room import close_room, leave_room, open_room
+from goalgraph.patterns.base import ANY_INPUT, Pattern, by_name, checked_name, members
+from goalgraph.patterns.builder import PlanBuilder, Template, step_of
+from goalgraph.patterns.team_tools import MEMBER_TOOLS, close_team, leave_team, open_team
 from goalgraph.plan.references import literal
 
 Name = Agent | str
@@ -26,13 +23,14 @@ def team(
     hub: Name | None = None,
     name: str = "team",
 ) -> Pattern:
-    """All get the input at once, with tools for messages and a blackboard. The output is theirs by name.
+    """All agents get the input at once, with tools for messages and a blackboard.
 
-    `talk` lists the pairs that may talk. With a `hub`, the others talk only to it, and escalate to it.
+    The output maps each agent's name to its output. `talk` lists the pairs that may talk. With a `hub`, the
+    others talk only to it, and escalate to it.
     """
     named = by_name(members(agents, "team", 2))
-    if stranger := next((each for each in named.values() if not isinstance(each, Agent)), None):
-        raise InputError(f"the members of a team are Agents, and {stranger.name} is not")
+    if non_agent := next((each for each in named.values() if not isinstance(each, Agent)), None):
+        raise InputError(f"the members of a team are Agents, and {non_agent.name} is not")
 
     def known(given: Name) -> str:
         wanted = given.name if isinstance(given, Agent) else str(given)
@@ -61,39 +59,41 @@ class _Team(Pattern):
             ]
             for agent in agents
         }
-        about = {agent.name: agent._about for agent in agents}
-        self._talkers = [
-            agent._adapted(
+        about = {agent.name: agent._summary for agent in agents}
+        self._members = [
+            agent._with_role(
                 prompt("patterns", "team").format(name=agent.name)
                 + f"\n{bullets(f'{other}: {about[other]}' for other in self._reach[agent.name]) or 'nobody'}",
-                tools=[*messaging.TOOLS, read_board, write_board],
+                tools=MEMBER_TOOLS,
             )
             for agent in agents
         ]
         self._advisers = [Agent(agent.name, agent.instructions, model=agent._model) for agent in agents]
 
-    def _add(self, draft: Draft, given: Template) -> Template:
-        inner, aside = draft.inner(), Draft(draft.cast)
-        if draft.sketch:
+    def _build(self, builder: PlanBuilder, given: Template) -> Template:
+        inner, scratch = builder.inner(), PlanBuilder(builder.namespace)
+        if builder.preview:
             for agent in self._agents:
-                agent._add(inner, given)
-            return draft.add(self.name, description="They talk as they work", steps=inner.steps)
+                agent._build(inner, given)
+            return builder.add(self.name, description="They talk as they work", steps=inner.steps)
 
         seats: dict[str, Any] = {}
         for agent, adviser in zip(self._agents, self._advisers, strict=True):
             seats[agent.name] = {"reach": self._reach[agent.name]}
-            for duty, stand_in in (("delegate", agent), ("consult", adviser)):
-                stand_in._add(aside, ANY_INPUT)
-                seats[agent.name][duty] = aside.steps[-1]["agent"]
+            for role, substitute in (("delegate", agent), ("consult", adviser)):
+                substitute._build(scratch, ANY_INPUT)
+                seats[agent.name][role] = scratch.steps[-1]["agent"]
         opening = {"seats": seats, "hub": self._hub}
-        opened = step_of(inner.call("meeting", draft.cast.tool(open_room), opening))
-        gone = []
-        for talker in self._talkers:
-            # Even one that fails has to be seen out, or the others would wait for its messages.
-            step = step_of(talker._add(inner, given, depends_on=[opened], optional=True))
-            seats[talker.name]["step"] = literal(step)
-            gone.append(
-                step_of(inner.call(f"{step} leaves", draft.cast.tool(leave_room), {}, depends_on=[step]))
+        opened = step_of(inner.call("meeting", builder.namespace.tool(open_team), opening))
+        left = []
+        for member in self._members:
+            # A member that fails must still leave, or the others would wait for its messages.
+            step = step_of(member._build(inner, given, depends_on=[opened], optional=True))
+            seats[member.name]["step"] = literal(step)
+            left.append(
+                step_of(
+                    inner.call(f"{step} leaves", builder.namespace.tool(leave_team), {}, depends_on=[step])
+                )
             )
-        inner.call("outputs", draft.cast.tool(close_room), {}, depends_on=gone)
-        return draft.add(self.name, description="They talk as they work", steps=inner.steps)
+        inner.call("outputs", builder.namespace.tool(close_team), {}, depends_on=left)
+        return builder.add(self.name, description="They talk as they work", steps=inner.steps)

@@ -1,4 +1,4 @@
-"""The file tools. Paths start at the workspace and never leave it."""
+"""The file tools. Paths are relative to the workspace, and never lead out of it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pydantic import Field
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text, is_binary
-from goalgraph.tools.builtin.workspace import Workspace, explained, matches, open_regular
+from goalgraph.tools.builtin.workspace import Workspace, as_tool_error, matches, open_regular
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import ToolError, tool
 
@@ -30,8 +30,8 @@ class _NotText(ToolError):
     pass
 
 
-def _text(workspace: Workspace, path: str) -> str:
-    with workspace.open(path) as file, explained(path):
+def _read_text(workspace: Workspace, path: str) -> str:
+    with workspace.open(path) as file, as_tool_error(path):
         if is_binary(head := file.read(4096)):
             raise _NotText(f"{path!r} is not a text file")
         if os.fstat(file.fileno()).st_size > MAX_OUTPUT_BYTES:
@@ -41,7 +41,7 @@ def _text(workspace: Workspace, path: str) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """As an editor counts them. `splitlines` also breaks at form feeds and the like."""
+    """Split text into lines as an editor does. `splitlines` would also break at form feeds and the like."""
     return text.removesuffix("\n").split("\n")
 
 
@@ -56,7 +56,7 @@ def read_file(
         start_line: The first line to read.
         max_lines: How many lines to read. Default: all.
     """
-    text = _text(Workspace.of(context), path)
+    text = _read_text(Workspace.of(context), path)
     if start_line == 1 and max_lines is None:
         return text
     lines = _lines(text)
@@ -65,7 +65,7 @@ def read_file(
     return "\n".join(lines[start_line - 1 :][:max_lines])
 
 
-def _found(workspace: Workspace, path: str, pattern: str, recursive: bool = True) -> Iterator[str]:
+def _find_files(workspace: Workspace, path: str, pattern: str, recursive: bool = True) -> Iterator[str]:
     if any(mark in path for mark in "*?") and not os.path.exists(workspace.locate(path)):
         path, pattern = ".", path
     start = workspace.existing(path)
@@ -88,14 +88,14 @@ def list_files(context: Context, path: str = ".", pattern: str = "*", recursive:
         pattern: Only names like this, such as *.csv.
         recursive: False lists one level, with its folders.
     """
-    found = list(islice(_found(Workspace.of(context), path, pattern, recursive), _MAX_LISTED + 1))
+    found = list(islice(_find_files(Workspace.of(context), path, pattern, recursive), _MAX_LISTED + 1))
     if len(found) > _MAX_LISTED:
         raise ToolError(f"there are more than {_MAX_LISTED:,} files; narrow `path` or `pattern`")
     return found
 
 
-def _finder(pattern: str, is_regex: bool) -> Callable[[str], int | None]:
-    """A function that gives the place of the first match in a text."""
+def _matcher(pattern: str, is_regex: bool) -> Callable[[str], int | None]:
+    """Return a function that gives the position of the pattern's first match in a text."""
     # Unlike `re`, this library can be timed out and lets other threads run, so no pattern hangs the process.
     import regex
 
@@ -133,13 +133,13 @@ def search_files(
         regex: Whether `pattern` is a regular expression.
         max_matches: Stop after this many, and set `more`.
     """
-    workspace, find = Workspace.of(context), _finder(pattern, regex)
+    workspace, find = Workspace.of(context), _matcher(pattern, regex)
     unread: list[str] = []
 
     def hits() -> Iterator[dict[str, Any]]:
-        for file in _found(workspace, path, glob):
+        for file in _find_files(workspace, path, glob):
             try:
-                text = _text(workspace, file)
+                text = _read_text(workspace, file)
             except _NotText:
                 continue
             except ToolError as error:
@@ -175,7 +175,7 @@ def write_file(context: Context, path: str, content: Any, append: bool = False) 
     if real.is_dir() or path.endswith("/"):
         raise ToolError(f"{path!r} is a folder, not a file")
     data = as_text(content).encode(errors="replace")
-    with explained(path), workspace.parent_of(real, create=True) as (folder, name):
+    with as_tool_error(path), workspace.parent_of(real, create=True) as (folder, name):
         (_append if append else _replace)(folder, name, data)
     return {"path": workspace.relative(real), "bytes": len(data)}
 
@@ -189,10 +189,10 @@ def _append(folder: int | None, name: str, data: bytes) -> None:
 
 
 def _replace(folder: int | None, name: str, data: bytes) -> None:
-    """All or nothing: a reader, or a crash, never leaves half a file."""
-    draft = os.path.join(os.path.dirname(name), f".{uuid.uuid4().hex}.tmp")
+    """Replace a file atomically, so that a reader never sees half a file and a crash never leaves one."""
+    temporary = os.path.join(os.path.dirname(name), f".{uuid.uuid4().hex}.tmp")
     try:
-        with open(open_regular(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb") as file:
+        with open(open_regular(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -200,9 +200,9 @@ def _replace(folder: int | None, name: str, data: bytes) -> None:
                 mode = stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode)
                 if not mode & stat.S_IWUSR:
                     raise OSError("the file is read-only")
-                os.chmod(draft if folder is None else file.fileno(), mode)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.chmod(temporary if folder is None else file.fileno(), mode)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
-            os.unlink(draft, dir_fd=folder)
+            os.unlink(temporary, dir_fd=folder)
         raise

@@ -1,4 +1,4 @@
-"""What the built-in tools may see: the workspace, less its secrets. Every one of them asks here."""
+"""The files that built-in tools may see: those in the workspace, except the ones that may hold secrets."""
 
 from __future__ import annotations
 
@@ -24,27 +24,33 @@ SECRET_NAMES = (
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
     *("credentials.json", "client_secret*.json", "service[-_]account*.json"),
 )
-# Left out of listings and searches, which they would flood, unless the path asked for is inside one.
+# These folders would flood listings and searches, so they are skipped unless the given path is inside one.
 _BULK_FOLDERS = frozenset(
     {"node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
 )
 _LONGEST_PATH = 1024
-_OPENS_BY_FOLDER = os.open in os.supports_dir_fd
+_SUPPORTS_DIR_FD = os.open in os.supports_dir_fd
 
 
-def _folded(name: str) -> str:
-    """As file systems compare names at their loosest, so that `.ENV` and `.env.` are no way round."""
+def _normalized(name: str) -> str:
+    """Normalize a name as the most lenient file system would, so that `.ENV` and `.env.` count as `.env`."""
     return unicodedata.normalize("NFC", name).casefold().rstrip(". ")
 
 
 @lru_cache(maxsize=32)
 def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(fnmatch.translate(_folded(p).removeprefix("./").strip("/")) for p in patterns))
+    return re.compile(
+        "|".join(fnmatch.translate(_normalized(p).removeprefix("./").strip("/")) for p in patterns)
+    )
 
 
 def matches(relative: str, pattern: str) -> bool:
-    """A pattern without a slash is about the name. In one with a slash, `*` stays within a folder."""
-    parts, wanted = _folded(relative).split("/"), _folded(pattern).removeprefix("./").split("/")
+    """Whether a path matches a glob.
+
+    A pattern without a slash is matched against the file's name. In one with a slash, `*` stays within a
+    folder.
+    """
+    parts, wanted = _normalized(relative).split("/"), _normalized(pattern).removeprefix("./").split("/")
     if len(wanted) == 1:
         return fnmatch.fnmatchcase(parts[-1], wanted[0])
     reached = {0}
@@ -59,8 +65,8 @@ def matches(relative: str, pattern: str) -> bool:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
-    """Tell the system's errors in terms of the path that was asked for."""
+def as_tool_error(path: str) -> Iterator[None]:
+    """Turn an OSError into a ToolError that names the path as the caller wrote it."""
     try:
         yield
     except OSError as error:
@@ -68,6 +74,8 @@ def explained(path: str) -> Iterator[None]:
 
 
 class Workspace:
+    """The folder in which a run's tools work. Every built-in tool reaches files through this class."""
+
     def __init__(self, root: Path, store: Iterable[Path] = (), hide: Iterable[str] = ()) -> None:
         self.root = Path(os.path.realpath(root))
         self._secret = _any_of((*SECRET_NAMES, *hide))
@@ -75,7 +83,7 @@ class Workspace:
         # A store that is the workspace itself, or above it, can't be hidden whole. Its database still is.
         self._store_is_root = self.root in self.store
         self._store_paths = {
-            _folded(self.relative(path)) + suffix
+            _normalized(self.relative(path)) + suffix
             for path in self.store
             if self.root in path.parents
             for suffix in ("", "-wal", "-shm", "-journal")
@@ -90,8 +98,8 @@ class Workspace:
         return path.relative_to(self.root).as_posix()
 
     def hides_entry(self, relative: str) -> bool:
-        """Whether this entry is a secret itself, whatever folder it is in."""
-        path = _folded(relative)
+        """Whether this file or folder is itself hidden. The folders above it are not checked."""
+        path = _normalized(relative)
         if self._store_is_root and re.fullmatch(r"[^/]+\.db(-wal|-shm|-journal)?", path):
             return True
         name = path.rpartition("/")[2]
@@ -104,12 +112,12 @@ class Workspace:
         return any(self.hides_entry(entry.as_posix()) for entry in (inner, *inner.parents[:-1]))
 
     def locate(self, path: str) -> Path:
-        """The real place of a path, links followed. Raises ToolError if it is outside, or a secret."""
+        """Resolve a path, following links. Raises ToolError if it is outside the workspace, or hidden."""
         if "\0" in path or len(path) > _LONGEST_PATH:
             raise ToolError(f"a path has at most {_LONGEST_PATH:,} characters, and no NUL among them")
         written = self.root / path
         if not os.path.lexists(written):
-            written = self._respelled(path) or written
+            written = self._other_spelling(path) or written
         real = Path(os.path.realpath(written))
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path!r} is outside the workspace")
@@ -117,8 +125,8 @@ class Workspace:
             raise ToolError(f"{path!r} is hidden from tools, because it may hold secrets")
         return real
 
-    def _respelled(self, path: str) -> Path | None:
-        """The file under the other spelling of its accents (macOS) or of its separators (Windows)."""
+    def _other_spelling(self, path: str) -> Path | None:
+        """Find the file under another spelling of its accents (macOS) or separators (Windows)."""
         spellings = (
             self.root / unicodedata.normalize(form, path.replace("\\", "/")) for form in ("NFC", "NFD")
         )
@@ -134,11 +142,11 @@ class Workspace:
 
     @contextmanager
     def parent_of(self, real: Path, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
-        """The descriptor of a located path's folder, and its name there.
+        """Open the folder of a resolved path, and yield its descriptor and the file's name.
 
-        No link is followed on the way, so one that a parallel step has put there meanwhile leads nowhere.
+        No link is followed on the way, so a parallel step can't redirect the path by creating one meanwhile.
         """
-        if not _OPENS_BY_FOLDER:
+        if not _SUPPORTS_DIR_FD:
             if create:
                 real.parent.mkdir(parents=True, exist_ok=True)
             yield None, str(real)
@@ -158,7 +166,7 @@ class Workspace:
         real = self.existing(path)
         if real.is_dir():
             raise ToolError(f"{path!r} is a folder, not a file")
-        with explained(path), self.parent_of(real) as (folder, name):
+        with as_tool_error(path), self.parent_of(real) as (folder, name):
             return open(open_regular(name, os.O_RDONLY, folder), "rb")
 
     def entries(self, folder: Path, *, recursive: bool = True) -> Iterator[str]:
@@ -167,7 +175,7 @@ class Workspace:
         while pending:
             current, inner = pending.pop(), []
             prefix = "" if current == self.root else self.relative(current) + "/"
-            for entry in listing(current):
+            for entry in list_folder(current):
                 relative = prefix + entry.name
                 if self.hides_entry(relative) or (entry.is_symlink() and not self._reachable(relative)):
                     continue
@@ -186,8 +194,8 @@ class Workspace:
             return False
 
 
-def listing(folder: Path) -> list[os.DirEntry[str]]:
-    """A folder's entries by name. One that can't be read has none."""
+def list_folder(folder: Path) -> list[os.DirEntry[str]]:
+    """A folder's entries, sorted by name. A folder that can't be read has none."""
     try:
         with os.scandir(folder) as entries:
             return sorted(entries, key=lambda entry: entry.name)
@@ -196,7 +204,7 @@ def listing(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def open_regular(name: str, flags: int, folder: int | None) -> int:
-    """Open a file, but not a link, and not a pipe or a device, on which a read could wait for ever."""
+    """Open a regular file. Refuse a link, and a pipe or device, on which a read can block for ever."""
     for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"):
         flags |= getattr(os, flag, 0)
     descriptor = os.open(name, flags, 0o666, dir_fd=folder)

@@ -1,11 +1,12 @@
-"""The tools of a goal's MCP servers, as tools like any other."""
+"""Offer the tools of a goal's MCP servers as ordinary tools, and convert their results to step outputs."""
 
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ import mcp_types as types
 
 from goalgraph.errors import GoalgraphError, InputError, did_you_mean
 from goalgraph.plan.mcp_settings import ServerSettings
+from goalgraph.plan.references import as_text
 from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool
-from goalgraph.tools.mcp.results import value_of, value_schema
+from goalgraph.tools.definition import Tool, ToolError
 from goalgraph.tools.mcp.server import Server
 from goalgraph.wording import some_of
 
@@ -28,13 +29,13 @@ for _logger in ("mcp", "client"):
 
 @asynccontextmanager
 async def open_servers(settings: Mapping[str, ServerSettings], workspace: Path) -> AsyncIterator[list[Tool]]:
-    """Start the servers, all at once. Raises InputError with each one that can't be used."""
+    """Start all servers at once and yield their tools. Raises InputError, listing each that can't be used."""
     servers = [Server(name, entry, workspace) for name, entry in settings.items() if not entry.disabled]
     try:
         tools, faults = [], []
         for server in servers:
             try:
-                tools += _offered(server, await server.tools())
+                tools += _selected_tools(server, await server.tools())
             except GoalgraphError as error:
                 faults.append(str(error))
         if faults:
@@ -45,10 +46,10 @@ async def open_servers(settings: Mapping[str, ServerSettings], workspace: Path) 
             server.close()
         if servers:
             with anyio.CancelScope(shield=True):
-                await asyncio.wait([server.owner for server in servers])
+                await asyncio.wait([server.task for server in servers])
 
 
-def _offered(server: Server, listed: list[types.Tool]) -> list[Tool]:
+def _selected_tools(server: Server, listed: list[types.Tool]) -> list[Tool]:
     settings, names = server.settings, [entry.name for entry in listed]
     for pattern in [*(settings.tools or ()), *settings.overrides]:
         if not any(fnmatchcase(name, pattern) for name in names):
@@ -69,7 +70,7 @@ def _options(entry: types.Tool, settings: ServerSettings) -> dict[str, Any]:
         "permission": "safe" if reads_only else if_it_writes,
         "idempotent": reads_only or bool(hints.idempotent_hint),
     }
-    # A tool's own name counts for more than a pattern, wherever it stands.
+    # An override under the tool's exact name is applied last, so it wins over patterns.
     for pattern in sorted(settings.overrides, key=entry.name.__eq__):
         if fnmatchcase(entry.name, pattern):
             options |= settings.overrides[pattern].to_dict()
@@ -81,13 +82,61 @@ def _tool(server: Server, entry: types.Tool) -> Tool:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             context.progress(message or "", progress / total if total else None)
 
-        return value_of(await server.call(entry.name, args, report), entry.output_schema)
+        return _result_value(await server.call(entry.name, args, report), entry.output_schema)
 
     return Tool.from_schema(
         f"{server.name}.{entry.name}",
         (entry.description or entry.title or "").strip(),
         entry.input_schema,
         call,
-        returns=value_schema(entry.output_schema),
+        returns=_value_schema(entry.output_schema),
         **_options(entry, server.settings),
     )
+
+
+def _result_value(result: types.CallToolResult, output_schema: dict[str, Any] | None) -> Any:
+    """Convert a tool's result to a step's output. Raises ToolError if the result reports an error."""
+    blocks = [_block(block) for block in result.content]
+    structured = result.structured_content
+    if result.is_error:
+        said = "\n".join(map(as_text, blocks if blocks or structured is None else [structured]))
+        raise ToolError(said.strip() or "the tool reported an error and gave no reason")
+    if structured is not None:
+        return structured["result"] if _is_wrapped(output_schema or {}) else structured
+    if all(isinstance(block, types.TextContent) for block in result.content):
+        return _data_or_text("\n".join(blocks)) if blocks else None
+    return blocks[0] if len(blocks) == 1 else blocks
+
+
+def _value_schema(output_schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The schema of what `_result_value` returns."""
+    if output_schema is None or not _is_wrapped(output_schema):
+        return output_schema
+    return {"$defs": output_schema.get("$defs", {}), **output_schema["properties"]["result"]}
+
+
+def _is_wrapped(schema: dict[str, Any]) -> bool:
+    """Whether the value comes inside `{"result": …}`, because the protocol long allowed only objects."""
+    fields = schema.get("properties") or {}
+    return list(fields) == schema.get("required") == ["result"] and isinstance(fields["result"], dict)
+
+
+def _data_or_text(text: str) -> Any:
+    """Parse text that is JSON, as many servers send, so that references can reach its fields."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def _block(block: types.ContentBlock) -> Any:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        return f"data:{block.mime_type};base64,{block.data}"
+    if isinstance(block, types.EmbeddedResource):
+        resource = block.resource
+        if isinstance(resource, types.TextResourceContents):
+            return resource.text
+        return f"data:{resource.mime_type or 'application/octet-stream'};base64,{resource.blob}"
+    return block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"type", "meta"})

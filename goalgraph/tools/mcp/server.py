@@ -1,7 +1,7 @@
-"""One MCP server for the length of a run.
+"""The connection to one MCP server, kept for the length of a run and reopened if the server dies.
 
-The SDK's connections must be closed by the task that opened them, so each server has a task that does both,
-again after each death. Calls from any other task borrow the connection.
+The SDK's connections must be closed by the task that opened them, so each server has one task that does both.
+Calls from any other task borrow the connection.
 """
 
 from __future__ import annotations
@@ -27,8 +27,11 @@ _WATCH_SECONDS = 0.25
 _MAX_PAGES = 1000
 
 
-class _Life:
-    """One connection, from the wish for it to its end."""
+class _Connection:
+    """One connection to a server.
+
+    `settled` is set once it has opened or failed, `ending` when it should close, and `ended` when it has.
+    """
 
     transport: Transport | None = None
     client: Client | None = None
@@ -41,105 +44,109 @@ class _Life:
     def is_usable(self) -> bool:
         return not (self.ending.is_set() or (self.transport and self.transport.is_gone()))
 
-    def told(self, reason: str) -> str:
-        words = self.transport.last_words() if self.transport else ""
-        if "\n" in words:
-            return f"{reason}. Its last words:\n{words}"
-        return f"{reason} ({words})" if words else reason
+    def with_details(self, reason: str) -> str:
+        details = self.transport.error_details() if self.transport else ""
+        if "\n" in details:
+            return f"{reason}. Its last words:\n{details}"
+        return f"{reason} ({details})" if details else reason
 
 
 class Server:
     def __init__(self, name: str, settings: ServerSettings, workspace: Path) -> None:
         self.name, self.settings, self._workspace = name, settings, workspace
         self._closing = False
-        self._wanted: asyncio.Queue[_Life | None] = asyncio.Queue()
-        self._life = _Life()
-        self._wanted.put_nowait(self._life)
-        self.owner = asyncio.create_task(self._own(), name=f"goalgraph-mcp-{name}")
+        self._requests: asyncio.Queue[_Connection | None] = asyncio.Queue()
+        self._connection = _Connection()
+        self._requests.put_nowait(self._connection)
+        self.task = asyncio.create_task(self._manage(), name=f"goalgraph-mcp-{name}")
 
     def close(self) -> None:
-        """`owner` ends when the server is gone and reaped."""
+        """Begin to shut the server down. `task` ends once its process is gone and reaped."""
         self._closing = True
-        self._life.ending.set()
-        self._wanted.put_nowait(None)
+        self._connection.ending.set()
+        self._requests.put_nowait(None)
 
-    async def _own(self) -> None:
-        while life := await self._wanted.get():
+    async def _manage(self) -> None:
+        while connection := await self._requests.get():
             try:
-                if not life.ending.is_set():
-                    await self._live(life)
+                if not connection.ending.is_set():
+                    await self._hold_open(connection)
             except Exception as error:
-                life.failure = _reason(error)
+                connection.failure = _reason(error)
             finally:
-                life.client = None
-                for event in (life.settled, life.ending, life.ended):
+                connection.client = None
+                for event in (connection.settled, connection.ending, connection.ended):
                     event.set()
 
-    async def _live(self, life: _Life) -> None:
-        transport = life.transport = transport_for(self.settings, self._workspace)
+    async def _hold_open(self, connection: _Connection) -> None:
+        transport = connection.transport = transport_for(self.settings, self._workspace)
         identity = types.Implementation(name="goalgraph", version=version("goalgraph"))
         scope = anyio.CancelScope()
-        watcher = asyncio.create_task(self._watch(life, transport, scope))
+        watcher = asyncio.create_task(self._watch(connection, transport, scope))
         try:
             with scope:
                 async with Client(transport.streams(), client_info=identity, cache=None) as client:
-                    life.tools = await _all_tools(client)
-                    life.client = client
-                    life.settled.set()
+                    connection.tools = await _all_tools(client)
+                    connection.client = client
+                    connection.settled.set()
                     await anyio.sleep_forever()
         finally:
             watcher.cancel()
 
-    async def _watch(self, life: _Life, transport: Transport, scope: anyio.CancelScope) -> None:
+    async def _watch(self, connection: _Connection, transport: Transport, scope: anyio.CancelScope) -> None:
         deadline = anyio.current_time() + self.settings.start_timeout
         # A child of a dead server can hold its pipes open, so the end of the stream is not enough to go by.
-        while life.is_usable():
-            if life.client is None and anyio.current_time() > deadline:
-                life.failure = (
+        while connection.is_usable():
+            if connection.client is None and anyio.current_time() > deadline:
+                connection.failure = (
                     f"no list of tools within its start_timeout of {self.settings.start_timeout:g} s"
                 )
                 break
             with anyio.move_on_after(_WATCH_SECONDS):
-                await life.ending.wait()
-        life.ending.set()
+                await connection.ending.wait()
+        connection.ending.set()
         scope.cancel()
-        await transport.hurry()
+        await transport.force_close()
 
     async def tools(self) -> list[types.Tool]:
-        """Raises ToolError if the server can't be started."""
-        return (await self._connected(self._life))[0].tools
+        """The server's tools. Raises ToolError if the server can't be started."""
+        return (await self._connected(self._connection))[0].tools
 
-    async def _connected(self, life: _Life | None = None) -> tuple[_Life, Client]:
-        if life is None:
-            if not (self._life.is_usable() or self._closing):
-                self._life.ending.set()
-                self._life = _Life()
-                self._wanted.put_nowait(self._life)
-            life = self._life
-        await life.settled.wait()
-        if life.client is None:
-            raise ToolError(life.told(f"the MCP server {self.name!r} could not be started: {life.failure}"))
-        return life, life.client
+    async def _connected(self, connection: _Connection | None = None) -> tuple[_Connection, Client]:
+        if connection is None:
+            if not (self._connection.is_usable() or self._closing):
+                self._connection.ending.set()
+                self._connection = _Connection()
+                self._requests.put_nowait(self._connection)
+            connection = self._connection
+        await connection.settled.wait()
+        if connection.client is None:
+            raise ToolError(
+                connection.with_details(
+                    f"the MCP server {self.name!r} could not be started: {connection.failure}"
+                )
+            )
+        return connection, connection.client
 
     async def call(self, tool: str, args: dict[str, Any], progress: ProgressFnT) -> types.CallToolResult:
         try:
-            life, client = await self._connected()
+            connection, client = await self._connected()
         except ToolError as error:
             raise Retry(str(error)) from None  # nothing was sent
         who = f"the MCP server {self.name!r}"
         try:
             return await client.call_tool(tool, args, progress_callback=progress)
         except SessionNotFoundError:
-            life.ending.set()
+            connection.ending.set()
             raise Retry(f"{who} has forgotten its session", after=0) from None
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise Retry(f"can't reach {who}: {_reason(error.__cause__)}") from None
-            if not (life.transport and life.transport.survives_errors):
-                life.ending.set()
+            if not (connection.transport and connection.transport.survives_errors):
+                connection.ending.set()
                 with anyio.move_on_after(2):
-                    await life.ended.wait()  # for its last words
-            raise ConnectionLost(life.told(f"{who} died or hung up during the call")) from None
+                    await connection.ended.wait()  # the server's stderr is read on closing
+            raise ConnectionLost(connection.with_details(f"{who} died or hung up during the call")) from None
         except MCPError as error:
             raise ToolError(f"{who} refused the call: {error}") from None
         except (RuntimeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The ways to reach a server. Each can tell whether the server is still there, and what became of it."""
+"""The stdio and HTTP transports. Each can tell whether its server is still there, and why it failed."""
 
 from __future__ import annotations
 
@@ -30,50 +30,50 @@ from goalgraph.tools.processes import is_alive, process_tree, signal_group
 # The SDK would wait two seconds and then two more, but a run has to stop within one.
 _SECONDS_TO_EXIT = 0.4
 _SECONDS_TO_TERMINATE = 0.2
-_MARK = "GOALGRAPH_MCP_PROCESS"
-_LAST_WORDS = 1000
+_MARKER_VARIABLE = "GOALGRAPH_MCP_PROCESS"
+_STDERR_TAIL = 1000
 
 
 class Transport(Protocol):
-    survives_errors: bool  # a lost request says nothing about the others
+    survives_errors: bool  # whether the connection is still usable after a request was lost
 
     def streams(self) -> Any:
-        """What the SDK's client takes."""
+        """A context manager for the read and write streams, which the SDK's client takes."""
 
     def is_gone(self) -> bool: ...
 
-    def last_words(self) -> str: ...
+    def error_details(self) -> str: ...
 
-    async def hurry(self) -> None:
-        """Runs beside the closing, and is cancelled if that ends first."""
+    async def force_close(self) -> None:
+        """Stop a server that is slow to exit. This runs while the SDK closes, and is cancelled after that."""
 
 
 def transport_for(settings: ServerSettings, workspace: Path) -> Transport:
-    """Raises InputError."""
-    return _Program(settings, workspace) if settings.command else _Endpoint(settings)
+    """The transport that the settings describe. Raises InputError if they are not valid."""
+    return _StdioTransport(settings, workspace) if settings.command else _HttpTransport(settings)
 
 
 def _expanded(values: dict[str, str]) -> dict[str, str]:
     return {name: expand_variables(value) for name, value in values.items()}
 
 
-class _Program:
+class _StdioTransport:
     survives_errors = False
 
     def __init__(self, settings: ServerSettings, workspace: Path) -> None:
         folder = workspace / os.path.expanduser(expand_variables(settings.cwd or "."))
         if not folder.is_dir():
             raise InputError(f"its `cwd` {settings.cwd!r} is not a folder")
-        self._mark = uuid.uuid4().hex
-        env = {**_expanded(settings.env), _MARK: self._mark}
+        self._marker = uuid.uuid4().hex
+        env = {**_expanded(settings.env), _MARKER_VARIABLE: self._marker}
         self._parameters = StdioServerParameters(
-            command=_located(expand_variables(settings.command or ""), folder, env),
+            command=_find_command(expand_variables(settings.command or ""), folder, env),
             args=[expand_variables(argument) for argument in settings.args],
             env=env,
             cwd=folder,
         )
         self._process: psutil.Process | None = None
-        self._family: set[psutil.Process] = set()
+        self._process_tree: set[psutil.Process] = set()
         self._stderr = ""
 
     @asynccontextmanager
@@ -81,31 +81,31 @@ class _Program:
         with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as stderr:
             try:
                 async with stdio_client(self._parameters, errlog=stderr) as streams:
-                    self._process = await in_thread(self._own_process)
+                    self._process = await in_thread(self._find_process)
                     yield streams
             finally:
-                self._signal(force=True)  # whatever it had started
-                stderr.seek(max(stderr.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
-                self._stderr = stderr.read(_LAST_WORDS).strip()
+                self._signal(force=True)  # kill any process that the server started
+                stderr.seek(max(stderr.seek(0, os.SEEK_END) - _STDERR_TAIL, 0))
+                self._stderr = stderr.read(_STDERR_TAIL).strip()
 
-    def _own_process(self) -> psutil.Process | None:
-        """The SDK keeps the process to itself, so it is found by a mark in its environment."""
+    def _find_process(self) -> psutil.Process | None:
+        """Find the server's process by a marker in its environment, as the SDK does not expose it."""
         for child in psutil.Process().children():
             with suppress(psutil.Error):
-                if child.environ().get(_MARK) == self._mark:
+                if child.environ().get(_MARKER_VARIABLE) == self._marker:
                     return child
         return None
 
     def is_gone(self) -> bool:
         return self._process is not None and not is_alive(self._process)
 
-    def last_words(self) -> str:
+    def error_details(self) -> str:
         return self._stderr
 
-    async def hurry(self) -> None:
-        self._process = self._process or self._own_process()
+    async def force_close(self) -> None:
+        self._process = self._process or self._find_process()
         if self._process:
-            self._family = set(process_tree(self._process.pid))
+            self._process_tree = set(process_tree(self._process.pid))
         await anyio.sleep(_SECONDS_TO_EXIT)
         self._signal(force=False)
         await anyio.sleep(_SECONDS_TO_TERMINATE)
@@ -114,13 +114,13 @@ class _Program:
     def _signal(self, *, force: bool) -> None:
         if self._process:
             signal_group(self._process.pid, force=force)
-        for member in self._family if force else ():  # those that left the group
+        for member in self._process_tree if force else ():  # some may have left the process group
             with suppress(psutil.Error):
                 member.kill()
 
 
-def _located(command: str, folder: Path, env: dict[str, str]) -> str:
-    """On the PATH or else beside goalgraph's own Python, where servers that pip installed are."""
+def _find_command(command: str, folder: Path, env: dict[str, str]) -> str:
+    """Find a command on the PATH, or else beside goalgraph's own Python, where pip installs servers."""
     command = os.path.expanduser(command)
     search = os.pathsep.join([env.get("PATH", os.environ.get("PATH", "")), os.path.dirname(sys.executable)])
     found = shutil.which(str(folder / command) if os.path.dirname(command) else command, path=search)
@@ -130,13 +130,13 @@ def _located(command: str, folder: Path, env: dict[str, str]) -> str:
     return os.path.abspath(found)
 
 
-class _Endpoint:
+class _HttpTransport:
     def __init__(self, settings: ServerSettings) -> None:
         self._url = expand_variables(settings.url or "")
         self._headers = _expanded(settings.headers)
         self._is_sse = settings.type == "sse"
         self.survives_errors = not self._is_sse
-        self._refusal = ""
+        self._http_error = ""
         try:
             parts = urlsplit(self._url)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -169,16 +169,16 @@ class _Endpoint:
             yield streams
 
     def _http_client(self) -> httpx2.AsyncClient:
-        """Loading the certificates blocks."""
+        """Create the HTTP client. This blocks while it loads the certificates."""
 
         async def prepare(request: httpx2.Request) -> None:
-            if request.method == "DELETE":  # the goodbye must not hold up the end of the run
+            if request.method == "DELETE":  # ending the session must not delay the end of the run
                 request.extensions["timeout"] = httpx2.Timeout(_SECONDS_TO_EXIT).as_dict()
 
         async def observe(response: httpx2.Response) -> None:
             if response.request.method == "POST":
                 hint = "; check its `headers`" if response.status_code in (401, 403) else ""
-                self._refusal = f"HTTP {response.status_code}{hint}" if response.is_error else ""
+                self._http_error = f"HTTP {response.status_code}{hint}" if response.is_error else ""
 
         return httpx2.AsyncClient(
             headers=self._headers,
@@ -190,8 +190,8 @@ class _Endpoint:
     def is_gone(self) -> bool:
         return False
 
-    def last_words(self) -> str:
-        return self._refusal
+    def error_details(self) -> str:
+        return self._http_error
 
-    async def hurry(self) -> None:
+    async def force_close(self) -> None:
         pass

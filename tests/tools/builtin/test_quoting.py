@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalgraph.plan.references import BadReference, Inserted, fill
-from goalgraph.tools.builtin.python_quoting import join_code
-from goalgraph.tools.builtin.shell_quoting import join_command
-from goalgraph.tools.builtin.sql_quoting import join_sql
+from goalgraph.tools.builtin.commands.python_quoting import join_code
+from goalgraph.tools.builtin.commands.shell_quoting import join_command
+from goalgraph.tools.builtin.tables.sql_quoting import join_sql
 from tests.support.needs import need
 
 AWKWARD = [

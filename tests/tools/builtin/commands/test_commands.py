@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from goalgraph.errors import InputError
-from goalgraph.tools.builtin import sandbox
+from goalgraph.tools.builtin.commands import sandbox
 from tests.support.needs import need
 from tests.support.tool_run import tool_run
 

@@ -7,7 +7,7 @@ import pytest
 from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import TableSettings
-from goalgraph.tools.builtin.tables import _connect
+from goalgraph.tools.builtin.tables.query import _connect
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
@@ -208,7 +208,7 @@ async def test_a_query_is_stopped_at_its_timeout(tmp_path):
 
 
 async def test_without_duckdb_the_extra_is_named(monkeypatch):
-    monkeypatch.setattr("goalgraph.tools.builtin.tables.find_spec", lambda _: None)
+    monkeypatch.setattr("goalgraph.tools.builtin.tables.query.find_spec", lambda _: None)
     with pytest.raises(InputError, match=r"\[tables\]"):
         async with tool_run(tools=["query_table"]):
             pass

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -10,12 +12,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from urllib.parse import parse_qs, urlsplit
 
-import httpx
+import certifi
+import httpx2
 import pytest
 
 from goalgraph.errors import InputError
-from goalgraph.tools.builtin.addresses import is_public
-from goalgraph.tools.builtin.html_text import html_to_text
+from goalgraph.tools.builtin.web.fetch import is_public
+from goalgraph.tools.builtin.web.html_text import html_to_text
+from goalgraph.tools.builtin.web.http import ssl_context
+from tests.support.needs import need
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
@@ -63,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
 def site(monkeypatch):
     """Names resolve from a table, and a request for any address but the site's is stopped at two levels."""
     site = Site()
-    send, connect = httpx.AsyncHTTPTransport.handle_async_request, socket.socket.connect
+    send, connect = httpx2.AsyncHTTPTransport.handle_async_request, socket.socket.connect
 
     def only_the_site(address):
         if tuple(address[:2]) != (OWN, site.server_port):
@@ -86,7 +91,7 @@ def site(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
     monkeypatch.setattr(socket.socket, "connect", guarded_connect)
-    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", guarded_send)
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", guarded_send)
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.delenv("SEARXNG_URL", raising=False)
     threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
@@ -201,6 +206,54 @@ async def test_a_busy_server_is_asked_again(site):
     assert len(site.requests) == 2
 
 
+@pytest.fixture
+def default_certificates(monkeypatch):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    ssl_context.cache_clear()
+    yield
+    ssl_context.cache_clear()
+
+
+def test_certifi_is_trusted_by_default(default_certificates):
+    assert ssl_context().get_ca_certs() == ssl.create_default_context(cafile=certifi.where()).get_ca_certs()
+
+
+async def test_a_certificate_must_be_trusted_and_name_the_host(
+    site, tmp_path, monkeypatch, default_certificates
+):
+    need(shutil.which("openssl") is not None, "openssl is not installed")
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=site.test"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=DNS:site.test"], cwd=tmp_path, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    site.socket = tls.wrap_socket(site.socket, server_side=True)
+    site.page("hello")
+    own, other = (site.url(host=host).replace("http:", "https:") for host in ("site.test", "other.test"))
+
+    untrusted = (await fetched(own, retries=1)).error
+    assert "CERTIFICATE_VERIFY_FAILED" in untrusted
+    assert site.lookups == ["site.test"]  # it was not tried again
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+    ssl_context.cache_clear()
+    assert (await fetched(own)).value["content"] == "hello"
+    assert "mismatch" in (await fetched(other, private=["other.test"])).error
+
+
+async def test_search_uses_the_environments_proxy_and_fetch_does_not(site, monkeypatch):
+    """The site is the proxy too. A request to a proxy has the whole URL as its path."""
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", site.url("", OWN))
+    site.page('{"results": []}', "/search")
+    settings = {"provider": "searxng", "url": site.url("/search", OWN)}
+    async with tool_run(tools=["web_search"], builtins={"web_search": settings}) as run:
+        assert (await run.call("web_search", query="x")).value == []
+    await fetched(site.url("/search"))
+    assert [request.path.partition("?")[0] for request in site.requests] == [settings["url"], "/search"]
+
+
 def test_html_keeps_its_structure():
     page = """<title>T</title><style>p{}</style><!-- no --><p>a <b>b</b>&amp;
         c<br>d</p><ul><li>one<li>two</ul><table><tr><th>x<th>y<tr><td>1</td><td>2</td></tr></table>
@@ -253,5 +306,6 @@ async def test_search_says_what_to_set(settings, advice):
 
 
 def test_the_slow_imports_of_a_first_request_happen_off_the_loop():
-    code = "import sys, goalgraph.tools.builtin.http as http; http.tls(); assert 'httpcore' in sys.modules"
+    code = "import sys, goalgraph.tools.builtin.web.http as h; h.ssl_context()"
+    code += "; assert 'httpcore2' in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

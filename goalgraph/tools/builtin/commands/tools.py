@@ -1,4 +1,7 @@
-"""`shell` and `python`. In the sandbox they are `sensitive`; without it, or with the network, `dangerous`."""
+"""The `shell` and `python` tools.
+
+Their permission is `sensitive` in a sandbox without the network, and `dangerous` otherwise.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,10 @@ from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import SandboxSettings
 from goalgraph.plan.mcp_settings import Permission
 from goalgraph.threads import in_thread
-from goalgraph.tools.builtin import sandbox
-from goalgraph.tools.builtin.processes import run_capped
-from goalgraph.tools.builtin.python_quoting import join_code
-from goalgraph.tools.builtin.shell_quoting import join_command
+from goalgraph.tools.builtin.commands import sandbox
+from goalgraph.tools.builtin.commands.process import run_capped
+from goalgraph.tools.builtin.commands.python_quoting import join_code
+from goalgraph.tools.builtin.commands.shell_quoting import join_command
 from goalgraph.tools.builtin.workspace import Workspace
 from goalgraph.tools.context import Context
 from goalgraph.tools.definition import Tool, ToolError
@@ -24,7 +27,7 @@ from goalgraph.tools.definition import Tool, ToolError
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
 
-_SHOWN = 4000  # of a failed command's output
+_MAX_SHOWN = 4000  # characters of a failed command's output
 
 
 class _Runner:
@@ -34,15 +37,15 @@ class _Runner:
         self.permission: Permission = "sensitive" if self.sandboxed and not settings.network else "dangerous"
 
     async def run(self, context: Context, program: list[str], text: str) -> str:
-        """What the program printed. It gets the text on its input, since arguments are limited in size."""
+        """Run a program and return its output. `text` goes to its stdin, as arguments are limited in size."""
         settings = self.settings
         if sys.platform == "linux":
-            # Unlike a cap on the address space, this one lets Node and Go start.
+            # Limit the data segment: Node and Go don't start under a limit on the address space.
             limits = f"ulimit -d {settings.memory >> 10} 2>/dev/null; ulimit -c 0"
             program = ["/bin/sh", "-c", f'{limits}; exec "$@"', "sh", *program]
         if self.sandboxed:
             program = await in_thread(sandbox.prefix, Workspace.of(context), settings) + program
-        ended = await run_capped(
+        result = await run_capped(
             program,
             text.encode(errors="replace"),
             folder=context.workspace,
@@ -50,17 +53,17 @@ class _Runner:
             memory=settings.memory,
             max_output=settings.max_output,
         )
-        if ended.status:
-            said = [_tail(output) for output in (ended.stdout, ended.stderr) if output.strip()]
-            raise ToolError("\n".join([f"exit status {ended.status}", *said]))
-        if ended.stderr.strip():
-            context.progress(f"stderr: {_tail(ended.stderr)}")
-        return ended.stdout
+        if result.status:
+            outputs = [_tail(output) for output in (result.stdout, result.stderr) if output.strip()]
+            raise ToolError("\n".join([f"exit status {result.status}", *outputs]))
+        if result.stderr.strip():
+            context.progress(f"stderr: {_tail(result.stderr)}")
+        return result.stdout
 
 
 def _tail(output: str) -> str:
     output = output.rstrip()
-    return output if len(output) <= _SHOWN else "…" + output[-_SHOWN:]
+    return output if len(output) <= _MAX_SHOWN else "…" + output[-_MAX_SHOWN:]
 
 
 def make_shell(goal: Goal) -> Tool:
@@ -84,7 +87,9 @@ def make_shell(goal: Goal) -> Tool:
 
 def make_python(goal: Goal) -> Tool:
     runner = _Runner(goal.builtins.sandbox)
-    source = files("goalgraph.tools.builtin").joinpath("python_runner.py").read_text(encoding="utf-8")
+    source = (
+        files("goalgraph.tools.builtin.commands").joinpath("python_runner.py").read_text(encoding="utf-8")
+    )
 
     async def python(context: Context, code: str) -> Any:
         """Run Python code in the workspace and give the value of its last expression, or what it prints.

@@ -9,14 +9,14 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-import httpx
+import httpx2
 from pydantic import Field
 
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import WebSearchSettings
 from goalgraph.redaction import REDACTED
 from goalgraph.threads import in_thread
-from goalgraph.tools.builtin import http
+from goalgraph.tools.builtin.web import http
 from goalgraph.tools.definition import Tool, ToolError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ _PROVIDERS = {
 }
 
 
-def _chosen(settings: WebSearchSettings) -> tuple[str, str, str]:
+def _choose_provider(settings: WebSearchSettings) -> tuple[str, str, str]:
     """The provider's name, its address and the key."""
     in_environment = (name for name, provider in _PROVIDERS.items() if os.environ.get(provider.variable))
     name: str | None = settings.provider
@@ -98,7 +98,7 @@ def _plain(text: Any) -> str:
 
 
 def make_web_search(goal: Goal) -> Tool:
-    name, url, key = _chosen(goal.builtins.web_search)
+    name, url, key = _choose_provider(goal.builtins.web_search)
     provider = _PROVIDERS[name]
 
     async def web_search(
@@ -113,11 +113,13 @@ def make_web_search(goal: Goal) -> Tool:
         headers = {**http.HEADERS, "Accept": "application/json"}
         try:
             async with (
-                httpx.AsyncClient(verify=await in_thread(http.tls), headers=headers, timeout=None) as client,
+                httpx2.AsyncClient(
+                    verify=await in_thread(http.ssl_context), headers=headers, timeout=None
+                ) as client,
                 client.stream(url=url, **provider.request(key, query, max_results)) as response,
             ):
                 body, _ = await http.read_body(response, _MAX_REPLY)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise http.network_error(error, name) from None
         if not response.is_success:
             detail = body[:1000].decode(errors="replace")

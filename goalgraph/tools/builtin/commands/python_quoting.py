@@ -1,4 +1,4 @@
-"""A referenced value inside Python code stays a value: it is put into the syntax tree, not into the text."""
+"""Insert referenced values into Python code. They go into the syntax tree, so they can never become code."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from goalgraph.plan.references import BadReference, Inserted, as_text
 
-_MARK = re.compile(r"__reference_(\d+)__")
+_PLACEHOLDER = re.compile(r"__reference_(\d+)__")
 
 
 class _Filler(ast.NodeTransformer):
@@ -17,7 +17,7 @@ class _Filler(ast.NodeTransformer):
         self.values = values
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        match = _MARK.fullmatch(node.id)
+        match = _PLACEHOLDER.fullmatch(node.id)
         if match is None or not isinstance(node.ctx, ast.Load):
             return node
         return ast.parse(repr(self.values[int(match[1])]), mode="eval").body
@@ -30,7 +30,7 @@ class _Filler(ast.NodeTransformer):
         return node
 
     def filled(self, text: str, read_as: str) -> str:
-        return _MARK.sub(
+        return _PLACEHOLDER.sub(
             lambda match: as_text(self.values[int(match[1])]).encode(errors="replace").decode(read_as), text
         )
 
@@ -41,16 +41,16 @@ def join_code(parts: Sequence[str | Inserted]) -> str:
         return "".join(map(str, parts))
     if len(parts) == 1:
         return as_text(values[0])  # the whole program comes from another step
-    if any(isinstance(part, str) and _MARK.search(part) for part in parts):
+    if any(isinstance(part, str) and _PLACEHOLDER.search(part) for part in parts):
         raise BadReference("names such as __reference_0__ are reserved in code that holds references")
     numbers = iter(range(len(values)))
     marked = "".join(part if isinstance(part, str) else f"__reference_{next(numbers)}__" for part in parts)
     try:
         tree = ast.parse(marked)
     except (SyntaxError, ValueError):
-        return marked  # running it reports the fault, in a way that the step's agent can mend
+        return marked  # running the code reports the syntax error, which the step's agent can then fix
     for node in ast.walk(tree):
-        if _names_a_mark(node):
+        if _uses_placeholder_as_name(node):
             raise BadReference("in Python code a reference can stand only where a value can, or in a string")
     try:
         return ast.unparse(_Filler(values).visit(tree))
@@ -58,10 +58,10 @@ def join_code(parts: Sequence[str | Inserted]) -> str:
         raise BadReference("this value can't stand inside an f-string's braces; assign it first") from None
 
 
-def _names_a_mark(node: ast.AST) -> bool:
+def _uses_placeholder_as_name(node: ast.AST) -> bool:
     """Whether a reference is used as a name, or as part of one."""
     if isinstance(node, ast.Constant):
         return False
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and _MARK.fullmatch(node.id):
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and _PLACEHOLDER.fullmatch(node.id):
         return False
-    return any(isinstance(value, str) and _MARK.search(value) for _, value in ast.iter_fields(node))
+    return any(isinstance(value, str) and _PLACEHOLDER.search(value) for _, value in ast.iter_fields(node))

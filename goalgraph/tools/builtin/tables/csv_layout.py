@@ -1,4 +1,4 @@
-"""Find the table in a CSV file as people save it: any encoding or delimiter, among titles and notes."""
+"""Find the table in a CSV file as people save it: with any encoding or delimiter, among titles and notes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import BinaryIO, TextIO
 from goalgraph.plan.text import decode_text, is_binary
 from goalgraph.tools.definition import ToolError
 
-_END = "\n\x1e"
+_END_MARKER = "\n\x1e"
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_ROWS = 200
@@ -39,7 +39,7 @@ class Layout:
 
 
 def open_text(file: BinaryIO, name: str) -> TextIO:
-    """UTF-8, which large files nearly always are, is streamed. Anything else is decoded in memory."""
+    """Open a file as text. UTF-8, usual for large files, is streamed. Others are decoded in memory."""
     head = file.read(4096)
     if head.startswith(b"PK\x03\x04") or is_binary(head):
         raise ToolError(f"{name!r} holds binary data; if it is a spreadsheet, save it as CSV")
@@ -57,9 +57,9 @@ def open_text(file: BinaryIO, name: str) -> TextIO:
 
 
 def read_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    if csv.field_size_limit() < _LONGEST_CELL:  # it holds for the whole process, so it is only ever raised
+    if csv.field_size_limit() < _LONGEST_CELL:  # the limit is process-wide, so it is never lowered
         csv.field_size_limit(_LONGEST_CELL)
-    # An accent saved as a character of its own would make a second group of the same name.
+    # Without this, GROUP BY would split a name whose accent is sometimes a separate character.
     composed = (unicodedata.normalize("NFC", line) for line in lines)
     reader = csv.reader(composed, delimiter=delimiter, skipinitialspace=True)
     start = 1
@@ -77,7 +77,7 @@ def _sample(text: str, delimiter: str) -> list[Row]:
 
 
 def _delimiter(text: str) -> str:
-    """The one that splits most rows alike, the first of them included, as decimal commas don't."""
+    """The delimiter that splits the most rows into equal widths. A decimal comma fails on the first row."""
 
     def evenness(delimiter: str) -> tuple[float, int]:
         widths = [len(cells) for _, cells in _sample(text, delimiter) if not cells[0].startswith("#")]
@@ -113,7 +113,7 @@ def _header(sample: list[Row]) -> Row:
     usual = sorted(_filled(cells) for _, cells in rows)[len(rows) // 2]
     least = min(usual, max(2, usual * 0.6))
     candidates = [row for row in rows if _filled(row[1]) >= least]
-    # A "Created:, today" line above a narrow table is told by the fuller row of names below it.
+    # A line such as "Created:, today" above a narrow table is recognised by the fuller row of names below it.
     for (line, cells), (_, below) in pairwise(candidates):
         below_is_names = all(cell and not re.search(r"^\W*\d", cell) for cell in below[:usual])
         has_gap = _filled(cells) < usual <= _filled(below) and (cells[0] or not any(cells[1:]))
@@ -129,7 +129,7 @@ def _is_comment(cells: list[str], sample: list[Row]) -> bool:
 
 
 def distinct_names(cells: list[str]) -> list[str]:
-    """Distinct even without regard to case, as SQL needs them."""
+    """Make column names unique even without regard to case, as SQL needs them."""
     names: dict[str, str] = {}
     for number, cell in enumerate(cells, 1):
         name = wanted = " ".join(cell.split()) or f"column{number}"
@@ -141,7 +141,7 @@ def distinct_names(cells: list[str]) -> list[str]:
     return list(names.values())
 
 
-def tidy(text: TextIO, name: str, target: Path) -> Layout:
+def extract_table(text: TextIO, name: str, target: Path) -> Layout:
     """Write the table's rows as plain CSV without a header, each after the number of its line."""
     head = text.read(_SAMPLE_CHARACTERS)
     if len(head) == _SAMPLE_CHARACTERS:
@@ -166,14 +166,14 @@ def tidy(text: TextIO, name: str, target: Path) -> Layout:
 
     text.seek(0)
 
-    rows = (row for row in read_rows(_closed_quotes(text), layout.delimiter) if row[0] > header_line)
+    rows = (row for row in read_rows(_with_end_marker(text), layout.delimiter) if row[0] > header_line)
     with target.open("w", encoding="utf-8", errors="replace", newline="") as out:
         writer = csv.writer(out, lineterminator="\n")
         try:
             for line, cells in _without_trailer(rows, layout, header if any(names) else None):
                 if len(cells) != len(header) or len(used) != len(header):
                     cells = _fitted(cells, used, line)
-                if cells[-1].endswith(_END):
+                if cells[-1].endswith(_END_MARKER):
                     raise csv.Error(f"a quotation mark in line {line} is never closed")
                 writer.writerow([line, *cells])
         except csv.Error as error:
@@ -181,16 +181,16 @@ def tidy(text: TextIO, name: str, target: Path) -> Layout:
     return layout
 
 
-def _closed_quotes(lines: Iterable[str]) -> Iterator[str]:
-    """The lines and then a mark, which ends up inside a cell if a quotation mark has swallowed the rest."""
+def _with_end_marker(lines: Iterable[str]) -> Iterator[str]:
+    """Yield the lines and then a marker, which ends up inside a cell if a quotation mark is left open."""
     yield from lines
     yield "\n"
-    yield _END[1:]
+    yield _END_MARKER[1:]
 
 
 def _fitted(cells: list[str], used: list[int], line: int) -> list[str]:
-    if any(cell.endswith(_END) for cell in cells):
-        return [_END]
+    if any(cell.endswith(_END_MARKER) for cell in cells):
+        return [_END_MARKER]
     kept = [cells[n] if n < len(cells) else "" for n in used]
     if _filled(kept) < _filled(cells):
         raise csv.Error(
@@ -207,7 +207,7 @@ def _without_trailer(rows: Iterable[Row], layout: Layout, header: list[str] | No
     after_gap = False
     for line, cells in rows:
         filled = _filled(cells)
-        if not filled or cells == [_END[1:]]:
+        if not filled or cells == [_END_MARKER[1:]]:
             after_gap = True
         elif width > 1 and (cells == header or _RULE.fullmatch("".join(cells))):
             continue
@@ -224,7 +224,7 @@ def _without_trailer(rows: Iterable[Row], layout: Layout, header: list[str] | No
 
 
 def _is_note(cells: list[str], width: int, after_gap: bool) -> bool:
-    if cells[-1].endswith(_END) or not cells[0] or _NUMBER.fullmatch(cells[0]):
+    if cells[-1].endswith(_END_MARKER) or not cells[0] or _NUMBER.fullmatch(cells[0]):
         return False
     if _filled(cells) > 1:
         return after_gap and len(cells) < width

@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from goalgraph.tools.builtin.html_text import html_to_text
+from goalgraph.tools.builtin.web.html_text import html_to_text
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Run a program with caps on its memory and output, and leave nothing of it behind."""
+"""Run a program with limits on its memory and output, and leave none of its processes behind."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ _WATCH_SECONDS = 0.2
 _REAP_SECONDS = 0.5
 
 
-class Ended(NamedTuple):
+class ProcessResult(NamedTuple):
     status: int
     stdout: str
     stderr: str
 
 
 class _Capture:
-    """The start and the end of a stream, since an error usually comes last."""
+    """Keeps the start and the end of a stream. The end matters because an error usually comes last."""
 
     def __init__(self, limit: int) -> None:
         self.half = (limit + 1) // 2
@@ -51,14 +51,18 @@ class _Capture:
 
 
 class _Child(asyncio.SubprocessProtocol):
-    """asyncio's own wait for a process lasts until its pipes close, which a background job can put off."""
+    """A running program.
+
+    It is a protocol because asyncio's `Process.wait` also waits for the pipes to close, which a background
+    job can delay.
+    """
 
     transport: asyncio.SubprocessTransport
 
     def __init__(self, max_output: int) -> None:
         self.streams = {1: _Capture(max_output), 2: _Capture(max_output)}
         self.exited, self.closed = asyncio.Event(), asyncio.Event()
-        self.stopped_for: str | None = None
+        self.stop_reason: str | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = transport  # type: ignore[assignment]
@@ -75,22 +79,22 @@ class _Child(asyncio.SubprocessProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
 
-    def family(self) -> list[psutil.Process]:
+    def tree(self) -> list[psutil.Process]:
         return process_tree(self.transport.get_pid()) if self.transport.get_returncode() is None else []
 
     def stop(self, reason: str) -> None:
-        if self.stopped_for is None and not self.exited.is_set():
-            self.stopped_for = reason
-            for member in self.family():
+        if self.stop_reason is None and not self.exited.is_set():
+            self.stop_reason = reason
+            for member in self.tree():
                 with suppress(psutil.Error):
                     member.kill()
 
-    def excess(self, memory: int) -> str | None:
-        """The system caps each process alone, so the family as a whole is watched."""
-        family, used = self.family(), 0
-        if len(family) > _MAX_PROCESSES:
+    def exceeded_limit(self, memory: int) -> str | None:
+        """The limit that the process tree has passed, if any. The system limits only single processes."""
+        tree, used = self.tree(), 0
+        if len(tree) > _MAX_PROCESSES:
             return f"it started more than {_MAX_PROCESSES} processes"
-        for member in family:
+        for member in tree:
             with suppress(psutil.Error):
                 used += member.memory_info().rss
         return f"it used more than its {memory >> 20:,} MiB of memory" if used > memory else None
@@ -104,8 +108,8 @@ async def run_capped(
     env: Mapping[str, str],
     memory: int,
     max_output: int,
-) -> Ended:
-    """Raises ToolError if the program can't start or has passed a cap."""
+) -> ProcessResult:
+    """Run a program to its end. Raises ToolError if it can't start or passes a limit."""
     child = _Child(max_output)
     try:
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
@@ -117,21 +121,21 @@ async def run_capped(
         pipe: asyncio.WriteTransport = transport.get_pipe_transport(0)  # type: ignore[assignment]
         pipe.write(stdin)
         pipe.close()
-        while not await _happens(child.exited, _WATCH_SECONDS):
-            if reason := await in_thread(child.excess, memory):
+        while not await _wait_for(child.exited, _WATCH_SECONDS):
+            if reason := await in_thread(child.exceeded_limit, memory):
                 child.stop(reason)
-        await _happens(child.closed, 5)  # outside the sandbox, a daemon may hold the pipes open for good
+        await _wait_for(child.closed, 5)  # outside the sandbox, a daemon may hold the pipes open for good
     finally:
         child.stop("it was cancelled")
         with anyio.CancelScope(shield=True):
-            await _happens(child.exited, _REAP_SECONDS)
+            await _wait_for(child.exited, _REAP_SECONDS)
         transport.close()
-    if child.stopped_for:
-        raise ToolError(f"the command was stopped: {child.stopped_for}")
-    return Ended(transport.get_returncode() or 0, child.streams[1].text(), child.streams[2].text())
+    if child.stop_reason:
+        raise ToolError(f"the command was stopped: {child.stop_reason}")
+    return ProcessResult(transport.get_returncode() or 0, child.streams[1].text(), child.streams[2].text())
 
 
-async def _happens(event: asyncio.Event, seconds: float) -> bool:
+async def _wait_for(event: asyncio.Event, seconds: float) -> bool:
     with anyio.move_on_after(seconds):
         await event.wait()
     return event.is_set()

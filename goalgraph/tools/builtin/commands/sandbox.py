@@ -12,16 +12,16 @@ from pathlib import Path
 
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import SandboxSettings
-from goalgraph.tools.builtin.workspace import Workspace, listing
+from goalgraph.tools.builtin.workspace import Workspace, list_folder
 from goalgraph.tools.definition import ToolError
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-# Of /etc, only what programs need in order to start. The rest may hold passwords and keys.
+# Only the files in /etc that programs need to start are mounted. The rest may hold passwords and keys.
 _SYSTEM_FILES = ("alternatives", "ld.so.cache", "localtime", "passwd", "group", "fonts", "mime.types")
 _NETWORK_FILES = ("resolv.conf", "hosts", "nsswitch.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust")
 _PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP")
-_MAX_MASKS = 2000  # bubblewrap takes 9,000 arguments
+_MAX_MASKS = 2000  # bubblewrap takes at most 9,000 arguments
 
 
 @cache
@@ -31,7 +31,7 @@ def unavailable() -> str | None:
         return "bubblewrap is not installed" if sys.platform == "linux" else "bubblewrap needs Linux"
     try:
         trial = subprocess.run(
-            ["bwrap", *_ISOLATION, *_system(2**20), "/bin/sh", "-c", ":"],
+            ["bwrap", *_ISOLATION, *_system_mounts(2**20), "/bin/sh", "-c", ":"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=30,
@@ -50,15 +50,15 @@ def is_used(settings: SandboxSettings) -> bool:
 
 
 def environment(settings: SandboxSettings, sandboxed: bool) -> dict[str, str]:
-    """A command gets these variables and no others, so no key or token reaches it by inheritance."""
+    """The only variables that a command gets, so that it inherits no key or token."""
     passed = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
     passed["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), passed.get("PATH", os.defpath)])
     home = "/tmp" if sandboxed else os.path.expanduser("~")
-    # Numerical libraries reserve memory for a thread on every core, which the cap would count.
+    # Numerical libraries reserve memory for a thread on every core, which counts towards the limit.
     return {"LANG": "C.UTF-8", "HOME": home, "OMP_NUM_THREADS": "2", **passed, **settings.env}
 
 
-def _system(scratch_bytes: int) -> list[str]:
+def _system_mounts(scratch_bytes: int) -> list[str]:
     arguments = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
     for scratch in ("/tmp", "/dev/shm"):
         arguments += ["--size", str(scratch_bytes), "--tmpfs", scratch]
@@ -68,33 +68,34 @@ def _system(scratch_bytes: int) -> list[str]:
             arguments += ["--symlink", os.readlink(folder), folder]
         else:
             arguments += ["--ro-bind-try", folder, folder]
-    return arguments + _from_etc(_SYSTEM_FILES)
+    return arguments + _etc_mounts(_SYSTEM_FILES)
 
 
-def _from_etc(names: tuple[str, ...]) -> list[str]:
+def _etc_mounts(names: tuple[str, ...]) -> list[str]:
     return [word for name in names for word in ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")]
 
 
 def _python_folders() -> set[Path]:
-    """Not the whole of an environment's folder, which may be a project's own, with its secrets."""
+    """The folders that Python needs. An environment's root is left out: it may be a project with secrets."""
     homes = {sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix)} - {"/", "/usr", "/usr/local"}
     parts = (Path(home, name) for home in homes for name in ("bin", "lib", "lib64", "share", "pyvenv.cfg"))
     return {part for part in parts if part.exists() and not part.is_symlink()}
 
 
 def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
-    """The command line that runs what follows it in the sandbox. It walks the workspace, so it blocks."""
+    """The bubblewrap command line to put before a command. This walks the workspace, so it blocks."""
     root = workspace.root
     if root == root.parent:
         raise ToolError("the workspace is the root of the file system, so a sandbox would contain nothing")
-    arguments = ["bwrap", *_ISOLATION, *_system(settings.memory)]
+    arguments = ["bwrap", *_ISOLATION, *_system_mounts(settings.memory)]
     if settings.network:
-        arguments += ["--share-net", *_from_etc(_NETWORK_FILES)]
+        arguments += ["--share-net", *_etc_mounts(_NETWORK_FILES)]
 
     python = _python_folders()
     granted = {Path(os.path.abspath(root / os.path.expanduser(folder))) for folder in settings.readable}
     mounts: dict[Path, str] = {}
-    # A mount point can't be renamed. Renaming a parent would move the store out from under its mask.
+    # Renaming a parent folder would move the store out from under its mask. A mount point can't be renamed,
+    # so each parent becomes one.
     for path in filter(os.path.exists, [*workspace.store, *python]):
         mounts |= {folder: "--bind" for folder in path.parents if root in folder.parents}
     mounts |= {**dict.fromkeys(python | granted, "--ro-bind-try"), root: "--bind"}
@@ -102,15 +103,15 @@ def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
         arguments += [mounts[folder], str(folder), str(folder)]
     shown = [*mounts, *map(Path, [*_SYSTEM_FOLDERS, "/etc/alternatives"])]
     link = Path(sys.executable)
-    while link.is_symlink():  # the way to the interpreter may lead through any folder
+    while link.is_symlink():  # the links to the interpreter may lead through folders that are not mounted
         target = Path(os.path.normpath(link.parent / link.readlink()))
         if not any(folder in link.parents for folder in shown):
             arguments += ["--symlink", str(target), str(link)]
         link = target
 
-    masked = list(_secrets(workspace, skip=python))
+    masked = list(_paths_to_mask(workspace, skip=python))
     for folder in granted:
-        masked += _secrets(Workspace(folder, workspace.store), skip=python | {root})
+        masked += _paths_to_mask(Workspace(folder, workspace.store), skip=python | {root})
     if len(masked) > _MAX_MASKS:
         raise ToolError(f"more than {_MAX_MASKS:,} files would have to be hidden; use a smaller workspace")
     for path in dict.fromkeys(masked):
@@ -121,17 +122,17 @@ def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
     return [*arguments, "--remount-ro", "/", "--chdir", str(root), "--"]
 
 
-def _secrets(workspace: Workspace, skip: set[Path]) -> Iterator[Path]:
-    """What is to be masked: the hidden entries, and sockets and pipes, which lead to programs outside."""
+def _paths_to_mask(workspace: Workspace, skip: set[Path]) -> Iterator[Path]:
+    """Yield the hidden entries, and also sockets and pipes, which lead to programs outside the sandbox."""
     pending = [(workspace.root, "")]
     while pending:
         folder, start = pending.pop()
         if folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
             yield folder  # its owner could make it readable again
             continue
-        for entry in listing(folder):
+        for entry in list_folder(folder):
             if entry.is_symlink():
-                continue  # it leads only to what is visible anyway
+                continue  # a link can lead only to what is visible anyway
             if workspace.hides_entry(start + entry.name):
                 yield Path(entry.path)
             elif entry.is_dir():

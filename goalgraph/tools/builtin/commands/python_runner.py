@@ -15,7 +15,7 @@ from typing import Any
 _NAME = "<code>"
 
 
-def _plainer(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
     if isinstance(value, Decimal):
@@ -55,7 +55,7 @@ def _main() -> None:
         sys.exit(1)
     if value is not None:
         try:
-            text = json.dumps(value, default=_plainer)
+            text = json.dumps(value, default=_jsonable)
         except (TypeError, ValueError):
             text = json.dumps(repr(value))
         print(marker + text + marker, end="", file=sys.__stdout__)

@@ -1,4 +1,4 @@
-"""A referenced value inside SQL stays a value: a literal, or text within the quotes that it stands in."""
+"""Insert referenced values into SQL: as literals, or as escaped text where they stand within quotes."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 from goalgraph.plan.references import BadReference, Inserted, as_text
 
-_HOLE = "\0"
-_PIECE = re.compile(
+_PLACEHOLDER = "\0"
+_TOKEN = re.compile(
     r"""(?P<string>'(?:[^']|'')*+')
       | (?P<name>"(?:[^"]|"")*+")
       | (?P<escaped>(?<![\w$])[eE]'(?:[^'\\]|\\.|'')*+')
@@ -45,12 +45,12 @@ def join_sql(parts: Sequence[str | Inserted]) -> str:
         return "".join(map(str, parts))
     if len(parts) == 1:
         return as_text(values[0])  # the whole query comes from another step
-    if any(_HOLE in (part if isinstance(part, str) else as_text(part.value)) for part in parts):
+    if any(_PLACEHOLDER in (part if isinstance(part, str) else as_text(part.value)) for part in parts):
         raise BadReference("SQL can't hold a NUL character")
     remaining = iter(values)
 
     def as_texts(text: str) -> str:
-        return re.sub(_HOLE, lambda _: as_text(next(remaining)), text)
+        return re.sub(_PLACEHOLDER, lambda _: as_text(next(remaining)), text)
 
     def filled(match: re.Match[str]) -> str:
         kind, text = match.lastgroup, match[0]
@@ -58,7 +58,7 @@ def join_sql(parts: Sequence[str | Inserted]) -> str:
             raise BadReference(
                 f"the SQL has an unclosed or nested {text[:2]}, so values can't be put in safely"
             )
-        if _HOLE not in text:
+        if _PLACEHOLDER not in text:
             return text
         if kind == "value":
             return f" {_literal(next(remaining))} "
@@ -77,6 +77,6 @@ def join_sql(parts: Sequence[str | Inserted]) -> str:
             inner = as_text(next(remaining)).replace(mark, mark * 2)
             return inner.replace("\\", "\\\\") if kind == "escaped" else inner
 
-        return re.sub(_HOLE, escaped, text)
+        return re.sub(_PLACEHOLDER, escaped, text)
 
-    return _PIECE.sub(filled, "".join(part if isinstance(part, str) else _HOLE for part in parts))
+    return _TOKEN.sub(filled, "".join(part if isinstance(part, str) else _PLACEHOLDER for part in parts))

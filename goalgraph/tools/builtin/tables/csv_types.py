@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from goalgraph.plan.builtin_settings import TableSettings
-from goalgraph.tools.builtin.csv_layout import Layout
-from goalgraph.tools.builtin.sql_quoting import quoted
+from goalgraph.tools.builtin.tables.csv_layout import Layout
+from goalgraph.tools.builtin.tables.sql_quoting import quoted
 
 _MISSING = (
     *("", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil"),
@@ -21,7 +21,7 @@ _MISSING = (
 _CURRENCY = r"(?:US|R|C|A)?[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł"
 _SPACE = "[ \xa0\u202f\u2009]"
 _TIME = r"[ T,]+(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?) ?([AaPp][Mm])?$"
-_ISO_MOMENT = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
+_ISO_TIMESTAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
 _DAY = r"\d{1,2}[-/]\d{1,2}[-/]\d\d|\d\d\.\d\d\.\d\d|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}"
 _CLEAR_DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?"
@@ -50,11 +50,11 @@ def _number(value: str, mark: str) -> str:
 
 
 def _as_number(digits: str, places: int) -> str:
-    """Amounts are decimals, so that their sums are exact."""
+    """SQL that casts digits to a number. Amounts become decimals, so that their sums are exact."""
     return f"({digits})::" + ("DOUBLE" if places > 6 else f"DECIMAL(30, {places})" if places else "BIGINT")
 
 
-def _moment(value: str, order: str) -> str:
+def _timestamp(value: str, order: str) -> str:
     day = f"regexp_replace({value}, '{_TIME}', '')"
     words = f"regexp_replace({day}, '[-/., ]+', ' ', 'g')"
     start = "%d %m" if order == "dmy" else "%m %d"
@@ -68,7 +68,7 @@ def _moment(value: str, order: str) -> str:
         f"WHEN regexp_full_match({day}, '{_CLEAR_DAY}') THEN try_strptime({words}, {_CLEAR_FORMATS}) END"
     )
     return (
-        f"CASE WHEN regexp_full_match({value}, '{_ISO_MOMENT}') "
+        f"CASE WHEN regexp_full_match({value}, '{_ISO_TIMESTAMP}') "
         f"THEN try_cast({value} AS TIMESTAMPTZ)::TIMESTAMP "
         f"ELSE ({date})::DATE + CASE WHEN {clock} = '' THEN TIME '00:00' ELSE {time} END END"
     )
@@ -79,8 +79,10 @@ class _Column:
     name: str
     raw: str  # its name in the table of texts
     kind: str = "text"
-    readings: dict[str, str] = field(default_factory=dict)  # those that fit, as SQL by decimal mark or order
-    disputed: str | None = None  # a value on which two of them differ
+    readings: dict[str, str] = field(
+        default_factory=dict
+    )  # SQL for each decimal mark or date order that fits
+    disputed: str | None = None  # a value on which two readings differ
     settled: str | None = None  # its SQL, if it needs no clean-up
 
     @property
@@ -89,11 +91,15 @@ class _Column:
 
 
 class TypedTable:
-    """`select` reads the table of texts with its types. `doubts` has the columns that can't be used."""
+    """Infers the column types of a table that was loaded as text.
+
+    `select` is the SQL that reads the table with those types. `ambiguous` has the columns that can be read in
+    two ways, and so can't be used.
+    """
 
     def __init__(self, connection: Any, texts: str, layout: Layout, settings: TableSettings) -> None:
         self._connection, self._texts, self._layout = connection, texts, layout
-        self.doubts: dict[str, str] = {}
+        self.ambiguous: dict[str, str] = {}
         self.odd_values: dict[str, str] = {}  # why a column of mostly numbers or dates is text
         columns = [_Column(name, f"c{n}") for n, name in enumerate(layout.columns)]
         total_line = self._total_line(columns)
@@ -111,7 +117,7 @@ class TypedTable:
         return self._connection.execute(sql).fetchone()
 
     def _total_line(self, columns: list[_Column]) -> int:
-        """A last row that is labelled as a total, and is one, would count everything twice."""
+        """The line number of a final row of totals, or 0. Keeping that row would count everything twice."""
         last = self._row(f"SELECT * FROM {self._texts} ORDER BY line DESC LIMIT 1")
         if last is None or not re.fullmatch(_TOTAL, next(filter(None, last[1:]), "")):
             return 0
@@ -163,7 +169,7 @@ class TypedTable:
             column.kind = kind
 
     def _is_plain(self, column: _Column, sample: list[str]) -> bool:
-        """Most columns are as programs write them, and are settled here without the slow clean-up."""
+        """Whether the column is formatted as programs write it. Most are, and skip the slow clean-up."""
         raw = column.raw
         if not sample:
             return False
@@ -178,7 +184,7 @@ class TypedTable:
                 f"SELECT bool_and(regexp_full_match({raw}, '{_PLAIN_NUMBER}')), "
                 f"max(length(split_part({raw}, '.', 2))) FROM {self._rows}"
             )
-            if fits and places != 3:  # 1.234 may be a thousand and more
+            if fits and places != 3:  # 1.234 may mean 1234
                 column.settled, column.readings = _as_number(raw, places), {".": raw} if places else {}
         return column.settled is not None
 
@@ -196,7 +202,7 @@ class TypedTable:
                     'decimal to "." or ","' if column.kind == "number" else 'date_order to "dmy" or "mdy"'
                 )
                 advice = f"the goal has to set builtins.query_table.{setting}"
-                self.doubts[column.name] = f"{column.disputed!r} can be read two ways; {advice}"
+                self.ambiguous[column.name] = f"{column.disputed!r} can be read two ways; {advice}"
                 return column.raw
             ways = [way for way in ways if way in choice]
         sql = column.readings[ways[0]]
@@ -231,7 +237,7 @@ _KINDS = {
     "date": (
         re.compile(rf"({_DAY}|{_CLEAR_DAY})([ T,].*)?"),
         ("dmy", "mdy"),
-        _moment,
+        _timestamp,
     ),
     "number": (
         re.compile(

@@ -1,0 +1,1 @@
+"""The `shell` and `python` tools, and the sandbox in which they run."""

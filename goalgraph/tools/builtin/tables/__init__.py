@@ -1,0 +1,1 @@
+"""The `query_table` tool, and the reading of CSV files behind it."""

@@ -1,0 +1,1 @@
+"""The `http_fetch` and `web_search` tools."""
