@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.agent.excerpts import excerpt
 from goalgraph.agent.prompting import as_data, paragraphs, prompt, section, system, user
 from goalgraph.errors import WorkError
-from goalgraph.memory.advice import FOLLOW_UP_TOPIC, Advice, budget, noted, room
-from goalgraph.memory.recap import fits, goal_and_answer, outputs_of, trimmed
+from goalgraph.memory.briefs import (
+    FOLLOW_UP_TOPIC,
+    Brief,
+    brief_size,
+    fits,
+    goal_and_answer,
+    half_context,
+    note_data,
+    outputs_of,
+    trim_to_fit,
+)
 from goalgraph.models.tokens import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
 from goalgraph.record.shapes import RunRecord
@@ -26,7 +35,7 @@ class FollowUp:
 
     def __init__(self, earlier: RunRecord) -> None:
         self._earlier = earlier
-        self._advice = Advice(FOLLOW_UP_TOPIC, self._compose)
+        self._advice = Brief(FOLLOW_UP_TOPIC, self._compose)
 
     async def brief(self, scope: Scope, models: RunModels) -> str:
         return await self._advice.text(scope, models)
@@ -37,9 +46,9 @@ class FollowUp:
     async def _compose(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
         earlier = self._earlier
         tokens = scope.log.record.goal.get("follow_up_tokens", FOLLOW_UP_TOKENS)
-        most = budget(models, tokens * BYTES_PER_TOKEN)
+        most = brief_size(models, tokens * BYTES_PER_TOKEN)
         # Each run hands on the short form of those before it, so a conversation keeps its thread.
-        thread: list[str] = (noted(earlier, FOLLOW_UP_TOPIC) or {}).get("thread", [])
+        thread: list[str] = (note_data(earlier, FOLLOW_UP_TOPIC) or {}).get("thread", [])
         opening = paragraphs(
             section("Runs before the last one, oldest first", excerpt("\n".join(thread), most // 5)),
             "This goal follows up an earlier run. Its steps can't be referred to: copy what you need.",
@@ -56,7 +65,7 @@ class FollowUp:
         if not fits(outputs, most) and models.has("synthesizer"):
             request = user(
                 section("The follow-up goal", clipped(scope.log.record.goal.get("goal", ""), 1000)),
-                trimmed(outputs, min(room(models, "synthesizer"), 20 * most)),
+                trim_to_fit(outputs, min(half_context(models, "synthesizer"), 20 * most)),
                 f"Use {max(most // 8, 20)} words at most.",
             )
             try:
@@ -69,4 +78,4 @@ class FollowUp:
             else:
                 if summary := reply.text.strip():
                     return as_data("a summary of its outputs", excerpt(summary, max(most - 150, 40)))
-        return trimmed(outputs, most)
+        return trim_to_fit(outputs, most)

@@ -18,7 +18,7 @@ from goalgraph.models.route import Route
 from goalgraph.record.log import Scope
 from goalgraph.record.shapes import Usage
 
-_LEAST_OUTPUT = 16  # a shorter reply is no use, and OpenAI refuses a lower cap
+_MIN_OUTPUT = 16  # a shorter reply is no use, and OpenAI refuses a lower cap
 _FIRST_CAP = 512
 _UNLISTED_CAP = 4096
 _SHARES = 8  # a first cap takes this part of what is left, so that other calls fit beside it
@@ -72,7 +72,7 @@ class Budget:
     def _fit(self, spent: Usage, route: Route, prompt: int, outgrown: int) -> Allowance | None:
         """None if the call has to wait for others."""
         left, limit = self._affordable_output(spent, route, prompt, [])
-        if left < max(_LEAST_OUTPUT, outgrown + 1):
+        if left < max(_MIN_OUTPUT, outgrown + 1):
             if self._held:  # let them finish: they are paid for
                 return None
             raise RunStopped(self._used_up(limit, spent), budget=True)

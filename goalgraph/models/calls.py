@@ -1,13 +1,16 @@
-"""A run's model calls: made once, journaled, retried, passed to fallbacks and kept within the budget."""
+"""X."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, RunStopped, WorkError
+from goalgraph.hashing import digest
 from goalgraph.models.budget import Budget
 from goalgraph.models.protocol import (
     ContextOverflow,
@@ -19,13 +22,12 @@ from goalgraph.models.protocol import (
     Traits,
     without_thoughts,
 )
-from goalgraph.models.retrying import Tries
 from goalgraph.models.route import Route, Routes
-from goalgraph.models.tidying import tidy_message
 from goalgraph.models.tokens import request_tokens
 from goalgraph.plan.model_settings import ROLES
 from goalgraph.record.log import Scope
 from goalgraph.redaction import Redactor
+from goalgraph.retrying import RetryPolicy
 
 if TYPE_CHECKING:
     from goalgraph.models.recording import Recording
@@ -36,6 +38,8 @@ OnText = Callable[[str, bool], None]
 # The finish reason of a reply that the budget's cap cut off. It is asked for again with more room.
 _CAPPED = "budget"
 _LONGEST_ERROR = 1000
+FIRST_WAIT = 0.5
+_LONGEST_WAIT = 30.0
 
 
 class RunModels:
@@ -88,7 +92,7 @@ class RunModels:
         `on_text(piece, restart)` gets all of the reply's text, streamed or not; `restart` voids what came
         before. Raises WorkError, ContextOverflow, or RunStopped.
         """
-        relay = _Relay(on_text)
+        relay = _TextRelay(on_text)
         outgrown = 0
         while True:
             earlier = scope.past.model_calls.get(key)
@@ -124,11 +128,12 @@ class _Call:
     """One call that is not in the record yet."""
 
     def __init__(
-        self, run: RunModels, scope: Scope, request: Request, relay: _Relay, retries: int | None
+        self, run: RunModels, scope: Scope, request: Request, relay: _TextRelay, retries: int | None
     ) -> None:
         self._run, self._scope, self._request = run, scope, request
         self._relay, self._retries = relay, retries
         self._called: ev.ModelCalled | None = None
+        self._caused_rate_limit = False  # whether our other calls may have caused the latest failure
 
     async def make(self, routes: Routes, outgrown: int) -> ev.ModelReplied:
         if not routes:
@@ -139,19 +144,19 @@ class _Call:
                 remark = f"{route.model.name} stands in for {routes[0].model.name} ({errors[0].kind})"
                 self._scope.note(remark, "warning", "model", str(errors[0]))
             try:
-                return await self._within_budget(route, outgrown, patient=route is routes[-1])
+                return await self._within_budget(route, outgrown, has_fallback=route is not routes[-1])
             except ModelError as error:
                 errors.append(error)
                 if error.kind == "context_length":
                     break
         raise self._failure(errors)
 
-    async def _within_budget(self, route: Route, outgrown: int, *, patient: bool) -> ev.ModelReplied:
+    async def _within_budget(self, route: Route, outgrown: int, *, has_fallback: bool) -> ev.ModelReplied:
         budget = self._run.budget
         if budget is None:
-            return self._journal(route, await self._ask(route, self._request, patient))
+            return self._journal(route, await self._ask(route, self._request, has_fallback))
         async with budget.allowance(self._scope, route, request_tokens(self._request), outgrown) as allowance:
-            reply = await self._ask(route, replace(self._request, max_tokens=allowance.output), patient)
+            reply = await self._ask(route, replace(self._request, max_tokens=allowance.output), has_fallback)
             budget.learn(allowance, route, reply)
             # A full context window ends a reply for `length` too, but well short of the cap.
             if (
@@ -162,39 +167,88 @@ class _Call:
                 reply = replace(reply, finish_reason=_CAPPED)
             return self._journal(route, reply)
 
-    async def _ask(self, route: Route, request: Request, patient: bool) -> Reply:
+    async def _ask(self, route: Route, request: Request, has_fallback: bool) -> Reply:
         if route.warning:
             Scope(self._scope.log).note(route.warning, "warning", "model")
         if self._called is None:
-            self._called = _called(self._scope, request, route.model.name)
+            self._called = _called_event(self._scope, request, route.model.name)
             self._scope.emit(self._called)
             await self._scope.log.flush(False)  # a kill during the request must not lose what it carries
 
-        async def send() -> Reply:
-            self._relay.begin()
-            try:
-                reply = await route.model.complete(request)
-                if not isinstance(reply, Reply):
-                    raise TypeError(f"`complete` must return a Reply, not {type(reply).__name__}")
-                return reply
-            except ModelError as error:
-                raise ModelError(
-                    error.kind, self._run._redact(str(error)), retry_after=error.retry_after
-                ) from None
-            except GoalgraphError:
-                raise
-            except Exception as error:
-                lost = isinstance(error, ConnectionError | TimeoutError)
-                message = self._run._redact(f"{route.model.name} failed: {type(error).__name__}: {error}")
-                raise ModelError("connection" if lost else "bad_request", message) from None
+        if has_fallback and route.limiter.closed_for > _LONGEST_WAIT:
+            raise ModelError("rate_limit", f"{route.model.name} is rate limited")
 
-        return await Tries(self._scope, route, self._retries, patient=patient).run(send)
+        def should_retry(outcome: Reply | ModelError) -> bool:
+            if not isinstance(outcome, ModelError) or not outcome.transient:
+                return False
+            return not (has_fallback and (outcome.retry_after or 0) > _LONGEST_WAIT)
+
+        policy: RetryPolicy[Reply | ModelError] = RetryPolicy(
+            retries=self._retries,
+            first_wait=FIRST_WAIT,
+            longest_wait=_LONGEST_WAIT,
+            should_retry=should_retry,
+            requested_wait=lambda error: cast(ModelError, error).retry_after or None,
+            on_wait=lambda error, seconds: self._record_wait(cast(ModelError, error), seconds),
+            # A rate limit that our own parallel calls caused is for the limiter to fix. It costs no retry.
+            is_free=lambda _: self._caused_rate_limit and self._retries != 0,
+        )
+        try_once = partial(self._try_once, route, request)
+        outcome, _ = await policy.retry(await try_once(), try_once)
+        if isinstance(outcome, ModelError):
+            raise outcome
+        return outcome
+
+    async def _try_once(self, route: Route, request: Request) -> Reply | ModelError:
+        """Sends the request once the rate limiter lets it through."""
+        limiter = route.limiter
+        since, throttled = self._scope.log.now(), limiter.throttled
+        if await limiter.enter():
+            self._scope.waited("rate_limit" if throttled else "concurrency", since, route.model.name)
+        try:
+            reply = await self._complete(route, request)
+            limiter.accepted()
+            return reply
+        except ModelError as error:
+            self._caused_rate_limit = error.kind == "rate_limit" and limiter.refused(error.retry_after)
+            return error
+        finally:
+            limiter.leave()
+
+    async def _complete(self, route: Route, request: Request) -> Reply:
+        """Calls the model. Its own exceptions become a ModelError, with the secrets masked."""
+        self._relay.begin()
+        try:
+            reply = await route.model.complete(request)
+            if not isinstance(reply, Reply):
+                raise TypeError(f"`complete` must return a Reply, not {type(reply).__name__}")
+            return reply
+        except ModelError as error:
+            raise ModelError(
+                error.kind, self._run._redact(str(error)), retry_after=error.retry_after
+            ) from None
+        except GoalgraphError:
+            raise
+        except Exception as error:
+            lost = isinstance(error, ConnectionError | TimeoutError)
+            message = self._run._redact(f"{route.model.name} failed: {type(error).__name__}: {error}")
+            raise ModelError("connection" if lost else "bad_request", message) from None
+
+    def _record_wait(self, error: ModelError, seconds: float) -> None:
+        self._scope.emit(
+            ev.Waited(
+                reason="rate_limit" if error.kind == "rate_limit" else "retry",
+                since=self._scope.log.now(),
+                seconds=seconds,
+                detail=str(error),
+            )
+        )
 
     def _journal(self, route: Route, reply: Reply) -> ev.ModelReplied:
         replied = ev.ModelReplied(
             key=self._request.key,
             model=route.model.name,
-            message=tidy_message(reply.message, self._scope, self._request.key),
+            message=_normalise_message(reply.message, self._scope, self._request.key),
             finish_reason=reply.finish_reason,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
@@ -219,7 +273,7 @@ class _Call:
             self._run._recording.add(self._scope.log.record, outcome)
 
 
-def _called(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
+def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
     """Holds only what the request adds to the one before, or a step's journal would be quadratic."""
     calls = scope.past.model_calls
     # An entry without an outcome may be written again after a crash, so nothing may follow it.
@@ -241,7 +295,7 @@ def _called(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
     )
 
 
-class _Relay:
+class _TextRelay:
     """Passes a reply's text on as it comes, across tries, and holds back a leading <think> block."""
 
     def __init__(self, on_text: OnText | None) -> None:
@@ -274,3 +328,43 @@ class _Relay:
             self._passed.append(piece)
             restart, self._void = self._void, False
             self._on_text(piece, restart)
+
+
+def _normalise_message(message: Message, scope: Scope, key: str) -> Message:
+    """Each tool call gets a name, its arguments as text, and an id that is unique in the attempt.
+
+    All other fields stay, as the provider may insist on getting them back.
+    """
+    given = {name: value for name, value in message.items() if value is not None}
+    tidy: Message = {"content": None, **given, "role": "assistant"}
+    calls = [call for call in tidy.pop("tool_calls", None) or () if isinstance(call, dict)]
+    if not calls:
+        return {**tidy, "content": tidy["content"] or ""}
+    taken = {
+        call["id"]
+        for earlier in scope.past.model_calls.values()
+        if earlier.replied
+        for call in earlier.replied.message.get("tool_calls", ())
+    }
+    tidy["tool_calls"] = []
+    for number, call in enumerate(calls):
+        call_id = str(call.get("id") or "").strip()
+        if not call_id or call_id in taken:
+            # Nine letters and digits, because Mistral accepts no other form.
+            call_id = digest(ascii((scope.step, scope.attempt, key, number)), 9)
+        taken.add(call_id)
+        tidy["tool_calls"].append(_normalise_tool_call(call, call_id))
+    return tidy
+
+
+def _normalise_tool_call(call: dict[str, Any], call_id: str) -> dict[str, Any]:
+    function = call["function"] if isinstance(call.get("function"), dict) else {}
+    arguments = function.get("arguments") or {}
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    own = {name: value for name, value in call.items() if value is not None and name != "index"}
+    function = {
+        **function,
+        "name": str(function.get("name") or "").strip(),
+        "arguments": text.strip() or "{}",
+    }
+    return {**own, "id": call_id, "type": "function", "function": function}

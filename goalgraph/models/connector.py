@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from goalgraph.errors import InputError, did_you_mean
-from goalgraph.models import litellm_client
-from goalgraph.models.dialect import Dialect
-from goalgraph.models.limiter import Limiter
+from goalgraph.models.clients import litellm_client
+from goalgraph.models.clients.dialect import Dialect
+from goalgraph.models.clients.served_model import Send, ServedModel
 from goalgraph.models.prices import Rates, listed_facts, listed_rates
 from goalgraph.models.protocol import ErrorKind, Progress, Request, Traits
 from goalgraph.models.providers import PROVIDERS, provider_named, split_name
-from goalgraph.models.route import Route
-from goalgraph.models.served import Send, ServedModel
+from goalgraph.models.route import RateLimiter, Route
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.model_settings import ModelSettings, checked_address
 from goalgraph.redaction import SHORTEST_SECRET, hints_at_a_secret, names_a_secret
 from goalgraph.threads import in_thread
 
 if TYPE_CHECKING:
-    from goalgraph.models.chat_client import ChatClient
+    from goalgraph.models.clients.openai_chat import ChatClient
     from goalgraph.models.local.model import LocalModels
 
 _OPENAI_HOST = "api.openai.com"
@@ -36,7 +35,7 @@ class Connector:
         self._progress = progress
         self._chat: ChatClient | None = None
         self._local: LocalModels | None = None
-        self._limiters: dict[tuple[Any, ...], Limiter] = {}
+        self._limiters: dict[tuple[Any, ...], RateLimiter] = {}
         self._dialects: dict[tuple[Any, ...], Dialect] = {}
 
     async def close(self) -> None:
@@ -103,7 +102,7 @@ class Connector:
                 settings.context_tokens or window or Traits().context_tokens,
             ),
             self._limiters.setdefault(
-                (provider, base, key, settings.max_concurrency), Limiter(settings.max_concurrency)
+                (provider, base, key, settings.max_concurrency), RateLimiter(settings.max_concurrency)
             ),
             rates,
             settings.max_tokens,
@@ -113,7 +112,7 @@ class Connector:
 
     async def _chat_client(self) -> ChatClient:
         if self._chat is None:
-            module = await in_thread(import_module, "goalgraph.models.chat_client")
+            module = await in_thread(import_module, "goalgraph.models.clients.openai_chat")
             self._chat = self._chat or module.ChatClient()
         return self._chat
 
@@ -127,11 +126,11 @@ class Connector:
         request: Request,
     ) -> dict[str, Any]:
         chat = await self._chat_client()
-        from goalgraph.models.chat_client import Endpoint
+        from goalgraph.models.clients.openai_chat import Endpoint
 
         headers = {
             **({"Authorization": f"Bearer {key}"} if key else {}),
-            **_labels(request),
+            **_caller_headers(request),
             **settings.headers,
         }
         endpoint = Endpoint(base, headers, settings.timeout, settings.stall_timeout)
@@ -150,14 +149,14 @@ def _through_litellm(
         fixed["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
 
     async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
-        headers = {**(_labels(request) if base else {}), **settings.headers}
+        headers = {**(_caller_headers(request) if base else {}), **settings.headers}
         arguments = {**fixed, **body, **({"extra_headers": headers} if headers else {})}
         return await litellm_client.send(arguments, request.on_text, settings.timeout, settings.stall_timeout)
 
     return send
 
 
-def _labels(request: Request) -> dict[str, str]:
+def _caller_headers(request: Request) -> dict[str, str]:
     """Headers by which a gateway's log, or a test's server, can tell who is asking."""
     step = {} if request.step is None else {"X-Goalgraph-Step": quote(request.step[:200], errors="replace")}
     return {"X-Goalgraph-Role": request.role, **step}

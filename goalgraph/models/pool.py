@@ -1,26 +1,39 @@
-"""What outlives a run: connections, limiters, what providers were found to accept, and local models."""
+"""X."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
+from pydantic import Field
 
 from goalgraph.errors import InputError
 from goalgraph.models.calls import RunModels
-from goalgraph.models.choice import Chosen, by_role, choose
 from goalgraph.models.protocol import Model, Traits
 from goalgraph.models.protocol import Progress as Progress
+from goalgraph.models.providers import PROVIDERS, split_name
 from goalgraph.models.route import Route, Routes
+from goalgraph.plan.fields import Form
 from goalgraph.plan.goal import Goal
-from goalgraph.plan.model_settings import ModelSettings
+from goalgraph.plan.model_settings import ROLES, ModelChoice, ModelSettings, RoleModels
 
 if TYPE_CHECKING:
     from goalgraph.models.connector import Connector
-    from goalgraph.models.recording import Recorder, Replay
+    from goalgraph.models.recording import RecordingWriter, Replay
+
+Chosen = ModelSettings | Model | None  # None is the model `none`
+
+# Where a role is not named anywhere, it borrows from the most similar one that is.
+_SIMILAR_ROLES = {
+    "planner": ("replanner", "executor", "synthesizer"),
+    "executor": ("synthesizer", "planner", "replanner"),
+    "replanner": ("planner", "executor", "synthesizer"),
+    "synthesizer": ("executor", "planner", "replanner"),
+}
 
 
 class ModelPool:
@@ -39,14 +52,14 @@ class ModelPool:
         self._local_fallback, self._progress = local_fallback, progress
         self._connector: Connector | None = None
         self._own_routes: dict[int, Route] = {}
-        self._recorder: Recorder | None = None
+        self._recorder: RecordingWriter | None = None
         self._replay: Replay | None = None
         if record is not None and replay is not None:
             raise InputError("a run can record or replay, but not both")
         if record is not None or replay is not None:
             from goalgraph.models import recording
 
-            self._recorder = None if record is None else recording.Recorder(Path(record))
+            self._recorder = None if record is None else recording.RecordingWriter(Path(record))
             self._replay = None if replay is None else recording.Replay(Path(replay))
 
     async def __aenter__(self) -> Self:
@@ -105,11 +118,71 @@ class ModelPool:
 
 def _run_keys(deps: Any, main: ModelSettings) -> Mapping[str, str]:
     """Keys by provider, from `deps.model_key`. A lone key goes to the main model's provider only."""
-    from goalgraph.models.providers import split_name
-
     given = deps.get("model_key") if isinstance(deps, Mapping) else getattr(deps, "model_key", None)
     if isinstance(given, str):
         return {split_name(main)[0]: given}
     if given is None or (isinstance(given, Mapping) and all(isinstance(key, str) for key in given.values())):
         return given or {}
     raise InputError("`model_key` in deps must be a key, or keys by provider")
+
+
+class _ModelField(Form):
+    model: ModelChoice = Field(None)
+
+
+def by_role(choice: Any) -> dict[str, Chosen]:
+    """The models that a choice names, under their roles or `default`. Raises InputError."""
+    if choice is None:
+        return {}
+    if isinstance(choice, str | ModelSettings | Model):
+        return {"default": _one_model(choice)}
+    if isinstance(choice, RoleModels):
+        return {role: _one_model(value) for role, value in choice if value is not None}
+    objects: dict[str, Chosen] = {}
+    if isinstance(choice, Mapping):
+        objects = {role: value for role, value in choice.items() if isinstance(value, Model)}
+        choice = {**choice, **dict.fromkeys(objects, "none")}
+    return {**by_role(_ModelField.read({"model": choice}, what="the model").model), **objects}
+
+
+def _one_model(choice: str | ModelSettings | Model) -> Chosen:
+    if isinstance(choice, str):
+        if not choice.strip():
+            raise InputError("the model's name is empty")
+        return None if choice.strip().lower() == "none" else ModelSettings(name=choice)
+    return None if isinstance(choice, ModelSettings) and choice.name.lower() == "none" else choice
+
+
+def choose(
+    goal: Mapping[str, Chosen], default: Mapping[str, Chosen], *, needed: bool, local: bool
+) -> dict[str, Chosen]:
+    """A model for each role: the goal's, else the caller's, else the environment's."""
+    layers = (goal, default, by_role(os.environ.get("GOALGRAPH_MODEL", "").strip() or None))
+    named: dict[str, Chosen] = {}
+    for role in ROLES:
+        for layer in layers:
+            if role in layer or "default" in layer:
+                named[role] = layer.get(role, layer.get("default"))
+                break
+    if all(model is None for model in named.values()) and len(named) < len(ROLES):
+        return {**dict.fromkeys(ROLES, _default_model(needed=needed, local=local)), **named}
+    return {
+        role: named[role]
+        if role in named
+        else next(named[r] for r in _SIMILAR_ROLES[role] if named.get(r) is not None)
+        for role in ROLES
+    }
+
+
+def _default_model(*, needed: bool, local: bool) -> Chosen:
+    for name, provider in PROVIDERS.items():
+        if provider.default_model and provider.key_in_environment():
+            return ModelSettings(name=f"{name}/{provider.default_model}")
+    if not needed:
+        return None
+    if local:
+        return ModelSettings(name="local")
+    raise InputError(
+        "no model is chosen: pass `model=`, put `model` in the goal, or set GOALGRAPH_MODEL or a "
+        "provider's key such as OPENAI_API_KEY. The model `local` needs no key"
+    )

@@ -40,7 +40,7 @@ class ModelError(GoalgraphError):
         self.retry_after = retry_after
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         return self.kind in ("rate_limit", "server", "connection", "timeout", "tool_use_failed")
 
     @property

@@ -25,7 +25,7 @@ from goalgraph.record.shapes import RunRecord
 _FORMAT = 1
 
 
-class _Cast(msgspec.Struct):
+class _ModelInfo(msgspec.Struct):
     name: str
     traits: Traits
 
@@ -34,8 +34,8 @@ class _Line(msgspec.Struct, omit_defaults=True):
     run: int
     format: int = 0
     goal: str = ""
-    models: dict[str, _Cast | None] | None = None
-    agents: dict[str, _Cast | None] = {}
+    models: dict[str, _ModelInfo | None] | None = None
+    agents: dict[str, _ModelInfo | None] = {}
     role: str = ""
     step: str | None = None
     attempt: int = 0
@@ -46,15 +46,15 @@ class _Line(msgspec.Struct, omit_defaults=True):
     kind: str = ""
 
 
-class Recorder:
+class RecordingWriter:
     """The file is replaced when the first run begins. Each line is written at once, to outlast a crash."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._runs = path, 0
 
     def begin(self, goal: str, roles: Mapping[str, Routes], agents: Mapping[str, Routes]) -> Recording:
-        def cast_of(routes: Mapping[str, Routes]) -> dict[str, _Cast | None]:
-            return {who: _Cast(r[0].model.name, r[0].traits) if r else None for who, r in routes.items()}
+        def cast_of(routes: Mapping[str, Routes]) -> dict[str, _ModelInfo | None]:
+            return {who: _ModelInfo(r[0].model.name, r[0].traits) if r else None for who, r in routes.items()}
 
         try:
             if not self._runs:
@@ -85,7 +85,7 @@ class Recorder:
 class Recording:
     """One run's part of the file."""
 
-    recorder: Recorder
+    recorder: RecordingWriter
     run: int
     begun: bool = False
 
@@ -118,7 +118,7 @@ class Recording:
 
 
 @dataclass
-class _Played:
+class _RecordedRun:
     opening: _Line
     calls: dict[tuple[str, str | None, int, str], _Line] = field(default_factory=dict)
 
@@ -130,16 +130,16 @@ class Replay:
             data = path.read_bytes()
         except OSError as error:
             raise InputError(f"can't read the recording {path}: {error.strerror}") from None
-        runs: dict[int, _Played] = {}
+        runs: dict[int, _RecordedRun] = {}
         for number, text in enumerate(decode_text(data).split("\n"), 1):
             try:
                 if text.strip():
-                    _file_line(runs, msgspec.convert(json.loads(text), _Line))
+                    _add_line(runs, msgspec.convert(json.loads(text), _Line))
             except (ValueError, RecursionError) as error:
                 raise InputError(f"{path} is not a recording: line {number}: {error}") from None
         if not runs:
             raise InputError(f"the recording {path} is empty")
-        self._by_goal: dict[str, _Played] = {}
+        self._by_goal: dict[str, _RecordedRun] = {}
         for played in runs.values():  # a run that went on after a wait is in several parts
             self._by_goal.setdefault(played.opening.goal, played).calls.update(played.calls)
 
@@ -150,8 +150,8 @@ class Replay:
         played = self._by_goal.get(goal) or next(iter(self._by_goal.values()))
         roles = played.opening.models or {}
 
-        def routes(who: _Cast | None) -> Routes:
-            return [Route(_Player(who.name, played, self._path), who.traits)] if who else ()
+        def routes(who: _ModelInfo | None) -> Routes:
+            return [Route(_ReplayModel(who.name, played, self._path), who.traits)] if who else ()
 
         specialists = {
             name: routes(played.opening.agents.get(name, roles.get("executor"))) for name in agents
@@ -159,11 +159,11 @@ class Replay:
         return {role: routes(roles.get(role)) for role in ROLES}, specialists
 
 
-def _file_line(runs: dict[int, _Played], line: _Line) -> None:
+def _add_line(runs: dict[int, _RecordedRun], line: _Line) -> None:
     if line.models is not None:
         if line.format != _FORMAT:
             raise ValueError(f"its format is {line.format}, and this version reads {_FORMAT}")
-        runs[line.run] = _Played(line)
+        runs[line.run] = _RecordedRun(line)
     elif line.run in runs:
         runs[line.run].calls[line.role, line.step, line.attempt, line.key] = line
     else:
@@ -171,9 +171,9 @@ def _file_line(runs: dict[int, _Played], line: _Line) -> None:
 
 
 @dataclass(frozen=True)
-class _Player:
+class _ReplayModel:
     name: str
-    played: _Played
+    played: _RecordedRun
     path: Path
 
     async def complete(self, request: Request) -> Reply:
@@ -187,4 +187,4 @@ class _Player:
         if line.reply:
             return line.reply
         error = ModelError(cast(ErrorKind, line.kind), line.error)
-        raise ModelError("bad_request", line.error) if error.passing else error  # its retries are over
+        raise ModelError("bad_request", line.error) if error.transient else error  # its retries are over

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from goalgraph import Context, Engine, Goal, InputError, run, tool
-from goalgraph.memory.attach import open_memory
+from goalgraph.memory.run_memory import open_memory
 from goalgraph.testing import ScriptedModel, call
 from tests.support.documents import write
 
@@ -102,7 +102,7 @@ def test_without_the_extra_it_says_keywords_alone_unless_a_model_was_asked_for(m
 
 @pytest.mark.anyio
 async def test_progress_arrives_on_the_loop_and_checking_a_goal_writes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("goalgraph.memory.attach._QUIET_SECONDS", 0)
+    monkeypatch.setattr("goalgraph.memory.run_memory._QUIET_SECONDS", 0)
     goal, reports = Goal.read(searching(memory="m")), []
     async with open_memory(goal, tmp_path / "home", prepare=False) as attached:
         names = [offered.name for offered in attached.tools]

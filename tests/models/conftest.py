@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("goalgraph.models.retrying.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("goalgraph.models.calls.FIRST_WAIT", 0.001)
 
 
 @pytest.fixture(autouse=True)

@@ -94,10 +94,12 @@ async def test_thoughts_are_neither_streamed_nor_returned(written, text):
 
 
 async def test_two_hundred_streams_at_once_are_read_off_the_loop(monkeypatch):
-    from goalgraph.models.assembly import Assembly
+    from goalgraph.models.clients.openai_chat import StreamAccumulator
 
-    readers, add = set(), Assembly.add
-    monkeypatch.setattr(Assembly, "add", lambda *args: readers.add(threading.current_thread()) or add(*args))
+    readers, add = set(), StreamAccumulator.add
+    monkeypatch.setattr(
+        StreamAccumulator, "add", lambda *args: readers.add(threading.current_thread()) or add(*args)
+    )
     everyone = threading.Barrier(200)
 
     def respond(request):

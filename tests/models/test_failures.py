@@ -11,7 +11,7 @@ import pytest
 
 from goalgraph import events as ev
 from goalgraph.errors import RunStopped, WorkError
-from goalgraph.models.faults import response_error
+from goalgraph.models.clients.errors import response_error
 from goalgraph.models.protocol import ContextOverflow
 from goalgraph.testing import ModelError, ScriptedModel
 from tests.support.model_runs import model_run

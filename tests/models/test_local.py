@@ -60,7 +60,7 @@ def wait_for_end(process):
 @pytest.fixture
 def completions(monkeypatch):
     """What llama.cpp has answered, with its own counts."""
-    from goalgraph.models.chat_client import ChatClient
+    from goalgraph.models.clients.openai_chat import ChatClient
 
     seen, send = [], ChatClient.send
 

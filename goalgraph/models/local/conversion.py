@@ -22,14 +22,14 @@ _PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
 _BLOCK = 32  # weights that share one scale
 
 
-class Description(NamedTuple):
+class Metadata(NamedTuple):
     config: dict[str, Any]
     tokenizer: dict[str, Any]
     pre_tokenizer: str
     chat_template: str
 
 
-def read_description(folder: Path, name: str) -> Description:
+def read_metadata(folder: Path, name: str) -> Metadata:
     """Raises InputError for a model that can't be converted."""
 
     def read(file: str) -> Any:
@@ -56,11 +56,11 @@ def read_description(folder: Path, name: str) -> Description:
     )
     if not isinstance(template, str):
         raise InputError(f"{name} has no chat template. Name an instruction-tuned model")
-    return Description({**config, **rope}, tokenizer, _PRE_TOKENIZERS[stages], template)
+    return Metadata({**config, **rope}, tokenizer, _PRE_TOKENIZERS[stages], template)
 
 
 def convert(folder: Path, name: str, target: Path, report: Callable[[float], None]) -> None:
-    description = read_description(folder, name)
+    description = read_metadata(folder, name)
     writer = gguf.GGUFWriter(target, "llama")
     try:
         writer.add_name(name)
@@ -90,7 +90,7 @@ def _add_shape(writer: Any, config: dict[str, Any]) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
 
 
-def _add_tokenizer(writer: Any, description: Description) -> None:
+def _add_tokenizer(writer: Any, description: Metadata) -> None:
     config, tokenizer = description.config, description.tokenizer
     tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer.get("added_tokens", ()):

@@ -1,8 +1,15 @@
-"""The model `local`: which weights, and their server."""
+"""X."""
 
 from __future__ import annotations
 
 import asyncio
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,15 +18,13 @@ from typing import Any, NamedTuple
 import psutil
 
 from goalgraph.errors import InputError, missing_extra
-from goalgraph.models.chat_client import ChatClient, Endpoint
-from goalgraph.models.dialect import Dialect
-from goalgraph.models.limiter import Limiter
-from goalgraph.models.local.process import SLOTS, LlamaProcess
+from goalgraph.models.clients.dialect import Dialect
+from goalgraph.models.clients.openai_chat import ChatClient, Endpoint
+from goalgraph.models.clients.served_model import ServedModel
 from goalgraph.models.local.weights import find_weights
 from goalgraph.models.prices import Rates
 from goalgraph.models.protocol import ModelError, Progress, Request, Traits
-from goalgraph.models.route import Route
-from goalgraph.models.served import ServedModel
+from goalgraph.models.route import RateLimiter, Route
 from goalgraph.plan.model_settings import ModelSettings
 from goalgraph.threads import in_thread, post
 
@@ -30,6 +35,9 @@ _DEFAULT_MEMORY = 5.5e9  # 2.5 GB of weights, 2.4 GB of cache for the context, a
 _CONTEXT_TOKENS = 16_384
 _SMALL, _TOY = 2e9, 1e9  # parameters
 _FREE = Rates(0.0, 0.0)
+
+SLOTS = 4  # requests that are decoded together
+_ERROR_LINE = re.compile(r"[\d.]+ E +(.+)")
 
 
 class _Loaded(NamedTuple):
@@ -46,7 +54,7 @@ class LocalModels:
         self._chat, self._progress = chat, progress
         self._loaded: dict[tuple[str, Path | None, int], _Loaded] = {}
         self._processes: dict[tuple[Path, int], LlamaProcess] = {}
-        self._limiters: dict[tuple[LlamaProcess, int], Limiter] = {}
+        self._limiters: dict[tuple[LlamaProcess, int], RateLimiter] = {}
         self._lock = asyncio.Lock()
 
     async def close(self) -> None:
@@ -94,7 +102,7 @@ class LocalModels:
         return Route(
             ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
             Traits(native_tools, served.context_tokens, small),
-            self._limiters.setdefault((loaded.process, at_once), Limiter(at_once)),
+            self._limiters.setdefault((loaded.process, at_once), RateLimiter(at_once)),
             _FREE,
             settings.max_tokens,
             most,
@@ -138,3 +146,71 @@ def _free_memory() -> float:
     with suppress(OSError, ValueError):  # a Linux container's limit
         free = min(free, float(Path("/sys/fs/cgroup/memory.max").read_text()))
     return free
+
+
+class ServerInfo(NamedTuple):
+    base: str
+    parameters: int
+    context_tokens: int
+    native_tools: bool
+
+
+class LlamaProcess:
+    def __init__(self, path: Path, context_tokens: int) -> None:
+        self.key = secrets.token_urlsafe(24)
+        self._path, self._context_tokens = path, context_tokens
+        self._lock = asyncio.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._served: ServerInfo | None = None
+
+    async def served(self) -> ServerInfo:
+        """Starts the process if it is not running. Raises InputError if the model can't be loaded."""
+        async with self._lock:
+            if self._served is None or self._process is None or self._process.poll() is not None:
+                await self.stop()
+                self._served = await self._start()
+            return self._served
+
+    async def _start(self) -> ServerInfo:
+        settings = {
+            "path": str(self._path),
+            "key": self.key,
+            "slots": SLOTS,
+            "context_tokens": self._context_tokens,
+            "threads": _cores(),
+        }
+        with tempfile.TemporaryFile() as log:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("server.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                # Threads that spin while they wait make it many times slower on a busy machine.
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+                start_new_session=True,  # Ctrl-C is for the run, which then stops this in good order
+            )
+            assert process.stdin and process.stdout
+            process.stdin.write(json.dumps(settings).encode() + b"\n")
+            answer = await in_thread(process.stdout.readline)
+            if not answer:
+                await in_thread(process.wait)  # its log is written by a thread that may lag
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip()
+                await self.stop()
+                reasons = _ERROR_LINE.findall(said)[:3] or said.splitlines()[-1:]
+                raise InputError(f"llama.cpp can't load {self._path}", reasons)
+        return ServerInfo(**json.loads(answer))
+
+    async def stop(self) -> None:
+        process, self._process, self._served = self._process, None, None
+        if process:
+            process.kill()
+            await in_thread(process.communicate)
+
+
+def _cores() -> int:
+    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
+    # A virtual machine's two processors are often one core's two threads, and both are worth using.
+    return min(max(physical, 2), allowed)

@@ -18,7 +18,7 @@ from goalgraph.models.protocol import Progress
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _PREFERRED = ("q4_k_m", "q4_k", "q4_0", "q5_k", "q8_0")
-_DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_METADATA_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 def cache_folder() -> Path:
@@ -37,12 +37,12 @@ def find_weights(source: str, workspace: Path, report: Progress) -> Path:
         named = _REPOSITORY.fullmatch(source)
         if named is None or named[1].endswith(".gguf"):
             raise InputError(f"local/{source}: there is no {path}, and that is not a hub's owner/repository")
-        return _once(source, lambda target: _from_hub(named[1], named[2], target, report))
+        return _cached(source, lambda target: _from_hub(named[1], named[2], target, report))
     except OSError as error:
         raise InputError(f"can't prepare local/{source}: {error}") from None
 
 
-def _once(identity: str, make: Callable[[Path], Path]) -> Path:
+def _cached(identity: str, make: Callable[[Path], Path]) -> Path:
     """The file that `make` gave before, in any process. It may write to the path that it is given."""
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
@@ -64,14 +64,16 @@ def _from_folder(folder: Path, report: Progress) -> Path:
     if not any(path.suffix == ".safetensors" for path in files):
         raise InputError(f"{folder} holds no .gguf or .safetensors file")
     state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return _once(f"{folder.resolve()}\n{state}", lambda target: _convert(folder, folder.name, target, report))
+    return _cached(
+        f"{folder.resolve()}\n{state}", lambda target: _convert(folder, folder.name, target, report)
+    )
 
 
 def _from_hub(repository: str, quantisation: str | None, target: Path, report: Progress) -> Path:
     files = ask_hub(repository, lambda hub: hub.list_repo_files(repository))
 
     def download(name: str) -> Path:
-        bar = progress_bar(f"Downloading {repository}" if name not in _DESCRIPTIONS else None, report)
+        bar = progress_bar(f"Downloading {repository}" if name not in _METADATA_FILES else None, report)
         return Path(ask_hub(repository, lambda hub: hub.hf_hub_download(repository, name, tqdm_class=bar)))
 
     if chosen := choose_gguf(files, quantisation, repository):
@@ -79,10 +81,10 @@ def _from_hub(repository: str, quantisation: str | None, target: Path, report: P
     weights = [name for name in files if name.endswith(".safetensors") and "/" not in name]
     if not weights or "config.json" not in files:
         raise InputError(f"{repository} holds no GGUF file, and no safetensors weights to convert")
-    from goalgraph.models.local.conversion import read_description
+    from goalgraph.models.local.conversion import read_metadata
 
-    folder = [download(name) for name in _DESCRIPTIONS if name in files][-1].parent
-    read_description(folder, repository)  # refuse what can't be converted before gigabytes are fetched
+    folder = [download(name) for name in _METADATA_FILES if name in files][-1].parent
+    read_metadata(folder, repository)  # refuse what can't be converted before gigabytes are fetched
     for name in weights:
         download(name)
     return _convert(folder, repository, target, report)

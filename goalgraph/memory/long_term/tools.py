@@ -1,0 +1,184 @@
+"""A memory space within a run: its tools, what it tells the planner, and what it keeps afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from goalgraph.agent.prompting import as_data, bullets, paragraphs, prompt, section
+from goalgraph.errors import GoalgraphError, InputError, WorkError
+from goalgraph.memory.briefs import (
+    Brief,
+    ask_for_list,
+    brief_size,
+    goal_and_answer,
+    half_context,
+    outputs_of,
+    trim_to_fit,
+)
+from goalgraph.memory.long_term.database import MAX_FACT_CHARACTERS, Entry, Space
+from goalgraph.memory.long_term.episodes import describe, episode_of, most_useful
+from goalgraph.memory.retrieval.words import terms
+from goalgraph.models.pool import ModelPool
+from goalgraph.models.protocol import Progress
+from goalgraph.plan.goal import Goal
+from goalgraph.plan.memory_settings import MemorySettings
+from goalgraph.record.log import RunLog, Scope
+from goalgraph.redaction import Redactor
+from goalgraph.threads import in_thread
+from goalgraph.tools.context import Context, in_run
+from goalgraph.tools.definition import Tool, ToolError, tool
+from goalgraph.wording import clipped, count
+
+if TYPE_CHECKING:
+    from goalgraph.models.calls import RunModels
+    from goalgraph.record.shapes import RunRecord
+
+Value = TypeVar("Value")
+
+_BRIEF_CHARACTERS = 9000
+_LEARNING_CHARACTERS = 40_000
+_MAX_LEARNT = 10
+
+
+class LongTermMemory:
+    space: Space  # set before a run; without it the tools can only be listed
+
+    def __init__(self, settings: MemorySettings) -> None:
+        self._settings = settings
+        self.advice = Brief("recalled", self._recall_for_planner)
+
+    def tools(self) -> list[Tool]:
+        keep = self._settings.expire
+
+        # Those that write are not marked idempotent, so that a plan that is still streaming can't run them.
+        async def remember(context: Context, text: str) -> dict[str, Any]:
+            """Store one lasting fact in long-term memory, for later runs. Returns its id.
+
+            Args:
+                text: One sentence that is clear on its own.
+            """
+            fact, merged = await _for_tool(
+                self.space.remember, in_run(context).toolbox.redact(text), context.run_id, keep
+            )
+            return {"id": fact.id, "text": fact.text, "merged": merged}
+
+        async def recall(query: str, k: Annotated[int, Field(ge=1, le=100)] = 5) -> list[dict[str, Any]]:
+            """Find facts that earlier runs stored in long-term memory. Returns {id, text, updated, score}.
+
+            Args:
+                query: What the facts are about.
+                k: How many facts to return at most.
+            """
+            return [
+                {"id": fact.id, "text": fact.text, "updated": fact.to_dict()["updated"], "score": score}
+                for fact, score in await _for_tool(self.space.recall, query, k)
+            ]
+
+        async def update_memory(context: Context, id: int, text: str) -> dict[str, Any]:
+            """Replace a fact in long-term memory that has changed or was wrong.
+
+            Args:
+                id: The fact's id, from `recall`.
+                text: The fact as it is now.
+            """
+            fact = await _for_tool(
+                self.space.update, id, in_run(context).toolbox.redact(text), context.run_id, keep
+            )
+            return {"id": fact.id, "text": fact.text}
+
+        async def forget(id: int) -> dict[str, Any]:
+            """Remove a fact from long-term memory.
+
+            Args:
+                id: The fact's id, from `recall`.
+            """
+            (fact,) = await _for_tool(self.space.forget, [id], "fact")
+            return {"id": fact.id, "text": fact.text}
+
+        return [tool(remember), tool(idempotent=True)(recall), tool(update_memory), tool(forget)]
+
+    async def _recall_for_planner(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
+        try:
+            facts, episodes = await in_thread(self._relevant, scope.log.record.goal.get("goal", ""))
+        except GoalgraphError as error:
+            scope.note(f"Nothing could be recalled: {error}", "warning", "memory")
+            facts, episodes = [], []
+        most = brief_size(models, _BRIEF_CHARACTERS)
+        each = most // (3 if episodes else 1) // max(len(facts), 1)
+        known = bullets(f"(id {fact.id}) {clipped(fact.text, max(each, 80))}" for fact in facts)
+        each = max(most - len(known), 0) // max(len(episodes), 1)
+        told = [
+            as_data(f"run {entry.run_id}", clipped(describe(entry), max(each, 300))) for entry in episodes
+        ]
+        brief = paragraphs(
+            section("Facts from long-term memory", known and as_data("memory", known)),
+            section(prompt("memory", "episodes"), told),
+        )
+        text = f"Recalled {count(len(facts), 'fact')} and {count(len(episodes), 'earlier run')}"
+        return f"{text} from {self.space.name!r}", {
+            "space": self.space.name,
+            "facts": [{"id": fact.id, "text": fact.text} for fact in facts],
+            "episodes": [{"id": entry.id, "run_id": entry.run_id} for entry in episodes],
+            "brief": brief,
+        }
+
+    def _relevant(self, goal: str) -> tuple[list[Entry], list[Entry]]:
+        facts = [fact for fact, _ in self.space.recall(goal, self._settings.facts)]
+        return facts, most_useful(self.space, goal, self._settings.episodes)
+
+    async def write_back(self, scope: Scope, models: RunModels, redact: Callable[[str], str]) -> None:
+        record = scope.log.record
+        if self._settings.episodes:
+            episode, fingerprint = episode_of(record, redact)
+            goal, keep = redact(record.goal.get("goal", "")), self._settings.expire
+            await in_thread(self.space.add_episode, goal, episode, fingerprint, record.run_id, keep)
+        if self._settings.learn and record.status in ("succeeded", "partial"):
+            facts = await learn(scope, models, self.space, self._settings.expire, redact)
+            data = [{"id": fact.id, "text": fact.text} for fact in facts]
+            scope.note(
+                f"Remembered {count(len(facts), 'fact')} in {self.space.name!r}", topic="learnt", data=data
+            )
+
+
+async def learn(
+    scope: Scope, models: RunModels, space: Space, keep: float | None, redact: Callable[[str], str]
+) -> list[Entry]:
+    """Have a model draw facts from the scope's finished run, and store them. Raises WorkError."""
+    if not models.has("synthesizer"):
+        raise WorkError("drawing facts from a run needs a model")
+    record, most = scope.log.record, min(half_context(models, "synthesizer"), _LEARNING_CHARACTERS)
+    text = paragraphs(goal_and_answer(record, most // 3), trim_to_fit(outputs_of(record), most * 2 // 3))
+    key = f"memory:learn:{len(record.events)}"
+    drawn = await ask_for_list(scope, models, "synthesizer", key, "learn", text, "facts", str)
+    facts: dict[int, Entry] = {}
+    for sentence in map(redact, drawn[:_MAX_LEARNT]):
+        if terms(sentence) and len(sentence) <= MAX_FACT_CHARACTERS:
+            fact, _ = await in_thread(space.remember, sentence, record.run_id, keep)
+            facts[fact.id] = fact
+    return list(facts.values())
+
+
+async def learn_afterwards(
+    record: RunRecord, model: str | None, space: Space, keep: float | None, progress: Progress
+) -> list[Entry]:
+    """`learn` for a stored run, by this model or else the run's own. The run's journal is not changed."""
+    if record.status in ("running", "waiting"):
+        raise InputError(f"run {record.run_id} is still {record.status}; facts are drawn from a finished run")
+    goal = Goal.read({"goal": record.goal["goal"], "model": model or record.goal.get("model")})
+    async with ModelPool(local_fallback=True, progress=progress) as pool:
+        models = await pool.for_run(goal)
+        if not models.has("synthesizer"):
+            raise InputError("drawing facts from a run needs a model: name one with --model")
+        return await learn(
+            Scope(RunLog(record)), models, space, keep, Redactor(models.secrets).redact_message
+        )
+
+
+async def _for_tool(action: Callable[..., Value], *args: Any) -> Value:
+    try:
+        return await in_thread(action, *args)
+    except GoalgraphError as error:
+        raise ToolError(str(error)) from error

@@ -1,0 +1,1 @@
+"""What document search and long-term memory both use: words, embeddings and rankings."""

@@ -1,0 +1,1 @@
+"""The clients that send requests to model servers, and the code that they share."""

@@ -1,0 +1,122 @@
+"""Hosted providers, through litellm. It is slow to import and heavy per chunk, so it has its own thread."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
+from functools import cache
+from typing import Any
+
+from goalgraph.host import owns_process
+from goalgraph.models.clients.errors import response_error
+from goalgraph.models.clients.network_thread import OnPiece, on_network_thread
+from goalgraph.models.protocol import ModelError, text_of
+from goalgraph.threads import in_thread
+
+_PREFIXES = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception\w* ?[-:] )+")
+
+
+@cache
+def import_litellm() -> Any:
+    """This takes seconds: call it in a thread."""
+    if "litellm" not in sys.modules:  # a host that has imported it has made these choices itself
+        os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or it downloads price lists and tokenizers
+        os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or the import loads a .env file
+    warnings.filterwarnings("ignore", "Items? .* `ReadOnly` qualifier")  # pydantic, on litellm's own types
+    with _frozen_for_gc() if owns_process() else nullcontext():
+        import litellm
+
+    litellm.suppress_debug_info = True  # or every error prints to stdout
+    return litellm
+
+
+@contextmanager
+def _frozen_for_gc() -> Iterator[None]:
+    """A full collection stops every thread, and litellm's lasting objects would add 0.2 s to each.
+
+    Freezing takes in all that exists, so in a host it would keep the host's garbage for good.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if collecting:
+            gc.enable()
+
+
+async def load_litellm() -> Any:
+    return import_litellm() if import_litellm.cache_info().currsize else await in_thread(import_litellm)
+
+
+async def send(
+    arguments: dict[str, Any], on_text: OnPiece | None, timeout: float, stall_timeout: float
+) -> dict[str, Any]:
+    """The whole completion, however it arrives. Raises ModelError."""
+    litellm = await load_litellm()
+
+    async def exchange(report: OnPiece) -> dict[str, Any]:
+        try:
+            async with asyncio.timeout(timeout):
+                # litellm edits the messages and schemas that it is given, and they belong to the journal.
+                response = await litellm.acompletion(**deepcopy(arguments), max_retries=0, timeout=timeout)
+            if arguments.get("stream"):
+                response = await _read_stream(litellm, response, report, stall_timeout)
+            return dict(response.model_dump(exclude_none=True, warnings=False))
+        except ModelError:
+            raise
+        except TimeoutError:
+            raise ModelError("timeout", f"no reply within {timeout:g} s") from None
+        except Exception as error:
+            raise _model_error(litellm, error) from None
+
+    return await on_network_thread("litellm", exchange, on_text)
+
+
+async def _read_stream(litellm: Any, stream: Any, report: OnPiece, stall_timeout: float) -> Any:
+    chunks = []
+    try:
+        while True:
+            async with asyncio.timeout(stall_timeout):
+                chunk = await anext(stream, None)
+            if chunk is None:
+                break
+            chunks.append(chunk)
+            if chunk.choices and (text := text_of(chunk.choices[0].delta.content)):
+                report(text)
+            await asyncio.sleep(0)
+    except TimeoutError:
+        raise ModelError("timeout", f"the reply stalled for {stall_timeout:g} s") from None
+    finally:
+        with suppress(Exception):
+            await stream.aclose()
+    # Where the provider gave no finish reason, litellm makes up "stop".
+    if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+        raise ModelError("connection", "the reply broke off before its end")
+    return litellm.stream_chunk_builder(chunks)
+
+
+def _model_error(litellm: Any, error: Exception) -> ModelError:
+    error = getattr(error, "original_exception", None) or error  # a fault in mid-stream comes wrapped
+    message = _PREFIXES.sub("", str(getattr(error, "message", error)).partition("\nTraceback")[0])
+    if isinstance(error, litellm.Timeout):
+        return ModelError("timeout", message)
+    if isinstance(error, litellm.ContextWindowExceededError):
+        return ModelError("context_length", message)
+    if isinstance(error, litellm.APIConnectionError) or re.match("Connection error|Cannot connect", message):
+        return ModelError("connection", message)
+    if "insufficient_quota" in str(getattr(error, "body", "")):  # the message alone reads like a rate limit
+        return ModelError("quota", message)
+    status = getattr(error, "status_code", None)
+    headers = getattr(error, "litellm_response_headers", None) or getattr(
+        getattr(error, "response", None), "headers", None
+    )
+    return response_error(status if isinstance(status, int) else 400, message, headers)

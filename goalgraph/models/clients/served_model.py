@@ -1,0 +1,117 @@
+"""A model behind a server, whichever client reaches it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from goalgraph.models.clients.dialect import Dialect, ToolNames, user_parameters
+from goalgraph.models.prices import Rates
+from goalgraph.models.protocol import ErrorKind, Message, ModelError, Reply, Request
+from goalgraph.models.tokens import count_tokens, request_tokens
+from goalgraph.plan.model_settings import ModelSettings
+
+Send = Callable[[dict[str, Any], Request], Awaitable[dict[str, Any]]]
+
+_WHAT_HAPPENED: dict[ErrorKind, str] = {
+    "auth": "refused the key",
+    "quota": "has no credit or quota left",
+    "not_found": "was not found",
+    "unsupported": "can't do what its settings ask",
+    "rate_limit": "is rate limited",
+    "server": "failed",
+    "connection": "could not be reached",
+    "timeout": "timed out",
+    "tool_use_failed": "wrote a tool call that its provider refused",
+    "context_length": "can't take so long a request",
+    "bad_request": "refused the request",
+}
+_CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
+
+
+@dataclass(frozen=True, repr=False)
+class ServedModel:
+    name: str
+    settings: ModelSettings
+    send: Send
+    dialect: Dialect
+    rates: Rates | None
+    advice: Mapping[ErrorKind, str]  # what the user can do about an error
+
+    async def complete(self, request: Request) -> Reply:
+        names = ToolNames(tool.name for tool in request.tools)
+        first = body = self.dialect.body(request, self.settings, names)
+        while True:
+            try:
+                return self._reply(await self.send(body, request), request, names)
+            except ModelError as error:
+                sent = body
+                if error.kind == "bad_request" or (error.kind == "server" and _blames_format(str(error))):
+                    self.dialect.learn(str(error), body, request)
+                    body = self.dialect.body(request, self.settings, names)
+                if body == sent:
+                    if error.kind == "bad_request" and first.get("response_format") != body.get(
+                        "response_format"
+                    ):
+                        self.dialect.distrust_format_lessons()
+                    raise self._explained(error) from None
+
+    def _explained(self, error: ModelError) -> ModelError:
+        kind, advice, complaint = error.kind, self.advice.get(error.kind), str(error)
+        if kind == "bad_request" and re.search(
+            "support|unknown|unrecognized|not permitted", complaint.lower()
+        ):
+            words = re.findall(r"\w+", complaint)
+            if named := next((name for name in user_parameters(self.settings) if name in words), None):
+                kind, advice = "unsupported", f"Change or remove `{named}` in the model's settings."
+            elif "tools" in words and "support" in words:
+                kind, advice = "unsupported", self.advice.get("unsupported")
+        message = f"{self.name} {_WHAT_HAPPENED[kind]} ({complaint.rstrip('.')})"
+        return ModelError(kind, f"{message}. {advice}" if advice else message, retry_after=error.retry_after)
+
+    def _reply(self, completion: dict[str, Any], request: Request, names: ToolNames) -> Reply:
+        try:
+            choice = completion["choices"][0]
+            message = _with_real_names(choice["message"], names)
+        except (LookupError, TypeError, AttributeError):
+            raise ModelError("server", "the reply holds no message") from None
+        reason = str(choice.get("finish_reason") or "stop").lower()
+        if reason in ("error", "insufficient_system_resource"):
+            raise ModelError("server", f"the provider ended the reply early: {reason}")
+        usage = completion["usage"] if isinstance(completion.get("usage"), dict) else {}
+        taken = _count(usage, "prompt_tokens") or request_tokens(request)
+        # Some providers count reasoning in the total alone, and charge for it as output.
+        given = max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - taken)
+        given = given or count_tokens(message)
+        return Reply(
+            message, "length" if reason in _CUT_OFF else reason, taken, given, self._cost(usage, taken, given)
+        )
+
+    def _cost(self, usage: dict[str, Any], taken: int, given: int) -> float | None:
+        if self.settings.price is None and isinstance(usage.get("cost"), int | float):
+            return float(usage["cost"])
+        read = _count(usage.get("prompt_tokens_details"), "cached_tokens")
+        written = _count(usage, "cache_creation_input_tokens")
+        return self.rates.cost(taken, given, read, written) if self.rates else None
+
+
+def _blames_format(complaint: str) -> bool:
+    """Some servers answer 500 to a format that they don't know."""
+    return bool(re.search("response_format|json.schema|grammar", complaint.lower()))
+
+
+def _with_real_names(message: Message, names: ToolNames) -> Message:
+    calls = list(message.get("tool_calls") or ())
+    if not calls and message.get("function_call"):  # the form that came before `tool_calls`
+        calls = [{"function": message["function_call"]}]
+    for call in calls:
+        function = call.get("function") or {}
+        call["function"] = {**function, "name": names.real(str(function.get("name") or ""))}
+    return {**message, "tool_calls": calls, "function_call": None}
+
+
+def _count(usage: Any, name: str) -> int:
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if isinstance(value, int) and value > 0 else 0
