@@ -1,25 +1,22 @@
-"""X."""
+"""Helpers for briefs, the texts that documents, memory and follow-ups add to a run's prompts."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from goalgraph.agent.excerpts import excerpt
 from goalgraph.agent.json_text import Unreadable, find_json
 from goalgraph.agent.prompting import as_data, paragraphs, prompt, system, user
 from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
+from goalgraph.models.calls import RunModels
 from goalgraph.models.tokens import BYTES_PER_TOKEN
 from goalgraph.plan.references import as_text
+from goalgraph.record.log import Scope
 from goalgraph.record.shapes import RunRecord
 from goalgraph.wording import clipped
-
-if TYPE_CHECKING:
-    from goalgraph.models.calls import RunModels
-    from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord
 
 FOLLOW_UP_TOPIC = "follow_up"
 
@@ -28,9 +25,9 @@ _FRAME = 110  # the tags round an output, and the mark where it was cut
 
 
 class Brief:
-    """A brief that is kept in the run's record, so that people can see it and a resume gets the same.
+    """A brief that is composed once and kept as a note, so that people can see it and a resume reuses it.
 
-    `compose` gives the note's text, and its data with the brief under "brief".
+    `compose` returns the note's text and its data. The data holds the brief under "brief".
     """
 
     def __init__(
@@ -49,24 +46,25 @@ class Brief:
 
 
 def note_data(record: RunRecord, topic: str) -> dict[str, Any] | None:
+    """The data of the run's first note on this topic."""
     return next((note.data for note in record.notes if note.topic == topic and note.data), None)
 
 
 def brief_size(models: RunModels, characters: int) -> int:
-    """These characters, or a quarter of the smallest context window that a brief goes into."""
+    """`characters`, or a quarter of the smallest context window that gets the brief if that is less."""
     roles = filter(models.has, ("planner", "replanner", "synthesizer"))
     return min([characters, *(half_context(models, role) // 2 for role in roles)])
 
 
 def half_context(models: RunModels, role: str) -> int:
-    """The characters that fill about half of the model's context window."""
+    """The number of characters that fill about half of the context window of the role's model."""
     return models.traits(role).context_tokens * BYTES_PER_TOKEN // 2
 
 
 async def ask_for_list(
     scope: Scope, models: RunModels, role: str, key: str, task: str, text: str, field: str, item_type: type
 ) -> list[Any]:
-    """`task` names the prompt. Items of another type are left out. Raises WorkError."""
+    """Asks a model for a JSON list, with the prompt named `task`. Drops mistyped items. Raises WorkError."""
     items = {"type": "array", "items": {"type": "integer" if item_type is int else "string"}}
     schema = closed_object({field: items})
     reply = await models.call(scope, role, key, [system(prompt("memory", task)), user(text)], schema=schema)
@@ -82,7 +80,7 @@ async def ask_for_list(
 
 
 def outputs_of(record: RunRecord) -> dict[str, str]:
-    """What each step gave, or why it gave nothing. A parent's output stands for its children's."""
+    """Each step's output or error. A finished parent's output replaces those of its children."""
     outputs = {}
     for step in record.plan_steps():
         if step.node.parent is None or record.steps[step.node.parent].status != "done":
@@ -105,7 +103,7 @@ def fits(texts: Mapping[str, str], most: int) -> bool:
 
 
 def trim_to_fit(texts: Mapping[str, str], most: int) -> str:
-    """Short texts whole, and long ones cut to an equal share. If there are too many, the last ones."""
+    """Fits texts into `most` characters. Long ones are cut to an equal share; of too many, the last stay."""
     names = list(texts)
     if not fits(texts, most):
         names = names[-max(most // (_MIN_SHARE + _FRAME), 1) :]

@@ -1,8 +1,8 @@
-"""What a follow-up goal is told of the run before it."""
+"""Tells a follow-up goal about the run before it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from goalgraph.agent.excerpts import excerpt
 from goalgraph.agent.prompting import as_data, paragraphs, prompt, section, system, user
@@ -18,27 +18,27 @@ from goalgraph.memory.briefs import (
     outputs_of,
     trim_to_fit,
 )
+from goalgraph.models.calls import RunModels
 from goalgraph.models.tokens import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
+from goalgraph.record.log import Scope
 from goalgraph.record.shapes import RunRecord
 from goalgraph.wording import clipped
-
-if TYPE_CHECKING:
-    from goalgraph.models.calls import RunModels
-    from goalgraph.record.log import Scope
 
 _THREAD_KEPT = 5
 
 
 class FollowUp:
+    """The adviser whose brief holds the earlier run's goal, answer and outputs."""
+
     answer_rules = ""
 
     def __init__(self, earlier: RunRecord) -> None:
         self._earlier = earlier
-        self._advice = Brief(FOLLOW_UP_TOPIC, self._compose)
+        self._brief = Brief(FOLLOW_UP_TOPIC, self._compose)
 
     async def brief(self, scope: Scope, models: RunModels) -> str:
-        return await self._advice.text(scope, models)
+        return await self._brief.text(scope, models)
 
     def answer_faults(self, record: RunRecord, answer: Any) -> list[str]:
         return []
@@ -47,7 +47,7 @@ class FollowUp:
         earlier = self._earlier
         tokens = scope.log.record.goal.get("follow_up_tokens", FOLLOW_UP_TOKENS)
         most = brief_size(models, tokens * BYTES_PER_TOKEN)
-        # Each run hands on the short form of those before it, so a conversation keeps its thread.
+        # Each run passes on a short summary of the runs before it, so a conversation keeps its history.
         thread: list[str] = (note_data(earlier, FOLLOW_UP_TOPIC) or {}).get("thread", [])
         opening = paragraphs(
             section("Runs before the last one, oldest first", excerpt("\n".join(thread), most // 5)),

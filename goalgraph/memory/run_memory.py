@@ -1,4 +1,4 @@
-"""Gives a run its documents and its long-term memory, as tools and as advice."""
+"""Opens a run's documents and long-term memory, and offers them as tools and briefs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from goalgraph.agent.prompting import paragraphs, prompt
 from goalgraph.errors import GoalgraphError, InputError
@@ -19,21 +19,22 @@ from goalgraph.memory.documents.tools import Documents
 from goalgraph.memory.long_term.database import MEMORY_FILE, MemoryDatabase, Space
 from goalgraph.memory.long_term.tools import LongTermMemory
 from goalgraph.memory.retrieval.embeddings import open_embedder
+from goalgraph.models.calls import RunModels
+from goalgraph.models.protocol import Progress
+from goalgraph.plan.goal import Goal
+from goalgraph.record.log import Scope
+from goalgraph.record.shapes import RunRecord
 from goalgraph.threads import in_thread
-
-if TYPE_CHECKING:
-    from goalgraph.models.calls import RunModels
-    from goalgraph.models.protocol import Progress
-    from goalgraph.plan.goal import Goal
-    from goalgraph.record.log import Scope
-    from goalgraph.record.shapes import RunRecord
 
 _MAX_WARNINGS = 50
 _QUIET_SECONDS = 1.0  # work that is over sooner shows no progress
 
 
 class RunMemory:
-    """An adviser. `warnings` are for the run's opening: skipped files, a search by keywords alone."""
+    """The adviser for a run's documents and long-term memory.
+
+    `warnings` are shown when the run starts: that files were skipped, or that search uses keywords alone.
+    """
 
     def __init__(
         self, documents: Documents | None, long_term: LongTermMemory | None, warnings: list[str]
@@ -52,15 +53,15 @@ class RunMemory:
 
     async def brief(self, scope: Scope, models: RunModels) -> str:
         return paragraphs(
-            await self._documents.advice.text(scope, models) if self._documents else "",
-            await self._long_term.advice.text(scope, models) if self._long_term else "",
+            await self._documents.brief.text(scope, models) if self._documents else "",
+            await self._long_term.brief.text(scope, models) if self._long_term else "",
         )
 
     def answer_faults(self, record: RunRecord, answer: Any) -> list[str]:
         return check_citations(record, answer, self._documents.files) if self._documents else []
 
     async def after_run(self, scope: Scope, models: RunModels, redact: Callable[[str], str] = str) -> None:
-        """Write the run back to memory. It has ended, so a failure here is only a warning."""
+        """Saves the run to long-term memory. The run has ended, so a failure here is only a warning."""
         if self._long_term and scope.log.record.status not in ("waiting", "interrupted", "cancelled"):
             try:
                 await self._long_term.write_back(scope, models, redact)
@@ -78,9 +79,10 @@ async def open_memory(
     confined: bool = False,
     hidden: Sequence[Path] = (),
 ) -> AsyncIterator[RunMemory]:
-    """`folder` is the store's. Without `prepare` nothing is read or written, and no tool may be called.
+    """Indexes the goal's documents and opens its memory space. `folder` is the store's folder.
 
-    A `confined` goal, which is not the machine's owner's, may name only documents inside its workspace.
+    Without `prepare`, nothing is read or written, and no tool may be called. A `confined` goal, one that does
+    not come from the machine's owner, may name only documents inside its workspace.
     """
     if goal.memory and folder is None and prepare:
         raise InputError("`memory` is kept beside the store, and this engine has none: give it a `store`")
@@ -100,10 +102,10 @@ async def open_memory(
             long_term.space = Space(memory, goal.memory.space, embedder)
         if documents:
             index = opened.enter_context(closing(Index(index_path(home, goal.workspace, goal.documents))))
-            flaws = documents.prepare(index, embedder, report)
-            warnings.extend(flaws[:_MAX_WARNINGS])
-            if len(flaws) > _MAX_WARNINGS:
-                warnings.append(f"{len(flaws) - _MAX_WARNINGS} more files could not be read in full")
+            problems = documents.prepare(index, embedder, report)
+            warnings.extend(problems[:_MAX_WARNINGS])
+            if len(problems) > _MAX_WARNINGS:
+                warnings.append(f"{len(problems) - _MAX_WARNINGS} more files could not be read in full")
 
     report, opened = _ProgressRelay(progress), ExitStack()
     try:
@@ -116,7 +118,7 @@ async def open_memory(
 
 
 class _ProgressRelay:
-    """Carries progress from the indexing thread to the loop, and stops that thread once nobody waits."""
+    """Passes progress from the indexing thread to the loop, and stops that thread once the run ends."""
 
     def __init__(self, progress: Progress | None) -> None:
         self.abandoned = False

@@ -1,7 +1,7 @@
-"""`max_tokens` and `max_cost` for a whole run, however many calls are out at once.
+"""Enforces `max_tokens` and `max_cost` for a whole run, however many calls are in flight.
 
-Before a call, its estimated input and a cap on its output are set aside. A call that doesn't fit beside those
-in flight waits for them, and one that doesn't fit alone stops the run. What has been spent is read from the
+Each call first reserves its estimated input and a cap on its output. A call that doesn't fit beside the calls
+in flight waits for them. A call that doesn't fit even alone stops the run. The amount spent is read from the
 run's record, so it carries over a resume.
 """
 
@@ -21,12 +21,14 @@ from goalgraph.record.shapes import Usage
 _MIN_OUTPUT = 16  # a shorter reply is no use, and OpenAI refuses a lower cap
 _FIRST_CAP = 512
 _UNLISTED_CAP = 4096
-_SHARES = 8  # a first cap takes this part of what is left, so that other calls fit beside it
-_ROOMY = 100  # a budget this many times a call's size needs no first call to check the estimates
+_SHARES = 8  # a call's first cap is this fraction of the rest, so that other calls fit beside it
+_ROOMY = 100  # with room for this many calls, none waits for a first reply to check the estimates
 
 
 @dataclass
 class Allowance:
+    """The tokens and dollars that are reserved for one call."""
+
     tokens: int
     cost: float
     output: int  # the cap on the reply
@@ -34,6 +36,8 @@ class Allowance:
 
 
 class Budget:
+    """A run's limits on tokens and cost, and the allowances of its calls in flight."""
+
     def __init__(self, max_tokens: int | None, max_cost: float | None) -> None:
         self._max_tokens, self._max_cost = max_tokens, max_cost
         self._held: list[Allowance] = []
@@ -46,7 +50,11 @@ class Budget:
     async def allowance(
         self, scope: Scope, route: Route, prompt: int, outgrown: int
     ) -> AsyncIterator[Allowance]:
-        """Room for one call, until its reply is journaled. `outgrown` is a cap that cut it off, or 0."""
+        """Reserves room for one call until its reply is journaled.
+
+        `prompt` is the estimated input in tokens. `outgrown` is the output cap that cut off the call's
+        previous reply, or 0.
+        """
         since, waited = scope.log.now(), False
         while (allowance := self._fit(scope.log.record.usage, route, prompt, outgrown)) is None:
             waited = True
@@ -62,6 +70,7 @@ class Budget:
             self._settled = asyncio.Event()
 
     def learn(self, allowance: Allowance, route: Route, reply: Reply) -> None:
+        """Notes by how much a reply exceeded its allowance, so that later allowances leave that margin."""
         self._checked = True
         extra_input = max(reply.input_tokens - (allowance.tokens - allowance.output), 0)
         extra_output = max(reply.output_tokens - allowance.output, 0)
@@ -70,13 +79,13 @@ class Budget:
         self._excess_cost = max(self._excess_cost, (reply.cost or 0.0) + unused - allowance.cost)
 
     def _fit(self, spent: Usage, route: Route, prompt: int, outgrown: int) -> Allowance | None:
-        """None if the call has to wait for others."""
+        """The allowance for a call, or None if it has to wait for the calls in flight."""
         left, limit = self._affordable_output(spent, route, prompt, [])
         if left < max(_MIN_OUTPUT, outgrown + 1):
-            if self._held:  # let them finish: they are paid for
+            if self._held:  # the calls in flight are already paid for, so they may finish
                 return None
             raise RunStopped(self._used_up(limit, spent), budget=True)
-        own = route.max_tokens or route.most_tokens
+        own = route.max_tokens or route.model_max_tokens
         if route.max_tokens:
             wanted: float = route.max_tokens
         elif outgrown:
@@ -96,7 +105,7 @@ class Budget:
     def _affordable_output(
         self, spent: Usage, route: Route, prompt: int, held: list[Allowance]
     ) -> tuple[float, str]:
-        """Output tokens that a call may have beside these, and the limit that says so."""
+        """The output tokens that a call can afford beside the `held` allowances, and the tighter limit."""
         by_tokens = by_cost = float(2**31)
         if self._max_tokens is not None:
             taken = spent.input_tokens + spent.output_tokens + sum(other.tokens for other in held)

@@ -1,4 +1,4 @@
-"""X."""
+"""The path of every model call: journaling, the budget, rate limits, retries and fallbacks."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 OnText = Callable[[str, bool], None]
 
-# The finish reason of a reply that the budget's cap cut off. It is asked for again with more room.
+# The finish reason of a reply that the budget's cap cut off. The call is repeated with a higher cap.
 _CAPPED = "budget"
 _LONGEST_ERROR = 1000
 FIRST_WAIT = 0.5
@@ -43,6 +43,8 @@ _LONGEST_WAIT = 30.0
 
 
 class RunModels:
+    """The models of one run, by role and by specialist."""
+
     def __init__(
         self,
         roles: Mapping[str, Routes],
@@ -87,10 +89,10 @@ class RunModels:
         choice: Any = None,
         retries: int | None = None,
     ) -> Reply:
-        """The reply to these messages, from the record if `key` has one in this scope.
+        """Returns the reply to these messages. If the record has one under `key`, no model is called.
 
-        `on_text(piece, restart)` gets all of the reply's text, streamed or not; `restart` voids what came
-        before. Raises WorkError, ContextOverflow, or RunStopped.
+        `on_text(piece, restart)` receives all of the reply's text, streamed or not. `restart` tells it to
+        discard the earlier pieces. Raises WorkError, ContextOverflow or RunStopped.
         """
         relay = _TextRelay(on_text)
         outgrown = 0
@@ -125,7 +127,7 @@ class RunModels:
 
 
 class _Call:
-    """One call that is not in the record yet."""
+    """One model call whose outcome is not in the record yet."""
 
     def __init__(
         self, run: RunModels, scope: Scope, request: Request, relay: _TextRelay, retries: int | None
@@ -136,6 +138,7 @@ class _Call:
         self._caused_rate_limit = False  # whether our other calls may have caused the latest failure
 
     async def make(self, routes: Routes, outgrown: int) -> ev.ModelReplied:
+        """Tries the model and then each fallback, until one of them replies."""
         if not routes:
             raise WorkError(f"this needs a model, and the {self._request.role}'s is `none`")
         errors: list[ModelError] = []
@@ -168,14 +171,15 @@ class _Call:
             return self._journal(route, reply)
 
     async def _ask(self, route: Route, request: Request, has_fallback: bool) -> Reply:
+        """Asks one model, and retries transient faults. A fallback is preferred to a long wait."""
         if route.warning:
             Scope(self._scope.log).note(route.warning, "warning", "model")
         if self._called is None:
             self._called = _called_event(self._scope, request, route.model.name)
             self._scope.emit(self._called)
-            await self._scope.log.flush(False)  # a kill during the request must not lose what it carries
+            await self._scope.log.flush(False)  # the event must survive a kill during the request
 
-        if has_fallback and route.limiter.closed_for > _LONGEST_WAIT:
+        if has_fallback and route.limiter.paused_for > _LONGEST_WAIT:
             raise ModelError("rate_limit", f"{route.model.name} is rate limited")
 
         def should_retry(outcome: Reply | ModelError) -> bool:
@@ -274,9 +278,13 @@ class _Call:
 
 
 def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
-    """Holds only what the request adds to the one before, or a step's journal would be quadratic."""
+    """The journal's event for a request.
+
+    It holds only the messages that the previous request did not, or a step's journal would grow
+    quadratically.
+    """
     calls = scope.past.model_calls
-    # An entry without an outcome may be written again after a crash, so nothing may follow it.
+    # A call without a reply may be journaled again after a crash, so no later event may refer to it.
     follows = next((key for key in reversed(calls) if calls[key].replied), None)
     kept = 0
     if follows is not None:
@@ -296,16 +304,16 @@ def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
 
 
 class _TextRelay:
-    """Passes a reply's text on as it comes, across tries, and holds back a leading <think> block."""
+    """Passes a reply's text to `on_text` as it streams, across retries, without a leading <think> block."""
 
     def __init__(self, on_text: OnText | None) -> None:
         self._on_text = on_text
         self._held: str | None = ""
         self._passed: list[str] = []
-        self._void = False
+        self._restart = False
 
     def begin(self) -> None:
-        self._void = self._void or bool(self._passed)
+        self._restart = self._restart or bool(self._passed)
         self._held, self._passed = "", []
 
     def take(self, piece: str) -> None:
@@ -319,21 +327,22 @@ class _TextRelay:
 
     def finish(self, text: str) -> None:
         if not text.startswith(passed := "".join(self._passed)):
-            passed, self._void = "", True
-        if len(text) > len(passed) or self._void:
+            passed, self._restart = "", True
+        if len(text) > len(passed) or self._restart:
             self._pass(text[len(passed) :])
 
     def _pass(self, piece: str) -> None:
         if self._on_text:
             self._passed.append(piece)
-            restart, self._void = self._void, False
+            restart, self._restart = self._restart, False
             self._on_text(piece, restart)
 
 
 def _normalise_message(message: Message, scope: Scope, key: str) -> Message:
-    """Each tool call gets a name, its arguments as text, and an id that is unique in the attempt.
+    """Puts a reply's message into the form that the journal and the agents rely on.
 
-    All other fields stay, as the provider may insist on getting them back.
+    Each tool call gets a name, its arguments as text, and an id that is unique in the attempt. All other
+    fields stay, because the provider may require them in the next request.
     """
     given = {name: value for name, value in message.items() if value is not None}
     tidy: Message = {"content": None, **given, "role": "assistant"}

@@ -1,4 +1,4 @@
-"""From a model's settings to a model that can be called."""
+"""Turns a model's settings into a route: finds its address, key and prices, and picks its client."""
 
 from __future__ import annotations
 
@@ -13,9 +13,15 @@ from goalgraph.errors import InputError, did_you_mean
 from goalgraph.models.clients import litellm_client
 from goalgraph.models.clients.dialect import Dialect
 from goalgraph.models.clients.served_model import Send, ServedModel
-from goalgraph.models.prices import Rates, listed_facts, listed_rates
 from goalgraph.models.protocol import ErrorKind, Progress, Request, Traits
-from goalgraph.models.providers import PROVIDERS, provider_named, split_name
+from goalgraph.models.providers import (
+    PROVIDERS,
+    Rates,
+    listed_facts,
+    listed_rates,
+    provider_named,
+    split_name,
+)
 from goalgraph.models.route import RateLimiter, Route
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.model_settings import ModelSettings, checked_address
@@ -31,6 +37,8 @@ _NO_TOOLS_ADVICE = 'If it has no tool calling, set "native_tools": false in its 
 
 
 class Connector:
+    """Builds routes, and owns the clients, rate limiters and dialects that they share."""
+
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress
         self._chat: ChatClient | None = None
@@ -47,7 +55,7 @@ class Connector:
     async def routes(
         self, settings: ModelSettings, goal: Goal, keys: Mapping[str, str], *, needed: bool
     ) -> list[Route]:
-        """The model, then its fallbacks. `keys` are this run's own, by provider."""
+        """Routes for the model and then its fallbacks. `keys` are this run's API keys, by provider."""
         routes = [await self._route(settings, goal, keys, needed)]
         for fallback in settings.fallbacks:
             other = ModelSettings(name=fallback) if isinstance(fallback, str) else fallback
@@ -145,7 +153,7 @@ def _through_litellm(
     own_key = None if key in _environment_keys(provider) else key
     given = {"api_base": base, "api_key": own_key, "api_version": settings.api_version}
     fixed |= {name: value for name, value in given.items() if value}
-    if provider == "anthropic":  # other providers cache a repeated prefix unasked
+    if provider == "anthropic":  # other providers cache a repeated prefix by default
         fixed["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
 
     async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
@@ -157,7 +165,7 @@ def _through_litellm(
 
 
 def _caller_headers(request: Request) -> dict[str, str]:
-    """Headers by which a gateway's log, or a test's server, can tell who is asking."""
+    """Headers that tell a gateway's log, or a test's server, which role and step is calling."""
     step = {} if request.step is None else {"X-Goalgraph-Step": quote(request.step[:200], errors="replace")}
     return {"X-Goalgraph-Role": request.role, **step}
 
@@ -186,7 +194,7 @@ def _address(provider: str, settings: ModelSettings) -> str | None:
 
 
 def _key(provider: str, settings: ModelSettings, keys: Mapping[str, str]) -> tuple[str | None, str]:
-    """The key, and where it is set or should be."""
+    """The API key, and the name of the place where it is set or should be set."""
     known = provider_named(provider)
     if provider in keys:
         key, source = keys[provider], "`model_key` in deps"
@@ -219,6 +227,7 @@ def _secrets(provider: str, settings: ModelSettings, key: str | None) -> tuple[s
 
 
 def _advice(base: str | None, key_source: str) -> dict[ErrorKind, str]:
+    """What the user can do about each kind of error."""
     address = base and base.partition("?")[0]
     return {
         "auth": f"Set {key_source} to a key that may use this model.",

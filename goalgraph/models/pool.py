@@ -1,4 +1,4 @@
-"""X."""
+"""Chooses the model for each role, and keeps connections and local models open from run to run."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Chosen = ModelSettings | Model | None  # None is the model `none`
 
-# Where a role is not named anywhere, it borrows from the most similar one that is.
+# A role without a model of its own takes the model of the most similar role that has one.
 _SIMILAR_ROLES = {
     "planner": ("replanner", "executor", "synthesizer"),
     "executor": ("synthesizer", "planner", "replanner"),
@@ -37,7 +37,11 @@ _SIMILAR_ROLES = {
 
 
 class ModelPool:
-    """`default` fills the roles that a goal doesn't name. With `local_fallback`, no model means `local`."""
+    """Gives each run its models. Runs share connections, rate limiters, dialects and local models.
+
+    `default` fills the roles that a goal doesn't name. With `local_fallback`, a goal that needs a model and
+    finds none gets `local`.
+    """
 
     def __init__(
         self,
@@ -52,14 +56,14 @@ class ModelPool:
         self._local_fallback, self._progress = local_fallback, progress
         self._connector: Connector | None = None
         self._own_routes: dict[int, Route] = {}
-        self._recorder: RecordingWriter | None = None
+        self._writer: RecordingWriter | None = None
         self._replay: Replay | None = None
         if record is not None and replay is not None:
             raise InputError("a run can record or replay, but not both")
         if record is not None or replay is not None:
             from goalgraph.models import recording
 
-            self._recorder = None if record is None else recording.RecordingWriter(Path(record))
+            self._writer = None if record is None else recording.RecordingWriter(Path(record))
             self._replay = None if replay is None else recording.Replay(Path(replay))
 
     async def __aenter__(self) -> Self:
@@ -73,14 +77,14 @@ class ModelPool:
     async def for_run(self, goal: Goal, *, deps: Any = None, needed: bool = True) -> RunModels:
         """The goal's models, downloaded and loaded. Raises InputError.
 
-        `needed` is False for a given plan of direct calls, which then runs without a model if none is chosen.
+        `needed` is False for a given plan of direct calls, which can run without a model.
         """
         choices = {name: agent.model for name, agent in goal.agents.items() if agent.model is not None}
         if self._replay:
             routes, by_name = self._replay.routes(goal.goal, list(choices))
         else:
             routes, by_name = await self._routes(goal, choices, deps, needed)
-        recording = self._recorder.begin(goal.goal, routes, by_name) if self._recorder else None
+        recording = self._writer.begin(goal.goal, routes, by_name) if self._writer else None
         return RunModels(routes, [(choices[name], by_name[name]) for name in choices], goal.limits, recording)
 
     async def _routes(
@@ -117,7 +121,7 @@ class ModelPool:
 
 
 def _run_keys(deps: Any, main: ModelSettings) -> Mapping[str, str]:
-    """Keys by provider, from `deps.model_key`. A lone key goes to the main model's provider only."""
+    """API keys by provider, from `deps.model_key`. A single key is for the main model's provider only."""
     given = deps.get("model_key") if isinstance(deps, Mapping) else getattr(deps, "model_key", None)
     if isinstance(given, str):
         return {split_name(main)[0]: given}
@@ -131,7 +135,7 @@ class _ModelField(Form):
 
 
 def by_role(choice: Any) -> dict[str, Chosen]:
-    """The models that a choice names, under their roles or `default`. Raises InputError."""
+    """The models that a `model` setting names, keyed by role or `default`. Raises InputError."""
     if choice is None:
         return {}
     if isinstance(choice, str | ModelSettings | Model):
@@ -175,6 +179,7 @@ def choose(
 
 
 def _default_model(*, needed: bool, local: bool) -> Chosen:
+    """The model to use when none is named: that of the first provider whose key is in the environment."""
     for name, provider in PROVIDERS.items():
         if provider.default_model and provider.key_in_environment():
             return ModelSettings(name=f"{name}/{provider.default_model}")

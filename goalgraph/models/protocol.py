@@ -1,4 +1,4 @@
-"""What a model is asked, what it replies, and how it fails. Messages are in OpenAI's chat form."""
+"""The `Model` protocol, with its requests, replies and errors. Messages are in OpenAI's chat format."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from goalgraph.errors import GoalgraphError, WorkError
 from goalgraph.events import ModelReplied
 
 Message = dict[str, Any]
-# What is being prepared, and the part of it that is done if that is known. It ends with 1.0.
+# Takes what is being prepared and the fraction done, if that is known. The last report has 1.0.
 Progress = Callable[[str, float | None], None]
 ErrorKind = Literal[
     "auth",
@@ -32,7 +32,7 @@ _LEADING_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class ModelError(GoalgraphError):
-    """One request failed. Its kind decides whether it is tried again, fails the work or stops the run."""
+    """A failed request. Its kind decides whether it is retried, fails the work or stops the run."""
 
     def __init__(self, kind: ErrorKind, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -41,6 +41,7 @@ class ModelError(GoalgraphError):
 
     @property
     def transient(self) -> bool:
+        """Whether the same request may succeed if it is retried."""
         return self.kind in ("rate_limit", "server", "connection", "timeout", "tool_use_failed")
 
     @property
@@ -54,12 +55,16 @@ class ContextOverflow(WorkError):
 
 
 class Traits(NamedTuple):
+    """What a model can do. Prompts and schemas are adapted to it."""
+
     native_tools: bool = True
     context_tokens: int = 32_768
     small: bool = False  # it needs short prompts, worked examples and tight schemas
 
 
 class ToolSpec(Protocol):
+    """A tool as a model sees it."""
+
     @property
     def name(self) -> str: ...
 
@@ -71,7 +76,7 @@ class ToolSpec(Protocol):
 
 
 class ToolRequest(NamedTuple):
-    """A call that the model asks for. One with an `error` must not be run."""
+    """A tool call that the model asks for. One with an `error` must not be run."""
 
     id: str
     name: str
@@ -81,6 +86,8 @@ class ToolRequest(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """What a model is asked, and which part of the run is asking."""
+
     role: str
     step: str | None = None
     attempt: int = 0
@@ -99,6 +106,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's message, with its token usage and cost."""
+
     message: Message = field(default_factory=dict)  # goes back to the model as it is
     finish_reason: str = "stop"
     input_tokens: int = 0
@@ -152,7 +161,7 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     async def complete(self, request: Request) -> Reply:
-        """One try. Raise ModelError for a fault; retries, budgets and the journal are the caller's."""
+        """Makes one try, and raises ModelError if it fails. The caller retries, budgets and journals."""
 
 
 def text_of(content: Any) -> str:
@@ -170,7 +179,7 @@ def without_thoughts(text: str) -> str:
 
 
 def read_arguments(text: str) -> dict[str, Any]:
-    """Blank and null stand for no arguments, and some models encode the object twice."""
+    """Parses a tool call's arguments. Blank and null mean none, and some models encode the object twice."""
     try:
         value = json.loads(text.strip() or "{}", strict=False, parse_constant=_refuse_constant)
     except RecursionError:

@@ -1,7 +1,7 @@
-"""A run's model traffic as a file of JSON lines, and a model that plays it back.
+"""Records a run's model calls in a file of JSON lines, and replays them.
 
-Replies are found by role, step, attempt and key, never by their order, so parallel steps may finish in any.
-A line with `models` opens each goal's part of the file.
+A reply is looked up by role, step, attempt and key, so parallel steps may finish in any order. Each run's
+part of the file starts with a line that has `models`.
 """
 
 from __future__ import annotations
@@ -47,13 +47,13 @@ class _Line(msgspec.Struct, omit_defaults=True):
 
 
 class RecordingWriter:
-    """The file is replaced when the first run begins. Each line is written at once, to outlast a crash."""
+    """Writes a recording. The first run replaces the file. Lines are written at once, to survive a crash."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._runs = path, 0
 
     def begin(self, goal: str, roles: Mapping[str, Routes], agents: Mapping[str, Routes]) -> Recording:
-        def cast_of(routes: Mapping[str, Routes]) -> dict[str, _ModelInfo | None]:
+        def describe(routes: Mapping[str, Routes]) -> dict[str, _ModelInfo | None]:
             return {who: _ModelInfo(r[0].model.name, r[0].traits) if r else None for who, r in routes.items()}
 
         try:
@@ -62,7 +62,7 @@ class RecordingWriter:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._path.write_bytes(b"")
             self._runs += 1
-            self.write(_Line(self._runs, _FORMAT, goal, cast_of(roles), cast_of(agents)))
+            self.write(_Line(self._runs, _FORMAT, goal, describe(roles), describe(agents)))
         except OSError as error:
             raise InputError(f"can't write the recording {self._path}: {error.strerror}") from None
         return Recording(self, self._runs)
@@ -85,7 +85,7 @@ class RecordingWriter:
 class Recording:
     """One run's part of the file."""
 
-    recorder: RecordingWriter
+    writer: RecordingWriter
     run: int
     begun: bool = False
 
@@ -96,7 +96,7 @@ class Recording:
         for event in outcomes:
             if isinstance(event, ev.ModelReplied | ev.ModelFailed):
                 try:
-                    self.recorder.write(self._line(record, event))
+                    self.writer.write(self._line(record, event))
                 except OSError as error:
                     raise RunStopped(f"can't write the recording: {error}") from None
 
@@ -119,11 +119,13 @@ class Recording:
 
 @dataclass
 class _RecordedRun:
-    opening: _Line
+    header: _Line
     calls: dict[tuple[str, str | None, int, str], _Line] = field(default_factory=dict)
 
 
 class Replay:
+    """A recording that has been read, and gives routes that replay it."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
@@ -140,21 +142,21 @@ class Replay:
         if not runs:
             raise InputError(f"the recording {path} is empty")
         self._by_goal: dict[str, _RecordedRun] = {}
-        for played in runs.values():  # a run that went on after a wait is in several parts
-            self._by_goal.setdefault(played.opening.goal, played).calls.update(played.calls)
+        for recorded in runs.values():  # a run that was resumed has several parts
+            self._by_goal.setdefault(recorded.header.goal, recorded).calls.update(recorded.calls)
 
     def routes(self, goal: str, agents: Sequence[str]) -> tuple[dict[str, Routes], dict[str, Routes]]:
-        """The models by role and by specialist. A file of one goal serves a reworded goal too."""
+        """Routes by role and by specialist. If the file has only one goal, the goal's wording may differ."""
         if goal not in self._by_goal and len(self._by_goal) > 1:
             raise InputError(f"the recording {self._path} has no run of this goal")
-        played = self._by_goal.get(goal) or next(iter(self._by_goal.values()))
-        roles = played.opening.models or {}
+        recorded = self._by_goal.get(goal) or next(iter(self._by_goal.values()))
+        roles = recorded.header.models or {}
 
         def routes(who: _ModelInfo | None) -> Routes:
-            return [Route(_ReplayModel(who.name, played, self._path), who.traits)] if who else ()
+            return [Route(_ReplayModel(who.name, recorded, self._path), who.traits)] if who else ()
 
         specialists = {
-            name: routes(played.opening.agents.get(name, roles.get("executor"))) for name in agents
+            name: routes(recorded.header.agents.get(name, roles.get("executor"))) for name in agents
         }
         return {role: routes(roles.get(role)) for role in ROLES}, specialists
 
@@ -173,11 +175,11 @@ def _add_line(runs: dict[int, _RecordedRun], line: _Line) -> None:
 @dataclass(frozen=True)
 class _ReplayModel:
     name: str
-    played: _RecordedRun
+    recorded: _RecordedRun
     path: Path
 
     async def complete(self, request: Request) -> Reply:
-        line = self.played.calls.get((request.role, request.step, request.attempt, request.key))
+        line = self.recorded.calls.get((request.role, request.step, request.attempt, request.key))
         if line is None:
             place = f" in step {request.step!r}" if request.step else ""
             raise RunStopped(
@@ -187,4 +189,4 @@ class _ReplayModel:
         if line.reply:
             return line.reply
         error = ModelError(cast(ErrorKind, line.kind), line.error)
-        raise ModelError("bad_request", line.error) if error.transient else error  # its retries are over
+        raise ModelError("bad_request", line.error) if error.transient else error  # it must not be retried

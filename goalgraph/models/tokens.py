@@ -1,4 +1,4 @@
-"""Token counts without a tokenizer, for budgets and for servers that report no usage."""
+"""Estimates token counts without a tokenizer, for budgets and for servers that report no usage."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ async def test_a_fault_of_the_settings_stops_the_run_at_once(either_client, resp
     assert KEY not in str(raised.value) + run.journal() and KEY in run.models.secrets
 
 
-async def test_passing_faults_are_tried_again_within_the_limit(either_client):
+async def test_transient_faults_are_tried_again_within_the_limit(either_client):
     with ModelServer([error(500), error(503), "there", error(502), error(529, "Overloaded")]) as server:
         async with model_run(either_client(server)) as run:
             assert (await run.ask()).text == "there"

@@ -48,7 +48,7 @@ def cache(tmp_path, monkeypatch):
 
 def servers(parent=None):
     running = [p for p in psutil.Process(parent).children() if p.status() != psutil.STATUS_ZOMBIE]
-    return [process for process in running if any(word.endswith("child.py") for word in process.cmdline())]
+    return [process for process in running if any(word.endswith("server.py") for word in process.cmdline())]
 
 
 def wait_for_end(process):

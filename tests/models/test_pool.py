@@ -8,8 +8,7 @@ import pytest
 
 from goalgraph.errors import InputError, WorkError
 from goalgraph.models.pool import ModelPool, by_role, choose
-from goalgraph.models.prices import listed_facts
-from goalgraph.models.providers import PROVIDERS, split_name
+from goalgraph.models.providers import PROVIDERS, listed_facts, split_name
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.model_settings import ROLES, ModelSettings
 from goalgraph.testing import ScriptedModel

@@ -1,4 +1,4 @@
-"""Cutting a document's sections into overlapping passages, at the largest break that is near."""
+"""Splits a document's sections into overlapping passages, at paragraphs or sentences where possible."""
 
 from __future__ import annotations
 
@@ -15,15 +15,17 @@ _LONGEST_TITLE = 300
 
 
 class Section(NamedTuple):
-    """A stretch of a document that no passage crosses: what a heading covers, a page, a record."""
+    """A part of a document that no passage crosses: the text under a heading, a page or a record."""
 
     title: str
     text: str
-    place: int | str  # its first line, where the text is the file's own lines; else its one place
+    place: int | str  # a number is the first line, and chunks count on from it; a string is used as is
     headings: tuple[str, ...] = ()
 
 
 class Chunk(NamedTuple):
+    """A passage as it is indexed."""
+
     title: str
     text: str
     place: str
@@ -34,7 +36,7 @@ class Chunk(NamedTuple):
 
 
 def split_section(section: Section, size: int) -> Iterator[Chunk]:
-    """Each passage begins with the headings that it stands under."""
+    """Splits a section into chunks of at most `size` characters. Each starts with the section's headings."""
     title = storable(clipped(" ".join(section.title.split()), _LONGEST_TITLE))
     lead = clipped(" > ".join(section.headings), size // 4) + "\n" if section.headings else ""
     lines = counted_to = 0
@@ -59,7 +61,7 @@ def _spans(text: str, size: int) -> Iterator[tuple[int, int]]:
 
 
 def _breaks(text: str, low: int, high: int) -> list[int]:
-    """Where something new begins in this range, by the largest kind of break that it holds."""
+    """The positions after each break in this range, for the strongest kind of break that occurs in it."""
     for pattern in _BREAKS:
         if found := [gap.end() for gap in pattern.finditer(text, low, high)]:
             return found

@@ -1,4 +1,4 @@
-"""Whether what an answer cites was in front of the run."""
+"""Checks that an answer cites only passages and files that the run has seen."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ def _retrieved(record: RunRecord) -> dict[str, str]:
 def _unsupported(
     record: RunRecord, answer: Any, files: Collection[str], passages: dict[str, str]
 ) -> list[str]:
+    """A fault for each citation of something that the run did not retrieve, open or inherit."""
     seen_files = {source.rpartition(":")[0] for source in passages}
     # What earlier runs cited, and what the documents themselves put in brackets, may be repeated.
     quotable = [*passages.values(), *_strings([step.output for step in record.steps.values() if step.reused])]
@@ -84,7 +85,7 @@ def _citations(answer: Any, files: Collection[str]) -> Iterator[tuple[str, str, 
     """Each citation as written, its file and its place. Other bracketed text is not one."""
     odd = [file for file in files if re.search(r"[\[\],;]", file)]
     for text in _strings(answer):
-        for file in odd:  # their names would be cut up below
+        for file in odd:  # the splitting below would break these names
             cites = re.compile(rf"(?<=[\[ ]){re.escape(file)}(?::(p?\d+))?(?=[\],;])")
             yield from ((found[0], file, found[1]) for found in cites.finditer(text))
             text = cites.sub("", text)

@@ -1,4 +1,4 @@
-"""The stored index of a set of documents, brought up to date by reading only what changed."""
+"""The SQLite index of a set of documents. An update reads only the files that have changed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
@@ -20,12 +19,10 @@ from goalgraph.memory.documents.chunks import Chunk, split_section
 from goalgraph.memory.documents.readers import read_sections
 from goalgraph.memory.retrieval.embeddings import EMBEDDING_BATCH, Embedder, EmbeddingError
 from goalgraph.memory.retrieval.words import TOKENIZER, keyword_text, storable
-
-if TYPE_CHECKING:
-    from goalgraph.models.protocol import Progress
+from goalgraph.models.protocol import Progress
 
 MAX_DOCUMENT_BYTES = 256 * 2**20
-# Raise it when the readers, the chunks or the words change: each file is then read again.
+# Increase this when reading, chunking or word splitting changes. Every file is then indexed again.
 _READER_VERSION = 1
 # A file this fresh may change again within one tick of its clock, so its times prove nothing.
 _SETTLED_SECONDS = 2
@@ -55,27 +52,28 @@ _SCHEMA = Schema(
 
 
 def index_path(folder: Path, workspace: Path, documents: Sequence[str]) -> Path:
-    """Each list of documents has its own index, so that no search finds another goal's files."""
+    """Each list of documents has its own index file, so that no search finds another goal's files."""
     place, listed = (hashing.digest(json.dumps(key), 12) for key in (str(workspace), sorted(set(documents))))
     return folder / "documents" / f"{place}-{listed}.db"
 
 
 class Index(Database):
-    """`progress` may raise to stop the work. What is done by then is kept.
+    """The chunks, keywords and vectors of a set of documents.
 
-    No write waits for the disk: what a power cut loses is read again.
+    A `progress` callback may raise to stop an update; the work done so far is kept. Writes are not synced to
+    disk, because whatever a power cut loses is simply indexed again.
     """
 
     path: Path
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, _SCHEMA)
-        with self.writing(sync=False):  # makes the file's private folder, in which the lock will lie
+        with self.writing(sync=False):  # creates the private folder that the lock file needs
             pass
 
     @contextmanager
     def exclusively(self, progress: Progress) -> Iterator[None]:
-        """One process updates at a time. The others wait, and then find the work done."""
+        """Locks the index, so that one process updates it at a time. The others then find the work done."""
         lock = FileLock(f"{self.path}.updating", mode=0o600)
         waited = False
         while not lock.is_locked:
@@ -92,7 +90,7 @@ class Index(Database):
             lock.release()
 
     def update(self, files: Mapping[str, Path], chunk_size: int, progress: Progress) -> list[str]:
-        """Index these files, by their names, and no others. Returns what could not be read."""
+        """Makes the index hold exactly these files. Returns a warning for each that was not read in full."""
         with self.writing(sync=False) as db:
             if change_setting(db, "reading", f"{_READER_VERSION}/{chunk_size}"):
                 db.execute("UPDATE files SET stamp = '', digest = ''")
@@ -111,11 +109,11 @@ class Index(Database):
                 db.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM chunks)")
             if len(stale) > len(files) / 2:
                 db.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
-            flaws = db.execute("SELECT name, flaw FROM files WHERE flaw != '' ORDER BY name")
-            return [f"{name}: {flaw}" for name, flaw in flaws]
+            problems = db.execute("SELECT name, flaw FROM files WHERE flaw != '' ORDER BY name")
+            return [f"{name}: {flaw}" for name, flaw in problems]
 
     def _read(self, name: str, path: Path, stamp: str, known_digest: str, chunk_size: int) -> None:
-        flaws: list[str] = []
+        problems: list[str] = []
         chunks: list[Chunk] = []
         try:
             if path.stat().st_size > MAX_DOCUMENT_BYTES:
@@ -123,19 +121,19 @@ class Index(Database):
             data = path.read_bytes()
             digest = hashlib.sha256(data).hexdigest()
             if digest != known_digest:
-                sections = read_sections(name, data, flaws.append)
+                sections = read_sections(name, data, problems.append)
                 chunks = [chunk for section in sections for chunk in split_section(section, chunk_size)]
         except (OSError, GoalgraphError) as error:
             # It is tried again next time, since the cause may lie outside the file.
             stamp, digest = "", ""
-            flaws = [f"skipped: {getattr(error, 'strerror', None) or error}"]
+            problems = [f"skipped: {getattr(error, 'strerror', None) or error}"]
         with self.writing(sync=False) as db:
             if digest and digest == known_digest:
                 db.execute("UPDATE files SET stamp = ? WHERE name = ?", (stamp, name))
                 return
             _remove(db, name)
             db.execute(
-                "INSERT INTO files VALUES (?, ?, ?, ?)", (name, stamp, digest, storable("; ".join(flaws)))
+                "INSERT INTO files VALUES (?, ?, ?, ?)", (name, stamp, digest, storable("; ".join(problems)))
             )
             for chunk in chunks:
                 of_text = bytes.fromhex(hashing.digest(chunk.embedded, 32))
@@ -184,7 +182,7 @@ class Index(Database):
             db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
 
     def _borrow_vectors(self, model: str, digests: list[bytes]) -> None:
-        """A goal that lists one more file need not embed again what the workspace's other goals have."""
+        """Copies vectors from the workspace's other indexes, so that shared files are embedded only once."""
         for path in self.path.parent.glob(f"{self.path.name.partition('-')[0]}-*.db"):
             found: list[tuple[bytes, bytes]] = []
             if path != self.path:
@@ -195,7 +193,7 @@ class Index(Database):
             self._store_vectors(found)
 
     def version(self) -> tuple[object, ...]:
-        """It differs after any change to the passages or their model, since ids are never used again."""
+        """A value that changes whenever the passages or their embedder do. Chunk ids are never reused."""
         with self.reading() as db:
             counts = db.execute(
                 "SELECT (SELECT count(*) FROM chunks), (SELECT max(id) FROM chunks)"
@@ -204,6 +202,7 @@ class Index(Database):
 
 
 def _stamp(path: Path) -> str:
+    """A file's size and times, for detecting a change. Empty if they can't be trusted."""
     try:
         status = path.stat()
     except OSError:

@@ -1,4 +1,7 @@
-"""X."""
+"""Reads files into sections: plain text, Markdown, HTML, PDF, CSV and JSON.
+
+In CSV files, JSON lines and JSON arrays, each record is a section of its own.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from goalgraph.tools.builtin.csv_layout import find_delimiter, read_rows
 from goalgraph.wording import some_of
 
 Warn = Callable[[str], None]
-# From a file's text, the title to fall back on, and a place to report the parts that were left out.
+# A reader takes a file's text, a default title, and a function to report the parts that it skips.
 TextReader = Callable[[str, str, Warn], Iterator[Section]]
 
 _CONTROLS = re.compile("[\0-\x07]")
@@ -41,25 +44,25 @@ _JSON = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,\ufeff]*")
 
 
-def read_sections(name: str, data: bytes, complain: Warn) -> list[Section]:
-    """Raises GoalgraphError if nothing of the file can be read."""
+def read_sections(name: str, data: bytes, warn: Warn) -> list[Section]:
+    """Reads a file with the reader for its type. Raises GoalgraphError if none of it can be read."""
     path = PurePath(name)
     kind, title = path.suffix.lower(), re.sub(r"[_-]+", " ", path.stem)
     if kind == ".pdf" or data.startswith(b"%PDF-"):
-        return _read_pdf(data, title, complain)
+        return _read_pdf(data, title, warn)
     text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     # One stray NUL is a flaw of an export, not the sign of a picture or an archive.
     if len(_CONTROLS.findall(text, 0, 10_000)) > 1 + min(len(text), 10_000) // 200:
         raise GoalgraphError("it is not text")
-    return list(_READERS.get(kind, _read_plain)(text, title, complain))
+    return list(_READERS.get(kind, _read_plain)(text, title, warn))
 
 
-def _read_plain(text: str, title: str, complain: Warn) -> Iterator[Section]:
+def _read_plain(text: str, title: str, warn: Warn) -> Iterator[Section]:
     yield Section(title, text, 1)
 
 
 class _Outline:
-    """The headings that the present place stands under."""
+    """The headings above the current position in a document."""
 
     def __init__(self) -> None:
         self._open: dict[int, str] = {}
@@ -75,7 +78,7 @@ class _Outline:
         return Section(title, text, place, headings)
 
 
-def _read_markdown(text: str, title: str, complain: Warn) -> Iterator[Section]:
+def _read_markdown(text: str, title: str, warn: Warn) -> Iterator[Section]:
     from markdown_it import MarkdownIt
 
     stated = None
@@ -101,7 +104,7 @@ def _read_markdown(text: str, title: str, complain: Warn) -> Iterator[Section]:
     yield outline.section(title, "\n".join(lines[start:]), start + 1, 0)
 
 
-def _read_html(text: str, title: str, complain: Warn) -> Iterator[Section]:
+def _read_html(text: str, title: str, warn: Warn) -> Iterator[Section]:
     from bs4.element import NavigableString, Tag
 
     from goalgraph.tools.builtin.html_text import parse_html
@@ -136,7 +139,7 @@ def _join_text(pieces: list[str]) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
 
-def _read_pdf(data: bytes, title: str, complain: Warn) -> list[Section]:
+def _read_pdf(data: bytes, title: str, warn: Warn) -> list[Section]:
     try:
         import pypdf
     except ImportError:
@@ -157,13 +160,13 @@ def _read_pdf(data: bytes, title: str, complain: Warn) -> list[Section]:
     if len(blank) == len(pages):
         raise GoalgraphError("it holds no text; a scan needs OCR first")
     if blank:
-        complain(f"no text on page {some_of(blank, 10)}")
+        warn(f"no text on page {some_of(blank, 10)}")
     title = title if stated.lower() in ("", "untitled") else stated
     return [Section(title, page, f"p{number}") for number, page in enumerate(pages, 1)]
 
 
 def _record_section(fields: Iterable[tuple[str, Any]], title: str, line: int) -> Section:
-    """The record's text, then its other fields by name."""
+    """A record as a section: its text, then its other fields with their names."""
     rest = [(key.strip(), as_text(value).strip()) for key, value in fields if value is not None]
     rest = [(key, value) for key, value in rest if value]
 
@@ -179,8 +182,8 @@ def _record_section(fields: Iterable[tuple[str, Any]], title: str, line: int) ->
     return Section(own_title or title, body or own_title, str(line))
 
 
-def _read_json_lines(text: str, title: str, complain: Callable[[str], None]) -> Iterator[Section]:
-    """Records may also span lines, or stand in an array. A bad line costs only itself."""
+def _read_json_lines(text: str, title: str, warn: Warn) -> Iterator[Section]:
+    """Reads JSON records, which may also span lines or be in an array. A bad line is skipped."""
     position = counted_to = 0
     line = 1
     bad: list[str] = []
@@ -195,7 +198,7 @@ def _read_json_lines(text: str, title: str, complain: Callable[[str], None]) -> 
             bad.append(str(line))
             position = text.find("\n", position) + 1 or len(text)
     if bad:
-        complain(f"skipped what is not JSON on line {some_of(bad, 10)}")
+        warn(f"skipped what is not JSON on line {some_of(bad, 10)}")
 
 
 def _record_at(text: str, start: int) -> tuple[Any, int]:
@@ -226,14 +229,14 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _read_json(text: str, title: str, complain: Callable[[str], None]) -> Iterator[Section]:
+def _read_json(text: str, title: str, warn: Warn) -> Iterator[Section]:
     if _is_json(text):
-        yield from _read_json_lines(text, title, complain)
-    else:  # with comments, say: still worth finding
+        yield from _read_json_lines(text, title, warn)
+    else:  # JSON with comments, for example, is still searchable as text
         yield Section(title, text, 1)
 
 
-def _read_csv(text: str, title: str, complain: Callable[[str], None]) -> Iterator[Section]:
+def _read_csv(text: str, title: str, warn: Warn) -> Iterator[Section]:
     delimiter, text = find_delimiter(text)
     rows = [row for row in read_rows(io.StringIO(text), delimiter) if any(row[1])]
     # The header is the first row that is more than half as full as rows get; above it may be captions.
@@ -253,5 +256,5 @@ _READERS: dict[str, TextReader] = {
     **dict.fromkeys((".jsonl", ".ndjson"), _read_json_lines),
     ".json": _read_json,
 }
-# What is taken from a folder. A file of another kind is read as text if the goal names it.
+# The file types that are taken from a folder. Any other file is read as text if the goal names it.
 DOCUMENT_SUFFIXES = frozenset((*_READERS, ".pdf", "", ".txt", ".text", ".rst", ".adoc", ".org", ".log"))

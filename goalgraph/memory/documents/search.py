@@ -1,4 +1,4 @@
-"""X."""
+"""Hybrid search: fuses keyword and embedding rankings, and boosts documents that are named by title."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -26,17 +26,15 @@ from goalgraph.memory.retrieval.words import (
     words,
     written_words,
 )
-
-if TYPE_CHECKING:
-    from goalgraph.models.protocol import Progress
+from goalgraph.models.protocol import Progress
 
 CANDIDATES = 50
 _LONGEST_QUERY = 2000
 _TITLE_BOOST = 0.5
 _HITS_FOLLOWED = 2
-_LINKS_FOLLOWED = 2  # from each of them
+_LINKS_FOLLOWED = 2  # from each hit
 
-_COMMON = 200  # occurrences
+_COMMON = 200  # a word with this many occurrences is common
 _SCORED = np.dtype([("id", "<i8"), ("score", "<f4")])
 # A word counts three times in a title.
 _SCORING = "SELECT rowid, -bm25(keywords, 3.0) FROM keywords WHERE keywords MATCH ?"
@@ -46,6 +44,8 @@ _MAX_TITLE_WORDS = 16
 
 
 class Passage(TypedDict):
+    """A search result."""
+
     source: str
     title: str
     text: str
@@ -53,7 +53,7 @@ class Passage(TypedDict):
 
 
 class _Snapshot:
-    """What a search keeps in memory. Runs over the same index share it."""
+    """The part of an index that searches keep in memory. Runs over the same index share it."""
 
     def __init__(self, index: Index, with_vectors: bool, progress: Progress) -> None:
         with index.reading() as db:
@@ -82,19 +82,21 @@ _snapshots: WeakValueDictionary[tuple[object, ...], _Snapshot] = WeakValueDictio
 
 
 class Searcher:
-    """Make it while the index is held exclusively, just after its update. Threads may share it."""
+    """Searches an index, from any thread. Create it after the update, with the index still locked."""
 
     def __init__(self, index: Index, embedder: Embedder | None, progress: Progress) -> None:
         self._index, self._embedder = index, embedder
         self.has_embeddings = embedder is not None
         key = (*index.version(), embedder is None)
-        self._held = _snapshots[key] = _snapshots.get(key) or _Snapshot(index, embedder is not None, progress)
+        self._snapshot = _snapshots[key] = _snapshots.get(key) or _Snapshot(
+            index, embedder is not None, progress
+        )
 
     def __len__(self) -> int:
-        return len(self._held.ids)
+        return len(self._snapshot.ids)
 
     def titles(self) -> list[str]:
-        return list(self._held.rows_by_title)
+        return list(self._snapshot.rows_by_title)
 
     def search(self, queries: Sequence[str], k: int, *, keywords_alone: bool = False) -> list[Passage]:
         """The best passages for one query, given in one or more wordings."""
@@ -111,38 +113,38 @@ class Searcher:
         seen: set[str] = set()
         for named in self._named(queries[0], scores, similarity, seen):
             scores[named] = scores.get(named, 0.0) + _TITLE_BOOST
-        leaders = self.passages(scores, _HITS_FOLLOWED)
-        seen.update(leader["title"] for leader in leaders)
-        for leader in leaders:
-            # The next link of a chain may share no word with the query, so it goes right after its leader.
-            for named in self._named(leader["text"], scores, similarity, seen)[:_LINKS_FOLLOWED]:
-                scores[named] = max(scores.get(named, 0.0), 0.99 * min(leader["score"], 1.0))
+        top_hits = self.passages(scores, _HITS_FOLLOWED)
+        seen.update(hit["title"] for hit in top_hits)
+        for hit in top_hits:
+            # A document that a top hit names may share no word with the query, so it ranks just below it.
+            for named in self._named(hit["text"], scores, similarity, seen)[:_LINKS_FOLLOWED]:
+                scores[named] = max(scores.get(named, 0.0), 0.99 * min(hit["score"], 1.0))
         return self.passages(scores, k)
 
     def similarities(self, queries: Sequence[str]) -> list[Vectors]:
         """For each query, its cosine with every passage."""
-        matrix = self._held.matrix
+        matrix = self._snapshot.matrix
         if self._embedder is None or matrix is None:
             return []
         return [matrix @ vector for vector in self._embedder.embed(queries)]
 
     def by_meaning(self, similarity: Vectors, most: int) -> list[int]:
-        return list(self._held.ids[highest(similarity, most)].tolist())
+        return list(self._snapshot.ids[highest(similarity, most)].tolist())
 
     def by_keywords(self, query: str, most: int) -> list[int]:
-        return self._held.keywords.best(self._index, query, most)
+        return self._snapshot.keywords.best(self._index, query, most)
 
     def _named(
         self, text: str, scores: dict[int, float], similarity: Vectors | None, seen: set[str]
     ) -> list[int]:
-        """For each title that the text names and that is not yet `seen`, its one best passage. Best first."""
-        held = self._held
+        """The best passage of each title that the text names and that is not yet `seen`, best first."""
+        snapshot = self._snapshot
         merits: dict[int, tuple[float, float]] = {}
-        for titles in held.titles.named_in(text):
+        for titles in snapshot.titles.named_in(text):
             if seen.isdisjoint(titles):
                 seen.update(titles)
-                rows = np.concatenate([held.rows_by_title[title] for title in titles])
-                ids = held.ids[rows]
+                rows = np.concatenate([snapshot.rows_by_title[title] for title in titles])
+                ids = snapshot.ids[rows]
                 nearness = np.zeros(len(rows)) if similarity is None else similarity[rows]
                 ranked = scores.keys() & ids.tolist()
                 best = max(ranked, key=scores.__getitem__) if ranked else int(ids[nearness.argmax()])
@@ -150,7 +152,7 @@ class Searcher:
         return sorted(merits, key=merits.__getitem__, reverse=True)
 
     def passages(self, scores: dict[int, float], most: int) -> list[Passage]:
-        """The best that still exist: another run may have updated the index meanwhile."""
+        """The best-scoring passages that still exist. Another run may have updated the index meanwhile."""
         order = best_first(scores)[:most]
         with self._index.reading() as db:
             rows = db.execute(
@@ -166,7 +168,12 @@ class Searcher:
 
 
 class KeywordSearch:
-    """`ids` are those of all the index's passages, in order. Make it while the index is held exclusively."""
+    """Keyword search with FTS5's BM25. Create it with the index locked, from all passage ids in order.
+
+    FTS5 scores every passage that holds a word, which for a common word takes longer than the rest of the
+    search. A passage's score is a sum over the words, so the scores of common words are computed once and
+    stored.
+    """
 
     def __init__(self, index: Index, ids: NDArray[np.int64], progress: Progress) -> None:
         self._ids = ids
@@ -220,6 +227,8 @@ class KeywordSearch:
 
 
 class TitleMatcher:
+    """Finds the documents that a text names by their title."""
+
     def __init__(self, titles: Iterable[str]) -> None:
         self._by_name: dict[str, list[str]] = {}
         self._beginnings: set[str] = set()
@@ -239,7 +248,7 @@ class TitleMatcher:
         start = 0
         while start < len(folded):
             name, end = self._longest_name(folded, start)
-            # Where names are capitalised, one word in small letters is just a word.
+            # Where names are capitalised, a single lower-case word is not a name.
             if name and not (end == start + 1 and has_capitals and not written[start][0].isupper()):
                 names[name] = self._by_name[name]
             start = end

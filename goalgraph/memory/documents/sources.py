@@ -1,4 +1,4 @@
-"""The files that a goal's `documents` stand for. What file tools can't see is never among them."""
+"""Finds the files that a goal's `documents` name. Files that are hidden from file tools are left out."""
 
 from __future__ import annotations
 
@@ -17,17 +17,19 @@ from goalgraph.tools.definition import ToolError
 from goalgraph.wording import some_of
 
 _WILDCARD = re.compile(r"[*?]")
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 class Sources:
+    """Expands the files, folders and patterns in a goal's `documents`."""
+
     def __init__(self, goal: Goal, store: Sequence[Path], *, confined: bool) -> None:
         self._goal, self._store, self._confined = goal, store, confined
         self._home = self._workspace(goal.workspace)
         self._other_kinds: dict[str, None] = {}
 
     def find(self, warn: Callable[[str], None]) -> dict[str, Path]:
-        """Each file by the name under which it is cited. Raises InputError for entries that can't be used."""
+        """The files, keyed by the names that citations use. Raises InputError for unusable entries."""
         files: dict[Path, str] = {}
         faults = []
         for entry in self._goal.documents:
@@ -44,7 +46,7 @@ class Sources:
             raise InputError("`documents` names what can't be searched", faults)
         named = set(files.values())
         if others := [name for name in self._other_kinds if name not in named]:
-            warn(f"skipped, as not a kind of document that is read: {some_of(others, _MOST_NAMED)}")
+            warn(f"skipped, as not a kind of document that is read: {some_of(others, _MAX_NAMED)}")
         return {name: path for path, name in files.items()}
 
     def _workspace(self, root: Path) -> Workspace:

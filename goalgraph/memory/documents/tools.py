@@ -1,11 +1,11 @@
-"""A goal's documents within a run: the tool that searches them, with its optional rewriting and reranking."""
+"""The tool `search_documents`, with its optional query rewriting and reranking."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -19,27 +19,27 @@ from goalgraph.memory.documents.search import Passage, Searcher
 from goalgraph.memory.retrieval.embeddings import Embedder, EmbeddingError
 from goalgraph.memory.retrieval.onnx_models import RERANKING, TextModel, load_model
 from goalgraph.memory.retrieval.words import storable
+from goalgraph.models.calls import RunModels
+from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
+from goalgraph.record.log import Scope
 from goalgraph.threads import in_thread
 from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
 from goalgraph.wording import clipped
 
-if TYPE_CHECKING:
-    from goalgraph.models.calls import RunModels
-    from goalgraph.models.protocol import Progress
-    from goalgraph.record.log import Scope
-
 _RERANKED = 20
-_MOST_REWRITES = 3
+_MAX_REWRITES = 3
 _TITLES_SHOWN = 20
 
 
 class Documents:
+    """A run's documents: the search tool, and the brief that tells the planner about them."""
+
     def __init__(self, goal: Goal, files: Mapping[str, Path]) -> None:
         self.files = files
         self._models: RunModels | None = None
-        self.advice = Brief("documents", self._overview)
+        self.brief = Brief("documents", self._overview)
         self._goal, self._settings = goal, goal.search
         self._reranker: TextModel | None = None
 
@@ -47,16 +47,16 @@ class Documents:
         self._models = models if models.has("executor") else None
 
     def prepare(self, index: Index, embedder: Embedder | None, progress: Progress) -> list[str]:
-        """Bring the index up to date. It blocks. Returns what could not be read."""
+        """Updates the index, which blocks. Returns a warning for each file that could not be read in full."""
         if self._settings.rerank and self._settings.rerank != "model":
             self._reranker = load_model(self._settings.rerank, RERANKING, self._goal.workspace, progress)
-            self._reranker.relevance("a query", ["a passage"])  # the wrong kind of model is refused now
+            self._reranker.relevance("a query", ["a passage"])  # refuses the wrong kind of model early
         with index.exclusively(progress):
-            flaws = index.update(self.files, self._settings.chunk_size, progress)
+            problems = index.update(self.files, self._settings.chunk_size, progress)
             if embedder:
                 index.embed(embedder, progress)
             self._searcher = Searcher(index, embedder, progress)
-        return flaws
+        return problems
 
     async def _overview(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
         titles = self._searcher.titles()
@@ -94,7 +94,7 @@ class Documents:
         queries = [query]
         if self._settings.rewrite:
             rewritten = await self._ask(scope, "rewrite", section("Query", query), "queries", str)
-            queries = list(dict.fromkeys([query, *rewritten[:_MOST_REWRITES]]))
+            queries = list(dict.fromkeys([query, *rewritten[:_MAX_REWRITES]]))
         wanted = max(k, _RERANKED) if self._settings.rerank else k
         try:
             passages = await in_thread(self._searcher.search, queries, wanted)
@@ -117,12 +117,12 @@ class Documents:
         order = await self._ask(scope, "rerank", paragraphs(section("Query", query), *listed), "order", int)
         if not order:
             return passages
-        # What the model left out keeps its order, after the rest.
+        # Passages that the model left out come last, in their old order.
         numbers = [n for n in dict.fromkeys([*order, *range(len(passages))]) if 0 <= n < len(passages)]
         return _rescored(passages, [1 - numbers.index(n) / len(numbers) for n in range(len(passages))])
 
     async def _ask(self, scope: Scope, task: str, text: str, field: str, item_type: type) -> list[Any]:
-        """The search is still good without the model's help, so its failure is only a warning."""
+        """Asks the model to rewrite or rerank. Search works without that, so a failure is only a warning."""
         try:
             if self._models is None:
                 raise WorkError("the run has no model")

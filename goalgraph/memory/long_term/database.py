@@ -1,4 +1,4 @@
-"""X."""
+"""The SQLite database of long-term memory: facts and episodes in named spaces."""
 
 from __future__ import annotations
 
@@ -52,6 +52,8 @@ _EXACT = re.compile(r"[-+]?\b\w*?\d(?:[\w.,:/-]*\w)?|\b\w++(?:[./@]\w+)+|[^\w\s.
 
 @dataclass(frozen=True)
 class Entry:
+    """A stored fact or episode."""
+
     id: int
     kind: Kind
     text: str  # the fact, or the episode's goal
@@ -78,6 +80,8 @@ def _iso(moment: float | None) -> str | None:
 
 
 class MemoryDatabase(Database):
+    """The file that holds all memory spaces."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / MEMORY_FILE, _SCHEMA)
         with self.reading():  # a file that can't be used is refused now, and not in the middle of a run
@@ -85,13 +89,13 @@ class MemoryDatabase(Database):
 
     @contextmanager
     def current(self) -> Iterator[sqlite3.Connection]:
-        """A transaction in which nothing has expired."""
+        """A write transaction that starts by deleting expired entries."""
         with self.writing() as db:
             db.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
             yield db
 
     def scrub(self) -> None:
-        """FTS5 keeps a removed entry's words until its segments are merged, and the log keeps old pages."""
+        """Erases the traces of deleted entries from FTS5's segments and the write-ahead log."""
         with self.writing() as db:
             db.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
         self.shrink(patient=True)
@@ -105,14 +109,17 @@ class MemoryDatabase(Database):
 
 
 class Space:
-    """Its methods block. Threads and processes may use one space at once."""
+    """One named memory space. No query reaches another space's entries.
+
+    Its methods block. Threads and processes may use one space at once.
+    """
 
     def __init__(self, memory: MemoryDatabase, name: str, embedder: Embedder | None = None) -> None:
         self.name = name
         self._memory, self._embedder = memory, embedder
 
     def entries(self, kind: Kind | None = None) -> list[Entry]:
-        """Newest first."""
+        """The space's entries, newest first."""
         with self._memory.current() as db:
             return self._select(db, "kind = coalesce(?, kind) ORDER BY updated DESC, id DESC", kind)
 
@@ -140,16 +147,16 @@ class Space:
         text = _fact(text)
         vector = self._vector(text)
         with self._memory.current() as db:
-            twin = self._twin(db, text, vector)
-            if twin is None:
+            duplicate = self._find_duplicate(db, text, vector)
+            if duplicate is None:
                 return self._write(db, None, "fact", text, {}, run_id, _expiry(keep), vector), False
-            wordings = dict.fromkeys([*twin.data.get("earlier", []), twin.text])
+            wordings = dict.fromkeys([*duplicate.data.get("earlier", []), duplicate.text])
             earlier = [wording for wording in wordings if wording != text][-_WORDINGS_KEPT:]
-            # Hearing a fact again never shortens its life.
+            # Remembering a fact again never shortens its life.
             ends = _expiry(keep)
-            expires = None if twin.expires is None or ends is None else max(twin.expires, ends)
+            expires = None if duplicate.expires is None or ends is None else max(duplicate.expires, ends)
             data = {"earlier": earlier} if earlier else {}
-            return self._write(db, twin, "fact", text, data, run_id, expires, vector), True
+            return self._write(db, duplicate, "fact", text, data, run_id, expires, vector), True
 
     def update(self, entry_id: int, text: str, run_id: str | None = None, keep: float | None = None) -> Entry:
         text = _fact(text)
@@ -159,7 +166,7 @@ class Space:
             return self._write(db, old, "fact", text, {}, run_id, _expiry(keep) or old.expires, vector)
 
     def forget(self, entry_ids: list[int], kind: Kind | None = None) -> list[Entry]:
-        """All of them, or none if one is unknown."""
+        """Deletes these entries. If any id is unknown, none is deleted."""
         with self._memory.current() as db:
             gone = [self._get(db, entry_id, kind) for entry_id in dict.fromkeys(entry_ids)]
             db.executemany("DELETE FROM entries WHERE id = ?", [(entry.id,) for entry in gone])
@@ -169,7 +176,7 @@ class Space:
     def add_episode(
         self, goal: str, data: dict[str, Any], fingerprint: str, run_id: str, keep: float | None
     ) -> Entry:
-        """It replaces this run's earlier episode, and any with the same fingerprint."""
+        """Stores an episode. It replaces this run's earlier one, and any with the same fingerprint."""
         goal = storable(goal[:MAX_FACT_CHARACTERS])
         vector = self._vector(goal)
         with self._memory.current() as db:
@@ -277,7 +284,7 @@ class Space:
         near = [entry_id for entry_id, cosine in cosines.items() if cosine >= _RELATED]
         return fuse_rankings([[entry_id for (entry_id,) in by_words], near]), cosines
 
-    def _twin(self, db: sqlite3.Connection, text: str, vector: bytes | None) -> Entry | None:
+    def _find_duplicate(self, db: sqlite3.Connection, text: str, vector: bytes | None) -> Entry | None:
         scores, cosines = self._related(db, "fact", text, vector, _CANDIDATES)
         candidates = (self._get(db, entry_id) for entry_id in best_first(scores))
         return next(
@@ -299,10 +306,11 @@ def _expiry(keep: float | None) -> float | None:
 
 
 def _is_duplicate(one: str, other: str, similarity: float | None) -> bool:
-    """Whether their telling words are the same, or one only adds words that leave the meaning as it is.
+    """Whether two facts have the same significant words, or one only adds words that keep the meaning.
 
-    `similarity` is the cosine of their embeddings, if there are any. It never excuses a changed word:
-    embeddings barely tell "staging" from "production", or "five" from "six".
+    In doubt they are not duplicates, because storing a fact twice costs less than losing one. `similarity` is
+    the cosine of their embeddings, if there are any. It never outweighs a changed word: embeddings barely
+    tell "staging" from "production", or "five" from "six".
     """
     if sorted(_EXACT.findall(one.casefold())) != sorted(_EXACT.findall(other.casefold())):
         return False

@@ -1,4 +1,4 @@
-"""What is worth keeping of a run (its plan, what failed and what cured it), and how a planner is told."""
+"""Episodes: summaries of past runs (the plan, what failed and what fixed it) for later planners."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MIN_SHARED_WORDS = 1 / 3
 
 
 def episode_of(record: RunRecord, redact: Callable[[str], str]) -> tuple[dict[str, Any], str]:
-    """The episode, and a fingerprint that is the same for runs that teach the same."""
+    """A run's episode, and a fingerprint that is equal for runs with the same goal, status and failures."""
     distinct = {(failure["action"], failure["error"]): failure for failure in _failures(record)}
     failures = list(distinct.values())[:_MAX_FAILURES]
     plan = [step.node for step in record.plan_steps() if step.node.parent is None]
@@ -42,7 +42,7 @@ def _failures(record: RunRecord) -> Iterator[dict[str, Any]]:
     failed = [event for event in record.events if isinstance(event, ev.StepFailed)]
     parents = {record.steps[event.step].node.parent for event in failed}
     for event in failed:
-        if event.step not in parents:  # its child tells the cause
+        if event.step not in parents:  # a parent's cause is reported by its child
             attempt = record.attempt(event.step, event.attempt)
             action = _action(attempt.node or record.steps[event.step].node)
             yield _failure(event.step, action, event.error, _cure(record, event))
@@ -56,7 +56,7 @@ def _failure(step: str, action: str, error: str, cure: dict[str, Any] | None) ->
 
 
 def _cure(record: RunRecord, failure: ev.StepFailed) -> dict[str, Any] | None:
-    """The patch that answered the failure, if its steps were done. If one of them failed, that one's cure."""
+    """The patch that fixed a failure. If a step of that patch failed too, the patch that fixed that step."""
     failing, since = {failure.step}, failure.at
     for revision in record.revisions:
         if revision.replan and revision.patch.at >= since and failing & revision.replan.errors.keys():
@@ -70,7 +70,7 @@ def _cure(record: RunRecord, failure: ev.StepFailed) -> dict[str, Any] | None:
 
 
 def _not_done(record: RunRecord, revision: Revision) -> set[str]:
-    """The patch's steps that, as it wrote them, never ended well."""
+    """The patch's steps that did not finish, or that were changed before they did."""
     return {
         node.id
         for node in revision.patch.nodes
@@ -79,6 +79,7 @@ def _not_done(record: RunRecord, revision: Revision) -> set[str]:
 
 
 def _failed_calls(step: StepRecord, attempt: Attempt) -> Iterator[dict[str, Any]]:
+    """The failed tool calls of a step that succeeded, each with the next call that worked."""
     calls = [(call, call.returned) for call in attempt.tool_calls.values() if call.returned]
     for position, (call, returned) in enumerate(calls):
         if returned.outcome in ("error", "timeout"):
@@ -113,9 +114,10 @@ def _step_lines(nodes: list[ev.Node]) -> list[str]:
 
 
 def most_useful(space: Space, goal: str, most: int) -> list[Entry]:
-    """The most similar episodes, with up to half of the places kept for those with failures.
+    """The episodes most similar to a goal, with up to half of the places kept for those with failures.
 
-    Otherwise the smooth runs that learnt from a failure would push it out, and it would be planned again.
+    Otherwise the successful runs that learnt from a failure would push it out, and the planner would repeat
+    the mistake.
     """
     similar = [entry for entry, _ in space.recall(goal, most, "episode")]
     failed = [entry for entry, _ in space.recall(goal, (most + 1) // 2, "episode", failed=True)]
@@ -131,7 +133,7 @@ def _shared_words(one: str, other: str) -> float:
 
 
 def describe(entry: Entry) -> str:
-    """Failures come before the plan, so that they survive if the text is cut."""
+    """An episode as text. Failures come before the plan, so that they survive if the text is cut."""
     episode = entry.data
     reason = f" ({episode['stop_reason']})" if episode["stop_reason"] else ""
     lines = [f"Goal: {clipped(entry.text, 2 * _LINE)}", f"Ended: {episode['status']}{reason}"]

@@ -1,9 +1,9 @@
-"""A memory space within a run: its tools, what it tells the planner, and what it keeps afterwards."""
+"""A run's use of long-term memory: its tools, the planner's brief, and what is saved after the run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
@@ -21,20 +21,18 @@ from goalgraph.memory.briefs import (
 from goalgraph.memory.long_term.database import MAX_FACT_CHARACTERS, Entry, Space
 from goalgraph.memory.long_term.episodes import describe, episode_of, most_useful
 from goalgraph.memory.retrieval.words import terms
+from goalgraph.models.calls import RunModels
 from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
 from goalgraph.record.log import RunLog, Scope
+from goalgraph.record.shapes import RunRecord
 from goalgraph.redaction import Redactor
 from goalgraph.threads import in_thread
 from goalgraph.tools.context import Context, in_run
 from goalgraph.tools.definition import Tool, ToolError, tool
 from goalgraph.wording import clipped, count
-
-if TYPE_CHECKING:
-    from goalgraph.models.calls import RunModels
-    from goalgraph.record.shapes import RunRecord
 
 Value = TypeVar("Value")
 
@@ -44,16 +42,18 @@ _MAX_LEARNT = 10
 
 
 class LongTermMemory:
+    """One run's access to its memory space."""
+
     space: Space  # set before a run; without it the tools can only be listed
 
     def __init__(self, settings: MemorySettings) -> None:
         self._settings = settings
-        self.advice = Brief("recalled", self._recall_for_planner)
+        self.brief = Brief("recalled", self._recall_for_planner)
 
     def tools(self) -> list[Tool]:
         keep = self._settings.expire
 
-        # Those that write are not marked idempotent, so that a plan that is still streaming can't run them.
+        # Tools that write are not marked idempotent, so that a plan that is still streaming can't run them.
         async def remember(context: Context, text: str) -> dict[str, Any]:
             """Store one lasting fact in long-term memory, for later runs. Returns its id.
 
@@ -146,7 +146,7 @@ class LongTermMemory:
 async def learn(
     scope: Scope, models: RunModels, space: Space, keep: float | None, redact: Callable[[str], str]
 ) -> list[Entry]:
-    """Have a model draw facts from the scope's finished run, and store them. Raises WorkError."""
+    """Has a model extract facts from the scope's finished run, and stores them. Raises WorkError."""
     if not models.has("synthesizer"):
         raise WorkError("drawing facts from a run needs a model")
     record, most = scope.log.record, min(half_context(models, "synthesizer"), _LEARNING_CHARACTERS)
@@ -164,7 +164,7 @@ async def learn(
 async def learn_afterwards(
     record: RunRecord, model: str | None, space: Space, keep: float | None, progress: Progress
 ) -> list[Entry]:
-    """`learn` for a stored run, by this model or else the run's own. The run's journal is not changed."""
+    """Calls `learn` on a stored run, with this model or else the run's own. The journal is not changed."""
     if record.status in ("running", "waiting"):
         raise InputError(f"run {record.run_id} is still {record.status}; facts are drawn from a finished run")
     goal = Goal.read({"goal": record.goal["goal"], "model": model or record.goal.get("model")})

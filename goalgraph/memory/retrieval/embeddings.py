@@ -1,4 +1,4 @@
-"""Texts as unit vectors, by a local model or a provider's."""
+"""Embeds texts as unit vectors, with a local model or a provider's."""
 
 from __future__ import annotations
 
@@ -7,18 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from goalgraph.errors import InputError
 from goalgraph.memory.retrieval.onnx_models import EMBEDDING, Vectors, load_model
-
-if TYPE_CHECKING:
-    from goalgraph.models.protocol import Progress
+from goalgraph.models.protocol import Progress
 
 EMBEDDING_BATCH = 64
-_MOST_CHARACTERS = 20_000
+_MAX_CHARACTERS = 20_000
 _PROVIDER_SECONDS = 60
 
 
@@ -28,11 +25,13 @@ class EmbeddingError(InputError):
 
 @dataclass(frozen=True)
 class Embedder:
+    """An embedding model."""
+
     name: str  # vectors are compared only if this is the same
     _encode: Callable[[Sequence[str]], Vectors]
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        vectors = self._encode([text[:_MOST_CHARACTERS] for text in texts])
+        vectors = self._encode([text[:_MAX_CHARACTERS] for text in texts])
         if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise EmbeddingError(f"the embedding model {self.name} did not return a vector for each text")
         lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
@@ -42,7 +41,7 @@ class Embedder:
 def open_embedder(
     choice: str | None, workspace: Path, progress: Progress, warn: Callable[[str], None]
 ) -> Embedder | None:
-    """A model that was asked for must work. Without a choice, keywords alone will do."""
+    """The chosen embedder. A named model must load. If the default can't, this warns and returns None."""
     choice = choice or os.environ.get("GOALGRAPH_EMBEDDINGS")
     if choice == "none":
         return None

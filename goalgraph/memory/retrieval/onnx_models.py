@@ -1,4 +1,4 @@
-"""Small ONNX text models, from the Hugging Face hub or a folder: one embeds, one reranks."""
+"""Small ONNX models for embedding and reranking, loaded from the Hugging Face hub or a folder."""
 
 from __future__ import annotations
 
@@ -11,16 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from goalgraph.errors import GoalgraphError, InputError, missing_extra
 from goalgraph.models.local.weights import ask_hub, cache_folder, progress_bar
-
-if TYPE_CHECKING:
-    from goalgraph.models.protocol import Progress
+from goalgraph.models.protocol import Progress
 
 Vectors = NDArray[np.float32]
 
@@ -30,11 +28,11 @@ _FATAL_ONLY = 4
 
 
 class DefaultModel(NamedTuple):
-    """What plain `local` stands for."""
+    """The model that the plain name `local` stands for."""
 
     repo: str
     weights: str
-    most_tokens: int
+    max_tokens: int
 
 
 EMBEDDING = DefaultModel("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", 256)
@@ -53,16 +51,16 @@ def load_model(name: str, default: DefaultModel, workspace: Path, progress: Prog
         files = ("tokenizer.json", default.weights if wanted == default.repo else _WEIGHTS[0])
         tokenizer, weights = _from_hub(wanted, files, progress)
         folder = tokenizer.parent
-    return _loaded(folder, weights, default.most_tokens, weights.stat().st_mtime_ns)
+    return _loaded(folder, weights, default.max_tokens, weights.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=4)
-def _loaded(folder: Path, weights: Path, most_tokens: int, modified: int) -> TextModel:
-    return TextModel(folder, weights, most_tokens)
+def _loaded(folder: Path, weights: Path, max_tokens: int, modified: int) -> TextModel:
+    return TextModel(folder, weights, max_tokens)
 
 
 def _from_hub(repo: str, files: Sequence[str], progress: Progress) -> list[Path]:
-    """The hub is asked only the first time."""
+    """The paths of a repository's files. Only those that are not in the cache are downloaded."""
     try:
         import huggingface_hub  # noqa: F401
     except ImportError:
@@ -79,7 +77,7 @@ def _from_hub(repo: str, files: Sequence[str], progress: Progress) -> list[Path]
 
 
 class _NativeCalls:
-    """If Python exits while a daemon thread is inside onnxruntime, the process aborts. So exit ends them."""
+    """Ends running onnxruntime calls at exit. Python aborts if it exits while a daemon thread is in one."""
 
     def __init__(self) -> None:
         self._options: list[Any] = []
@@ -89,7 +87,7 @@ class _NativeCalls:
 
     @contextmanager
     def call(self) -> Iterator[Any]:
-        """Gives the run options through which the call can be ended."""
+        """Registers a call, and yields the run options that can terminate it."""
         import onnxruntime
 
         options = onnxruntime.RunOptions()
@@ -119,7 +117,7 @@ _native = _NativeCalls()
 class TextModel:
     """A BERT-like model with its tokenizer. Threads may share it."""
 
-    def __init__(self, folder: Path, weights: Path, most_tokens: int) -> None:
+    def __init__(self, folder: Path, weights: Path, max_tokens: int) -> None:
         try:
             import onnxruntime
             from tokenizers import Tokenizer
@@ -141,7 +139,7 @@ class TextModel:
             )
         except Exception as error:  # both libraries raise bare exceptions
             raise InputError(f"can't load the model in {folder}: {str(error)[:300]}") from error
-        self._tokenizer.enable_truncation(most_tokens)
+        self._tokenizer.enable_truncation(max_tokens)
         self._tokenizer.no_padding()
         with weights.open("rb") as file:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
@@ -164,7 +162,7 @@ class TextModel:
         return scores
 
     def _outputs(self, inputs: Iterable[Any]) -> Iterator[tuple[int, int, Vectors]]:
-        """Each input's index, length and output. Like lengths go together, to waste little on padding."""
+        """Yields each input's index, length and output. Similar lengths are batched, to save padding."""
         encoded = sorted(enumerate(inputs), key=lambda item: len(item[1]))
         fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
         for start in range(0, len(encoded), _BATCH):

@@ -1,4 +1,4 @@
-"""Rankings, and how they are joined."""
+"""Sorts search results, and fuses several rankings into one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Text as keyword search sees it. Only these words ever reach FTS5, so no query can hold an operator."""
+"""Splits text into words for keyword search. FTS5 sees only these, so no query can hold an operator."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from goalgraph.tools.values import clean_text
 
-# The words are cut here; SQLite only splits them at spaces and stems them.
+# This module finds the words; SQLite only splits them at spaces and stems them.
 TOKENIZER = "porter ascii"
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -26,7 +26,7 @@ STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
 
 
 def written_words(text: str) -> list[str]:
-    """The words in their own case, without accents. Scripts that use no spaces give overlapping pairs."""
+    """The words with their case kept and their accents removed. Unspaced scripts give overlapping pairs."""
     if text.isascii():
         return _ASCII_WORD.findall(text)
     plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
@@ -41,20 +41,21 @@ def words(text: str) -> list[str]:
 
 
 def keyword_text(text: str) -> str:
+    """The text as it is stored in an FTS5 table."""
     return " ".join(written_words(text)).casefold()
 
 
 def terms(query: str) -> list[str]:
-    """The distinct words that say what a query is about."""
+    """A query's distinct words, without stop words unless it has no others."""
     distinct = list(dict.fromkeys(words(query)))
     return ([word for word in distinct if word not in STOP_WORDS] or distinct)[:_MAX_TERMS]
 
 
 def match_expression(wanted: Iterable[str], operator: str = "OR") -> str:
-    """An FTS5 expression. A lone character of an unspaced script finds the pairs that it begins."""
+    """An FTS5 query for the words. A single character of an unspaced script matches pairs that it starts."""
     return f" {operator} ".join(f'"{term}"' + "*" * (len(term) == 1 and term >= "\u3040") for term in wanted)
 
 
 def storable(text: str) -> str:
-    """The text without what UTF-8 or SQLite can't hold."""
+    """The text without the characters that UTF-8 or SQLite can't hold."""
     return clean_text(text).replace("\0", "")

@@ -1,4 +1,4 @@
-"""X."""
+"""Builds request bodies in the form that a model's server accepts."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from goalgraph.hashing import digest
 from goalgraph.models.protocol import Message, Request, ToolSpec, read_arguments, text_of
 from goalgraph.plan.model_settings import ModelSettings
 
-_JSON_MODES = ("schema", "json", "text")  # of asking for JSON, the strictest first
+_JSON_MODES = ("schema", "json", "text")  # the strictest first
 _STANDARD_FIELDS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 _ABOUT_FORMAT = re.compile(
     r"response.?(format|schema|mime)|output.(format|config)|json|schema|grammar|structured"
@@ -28,12 +28,14 @@ _LEGAL = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 
 
 class Dialect:
+    """What one model's server accepts. It assumes every feature, and learns from the server's errors."""
+
     def __init__(self, *, open_schemas: bool) -> None:
-        """`open_schemas` is False where a schema is closed on its way, which empties free-form objects."""
+        """`open_schemas` is False if schemas are made strict on the way, which empties free-form objects."""
         self._open_schemas = open_schemas
-        self._way = 0
-        self._way_by_schema: dict[str, int] = {}
-        self._refused: set[str] = set()  # parameters of ours, and fields of earlier replies
+        self._mode = 0
+        self._mode_by_schema: dict[str, int] = {}
+        self._refused: set[str] = set()  # the parameters and message fields that the server refuses
 
     def body(self, request: Request, settings: ModelSettings, names: ToolNames) -> dict[str, Any]:
         body = user_parameters(settings)
@@ -44,13 +46,13 @@ class Dialect:
             body.pop("tool_choice", None)
             body.pop("parallel_tool_calls", None)
         if request.schema is not None:
-            way = self._way_for(request, request.schema, settings)
-            if way == "schema":
+            mode = self._json_mode(request, request.schema, settings)
+            if mode == "schema":
                 described = {"name": "reply", "schema": request.schema, "strict": _is_closed(request.schema)}
                 body["response_format"] = {"type": "json_schema", "json_schema": described}
             else:
                 messages = _with_schema(messages, request.schema)
-                body |= {"response_format": {"type": "json_object"}} if way == "json" else {}
+                body |= {"response_format": {"type": "json_object"}} if mode == "json" else {}
         if cap := request.max_tokens or settings.max_tokens:
             body["max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"] = cap
         wanted = request.on_text is not None and "stream" not in self._refused
@@ -59,15 +61,17 @@ class Dialect:
             body |= {} if "stream_options" in self._refused else {"stream_options": {"include_usage": True}}
         return {**body, "messages": messages}
 
-    def _way_for(self, request: Request, schema: Mapping[str, Any], settings: ModelSettings) -> str:
+    def _json_mode(self, request: Request, schema: Mapping[str, Any], settings: ModelSettings) -> str:
         if request.tools:  # a constrained reply could not call them
             return "text"
-        way = max(
-            self._way, _JSON_MODES.index(settings.structured_output), self._way_by_schema.get(repr(schema), 0)
+        mode = max(
+            self._mode,
+            _JSON_MODES.index(settings.structured_output),
+            self._mode_by_schema.get(repr(schema), 0),
         )
-        if way == 0 and not (self._open_schemas or _is_closed(schema)):
-            way = 1
-        return "text" if way == 1 and schema.get("type", "object") != "object" else _JSON_MODES[way]
+        if mode == 0 and not (self._open_schemas or _is_closed(schema)):
+            mode = 1
+        return "text" if mode == 1 and schema.get("type", "object") != "object" else _JSON_MODES[mode]
 
     def _message(self, message: Message, names: ToolNames) -> Message:
         sent = {field: value for field, value in message.items() if field not in self._refused}
@@ -79,35 +83,35 @@ class Dialect:
             sent["name"] = names.wire(sent["name"])
         return sent
 
-    def distrust_format_lessons(self) -> None:
-        """The plainest request was refused too, so the format was not the cause."""
-        self._way = 0
+    def reset_json_mode(self) -> None:
+        """Returns to the strictest JSON mode, after a refusal has shown that the mode was not the cause."""
+        self._mode = 0
 
-    def learn(self, complaint: str, body: Mapping[str, Any], request: Request) -> None:
-        """Note what the server objects to in this body, if it is something that we can do without."""
-        complaint = complaint.lower()
-        words = set(re.findall(r"\w+", complaint))
+    def learn(self, error_text: str, body: Mapping[str, Any], request: Request) -> None:
+        """Notes what the server refused in this body, if later requests can do without it."""
+        error_text = error_text.lower()
+        words = set(re.findall(r"\w+", error_text))
         extras = {field for message in body["messages"] for field in message} - _STANDARD_FIELDS
-        if extras & words and re.search("support|permitted|allowed|unknown|extra", complaint):
+        if extras & words and re.search("support|permitted|allowed|unknown|extra", error_text):
             self._refused |= extras & words
         elif "max_tokens" in body and "max_completion_tokens" in words and "max_tokens" in words:
             self._refused.add("max_tokens")
         elif "stream_options" in body and words & {"stream_options", "include_usage"}:
             self._refused.add("stream_options")
-        elif "response_format" in body and _ABOUT_FORMAT.search(complaint):
-            way = 1 if body["response_format"]["type"] == "json_schema" else 2
-            if _ABOUT_THIS_SCHEMA.search(complaint):
-                if len(self._way_by_schema) >= _MAX_SCHEMAS:
-                    self._way_by_schema.clear()
-                self._way_by_schema[repr(request.schema)] = way
+        elif "response_format" in body and _ABOUT_FORMAT.search(error_text):
+            mode = 1 if body["response_format"]["type"] == "json_schema" else 2
+            if _ABOUT_THIS_SCHEMA.search(error_text):
+                if len(self._mode_by_schema) >= _MAX_SCHEMAS:
+                    self._mode_by_schema.clear()
+                self._mode_by_schema[repr(request.schema)] = mode
             else:
-                self._way = max(self._way, way)
+                self._mode = max(self._mode, mode)
         elif body.get("stream") and words & {"stream", "streaming"}:
             self._refused.add("stream")
 
 
 def user_parameters(settings: ModelSettings) -> dict[str, Any]:
-    """What the user has asked to be sent with every request."""
+    """The parameters that the user's settings add to every request."""
     named = {name: getattr(settings, name) for name in ("temperature", "top_p", "seed", "reasoning_effort")}
     return {**{name: value for name, value in named.items() if value is not None}, **settings.params}
 
@@ -120,7 +124,7 @@ def _tool(tool: ToolSpec, names: ToolNames) -> dict[str, Any]:
 
 
 def _tool_call(call: dict[str, Any], names: ToolNames) -> dict[str, Any]:
-    """Servers parse the arguments in a history, and refuse the request if the model once garbled them."""
+    """An earlier tool call with valid arguments. Servers refuse a history in which they are malformed."""
     function = call["function"]
     arguments = function["arguments"]
     try:
@@ -137,7 +141,7 @@ def _tool_call(call: dict[str, Any], names: ToolNames) -> dict[str, Any]:
 
 
 def _with_schema(messages: list[Message], schema: Mapping[str, Any]) -> list[Message]:
-    """The rule goes into the system message, so the prompt's prefix stays the same from turn to turn."""
+    """Asks for the schema in the system message, so that the prompt's prefix is the same on every turn."""
     rule = (
         f"Your final reply must be JSON, and nothing else, that fits this JSON Schema:\n{json.dumps(schema)}"
     )
@@ -147,7 +151,7 @@ def _with_schema(messages: list[Message], schema: Mapping[str, Any]) -> list[Mes
 
 
 def _is_closed(schema: Any) -> bool:
-    """Whether strict mode can take it: each value has a type, and each object requires all its keys only."""
+    """Whether strict mode accepts the schema: each value is typed, and each object has fixed keys."""
     if not isinstance(schema, Mapping) or not {"type", "anyOf", "enum", "const", "$ref"} & set(schema):
         return False
     kinds = schema.get("type", ())
@@ -163,6 +167,8 @@ def _is_closed(schema: Any) -> bool:
 
 
 class ToolNames:
+    """Maps tool names to names that providers accept, and back."""
+
     def __init__(self, names: Iterable[str]) -> None:
         plain = {name: _legal_name(name) for name in names}
         uses = Counter(plain.values())
@@ -176,7 +182,7 @@ class ToolNames:
         return self._wire.get(name) or _legal_name(name)
 
     def real(self, name: str) -> str:
-        """Some models write the namespace in which their prompt template lists the tools."""
+        """The tool's own name. Some models add the prefix `functions.`, which their prompt template uses."""
         if name in self._wire:
             return name
         return self._real.get(name) or self._real.get(name.strip().removeprefix("functions."), name)

@@ -1,4 +1,4 @@
-"""Providers' errors, sorted by what to do about them. The status decides, except where it is misused."""
+"""Classifies providers' errors. The HTTP status decides, except where providers are known to misuse it."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _HINTED_WAIT = re.compile(r"(?:retryDelay\W{2,8}|(?:try again|retry) in )(\d+\.?
 
 
 def response_error(status: int, body: str, headers: Mapping[str, str] | None = None) -> ModelError:
+    """The ModelError for an HTTP error response."""
     kind = _kind(status, body[:10_000].lower())
     asked = retry_after(headers or {})
     wait = _hinted_wait(body) if asked is None else asked
@@ -36,7 +37,7 @@ def response_error(status: int, body: str, headers: Mapping[str, str] | None = N
 
 
 def body_error(error: Any) -> ModelError:
-    """An error that came inside a successful response, as it does once a stream has begun."""
+    """The ModelError for an error inside a successful response, such as one in the middle of a stream."""
     codes = [error.get(key) for key in ("code", "status_code", "status")] if isinstance(error, dict) else []
     status = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
     text = json.dumps({"error": error})
@@ -62,7 +63,7 @@ def _kind(status: int, text: str) -> ErrorKind:
 
 
 def _message(body: str) -> str:
-    """The sentence inside a JSON error, else the body without its markup."""
+    """The message inside a JSON error, or else the body without its markup."""
     value: Any = body
     start = re.search(r'\{\s*"', body)
     with suppress(ValueError, RecursionError):

@@ -1,4 +1,7 @@
-"""Hosted providers, through litellm. It is slow to import and heavy per chunk, so it has its own thread."""
+"""The client for hosted providers, through litellm.
+
+litellm is slow to import and spends much CPU time on each chunk, so it runs on a thread of its own.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +28,8 @@ _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception\w* ?[-:] )+")
 
 @cache
 def import_litellm() -> Any:
-    """This takes seconds: call it in a thread."""
-    if "litellm" not in sys.modules:  # a host that has imported it has made these choices itself
+    """Imports and configures litellm. This takes seconds, so call it in a thread."""
+    if "litellm" not in sys.modules:  # a program that imported it first has its own settings
         os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or it downloads price lists and tokenizers
         os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or the import loads a .env file
     warnings.filterwarnings("ignore", "Items? .* `ReadOnly` qualifier")  # pydantic, on litellm's own types
@@ -39,9 +42,10 @@ def import_litellm() -> Any:
 
 @contextmanager
 def _frozen_for_gc() -> Iterator[None]:
-    """A full collection stops every thread, and litellm's lasting objects would add 0.2 s to each.
+    """Keeps the objects that the block creates out of later garbage collections.
 
-    Freezing takes in all that exists, so in a host it would keep the host's garbage for good.
+    A full collection stops every thread, and litellm's long-lived objects would add 0.2 s to each.
+    `gc.freeze` covers all existing objects, so inside another program it would leak that program's garbage.
     """
     collecting = gc.isenabled()
     gc.disable()
@@ -60,7 +64,7 @@ async def load_litellm() -> Any:
 async def send(
     arguments: dict[str, Any], on_text: OnPiece | None, timeout: float, stall_timeout: float
 ) -> dict[str, Any]:
-    """The whole completion, however it arrives. Raises ModelError."""
+    """Returns the whole completion, whether or not it was streamed. Raises ModelError."""
     litellm = await load_litellm()
 
     async def exchange(report: OnPiece) -> dict[str, Any]:

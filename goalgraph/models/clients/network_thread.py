@@ -1,4 +1,4 @@
-"""Network traffic on an event loop of its own, in a daemon thread, so that it holds up no scheduling."""
+"""Runs network I/O on an event loop in a daemon thread, so that it never delays the scheduler."""
 
 from __future__ import annotations
 
@@ -26,34 +26,35 @@ def _network_loop(name: str, _process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _post_batched(receiver: asyncio.AbstractEventLoop, errand: Callable[[], object]) -> None:
-    """Have another loop do this, along with all else that is posted in this turn of the present loop.
+def _post_batched(receiver: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """Posts a callback to another loop, in one batch with all others from this turn of the current loop.
 
-    Waking a loop lets go of the interpreter, and a busy thread keeps it for 5 ms. Once for each of 200 calls,
-    that would be a stall of a second.
+    Waking a loop releases the GIL, and a busy thread then keeps it for 5 ms. Doing that for each of 200 calls
+    would stall the current loop for a second.
     """
     sender = asyncio.get_running_loop()
-    errands = _unsent.setdefault((sender, receiver), [])
-    errands.append(errand)
-    if len(errands) == 1:
+    callbacks = _unsent.setdefault((sender, receiver), [])
+    callbacks.append(callback)
+    if len(callbacks) == 1:
         sender.call_soon(_flush, sender, receiver)
 
 
 def _flush(sender: asyncio.AbstractEventLoop, receiver: asyncio.AbstractEventLoop) -> None:
-    errands = _unsent.pop((sender, receiver))
-    post(receiver, lambda: [errand() for errand in errands])
+    callbacks = _unsent.pop((sender, receiver))
+    post(receiver, lambda: [callback() for callback in callbacks])
 
 
 async def on_network_thread(
     name: str, work: Callable[[OnPiece], Coroutine[Any, Any, T]], on_text: OnPiece | None = None
 ) -> T:
-    """Run network traffic on the named thread's own loop. Cancelling the caller cancels the work.
+    """Runs `work` on the named thread's loop. Cancelling the caller cancels the work.
 
-    The text that it reports comes back to the caller's task, joined into fewer pieces when that is behind.
+    Text that the work reports is passed to `on_text` in the caller's task. If that task lags, several pieces
+    are joined into one.
     """
     with _creation:
-        side = _network_loop(name, os.getpid())
-    home, news = asyncio.get_running_loop(), asyncio.Event()
+        network_loop = _network_loop(name, os.getpid())
+    caller_loop, wakeup = asyncio.get_running_loop(), asyncio.Event()
     pieces: deque[str] = deque()
     task: asyncio.Task[T] | None = None
 
@@ -61,28 +62,28 @@ async def on_network_thread(
         if on_text:
             pieces.append(piece)
             if len(pieces) == 1:
-                _post_batched(home, news.set)
+                _post_batched(caller_loop, wakeup.set)
 
     def ended(finished: asyncio.Task[T]) -> None:
         if not finished.cancelled():
             finished.exception()  # or asyncio would log it, if the caller has gone
-        _post_batched(home, news.set)
+        _post_batched(caller_loop, wakeup.set)
 
     def start() -> None:
         nonlocal task
-        task = side.create_task(work(report))
+        task = network_loop.create_task(work(report))
         task.add_done_callback(ended)
 
-    _post_batched(side, start)
+    _post_batched(network_loop, start)
     try:
         while True:
-            await news.wait()
-            news.clear()
+            await wakeup.wait()
+            wakeup.clear()
             finished = task if task and task.done() else None
             while pieces and on_text:
                 on_text("".join(pieces.popleft() for _ in range(len(pieces))))
             if finished:
                 return finished.result()
     finally:
-        if not (task and task.done()) and not home.is_closed():
-            _post_batched(side, lambda: task and task.cancel())
+        if not (task and task.done()) and not caller_loop.is_closed():
+            _post_batched(network_loop, lambda: task and task.cancel())

@@ -1,4 +1,4 @@
-"""X."""
+"""A light client for servers that speak OpenAI's chat protocol. It avoids the slow import of litellm."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _STREAMED_FIELDS = frozenset({"reasoning", "reasoning_content", "refusal", "thin
 
 
 class Endpoint(NamedTuple):
+    """Where a request goes, with its headers and timeouts."""
+
     base: str
     headers: Mapping[str, str]
     timeout: float | None
@@ -36,11 +38,13 @@ class Endpoint(NamedTuple):
 
 
 class ChatClient:
+    """Sends chat requests over one pool of connections, on a network thread."""
+
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, endpoint: Endpoint, body: dict[str, Any], on_text: OnPiece | None) -> dict[str, Any]:
-        """The whole completion, however it arrives. Raises ModelError."""
+        """Returns the whole completion, whether or not it was streamed. Raises ModelError."""
         return await on_network_thread("chat", lambda report: self._exchange(endpoint, body, report), on_text)
 
     async def close(self) -> None:
@@ -66,8 +70,8 @@ class ChatClient:
                     allow_redirects=False,
                 )
             async with response:
-                silence = endpoint.stall_timeout if body.get("stream") else endpoint.timeout
-                return await _read(response, _lines(response, silence), report)
+                stall_timeout = endpoint.stall_timeout if body.get("stream") else endpoint.timeout
+                return await _read(response, _lines(response, stall_timeout), report)
         except (aiohttp.ClientError, ConnectionError) as error:
             raise ModelError("connection", str(error) or type(error).__name__) from None
         except TimeoutError:
@@ -124,16 +128,16 @@ def _chunk(text: str) -> dict[str, Any] | None:
     return value
 
 
-async def _lines(response: aiohttp.ClientResponse, silence: float | None) -> AsyncIterator[str]:
+async def _lines(response: aiohttp.ClientResponse, stall_timeout: float | None) -> AsyncIterator[str]:
     unfinished: list[bytes] = []
     size, ended = 0, False
     while True:
         try:
-            # Reading on after the stream's last line lets the connection be used again.
-            async with asyncio.timeout(0.1 if ended else silence):
+            # Reading past the stream's last line lets the connection be reused.
+            async with asyncio.timeout(0.1 if ended else stall_timeout):
                 block = await response.content.readany()
         except TimeoutError:
-            raise ModelError("timeout", f"the reply stalled for {silence or 0:g} s") from None
+            raise ModelError("timeout", f"the reply stalled for {stall_timeout or 0:g} s") from None
         size += len(block)
         if size > MAX_OUTPUT_BYTES:
             raise ModelError("bad_request", f"the reply is over the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
@@ -164,12 +168,14 @@ def _url_and_proxy(base: str) -> tuple[str, str | None]:
 @cache
 def _certificates() -> ssl.SSLContext:
     context = ssl.create_default_context()
-    if not os.environ.get("SSL_CERT_FILE"):  # Python on macOS comes without any
+    if not os.environ.get("SSL_CERT_FILE"):  # Python on macOS ships no certificates
         context.load_verify_locations(certifi.where())
     return context
 
 
 class StreamAccumulator:
+    """Joins the chunks of a streamed chat completion into the form of an unstreamed one."""
+
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self._usage: dict[str, Any] = {}
@@ -179,7 +185,7 @@ class StreamAccumulator:
         self._calls: list[_StreamedToolCall] = []
 
     def add(self, chunk: dict[str, Any]) -> str:
-        """Returns the text that the chunk adds."""
+        """Adds a chunk, and returns its text."""
         self._usage.update(chunk.get("usage") or {})
         if not chunk.get("choices"):
             return ""
@@ -201,7 +207,7 @@ class StreamAccumulator:
         return text_of(delta.get("content"))
 
     def _call_for(self, part: dict[str, Any]) -> _StreamedToolCall:
-        """Servers leave out indexes or ids, or give every call the same one."""
+        """The tool call that a part belongs to. Servers omit indexes and ids, or give all calls the same."""
         index, call_id = part.get("index"), part.get("id")
         known = [call for call in self._calls if index is None or call.index == index]
         call = next((c for c in reversed(known) if call_id and c.id == call_id), known[-1] if known else None)
@@ -221,6 +227,8 @@ class StreamAccumulator:
 
 
 class _StreamedToolCall:
+    """A tool call whose parts are still arriving."""
+
     def __init__(self, index: Any) -> None:
         self.index = index
         self.id = self._name = ""
@@ -228,6 +236,7 @@ class _StreamedToolCall:
         self._fields: dict[str, Any] = {}
 
     def ends_before(self, part: dict[str, Any]) -> bool:
+        """Whether this part starts another tool call."""
         function = part.get("function") or {}
         if not (self._name and function.get("name")):
             return False

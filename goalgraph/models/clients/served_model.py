@@ -1,4 +1,4 @@
-"""A model behind a server, whichever client reaches it."""
+"""The `Model` for anything behind a server. A client supplies only the function that sends a request."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalgraph.models.clients.dialect import Dialect, ToolNames, user_parameters
-from goalgraph.models.prices import Rates
 from goalgraph.models.protocol import ErrorKind, Message, ModelError, Reply, Request
+from goalgraph.models.providers import Rates
 from goalgraph.models.tokens import count_tokens, request_tokens
 from goalgraph.plan.model_settings import ModelSettings
 
+# Sends a body in OpenAI's chat format, and returns the completion in that format.
 Send = Callable[[dict[str, Any], Request], Awaitable[dict[str, Any]]]
 
 _WHAT_HAPPENED: dict[ErrorKind, str] = {
@@ -33,6 +34,11 @@ _CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
 
 @dataclass(frozen=True, repr=False)
 class ServedModel:
+    """Builds the request body, sends it, and turns the completion into a `Reply`.
+
+    If the server refuses an optional feature, the request is sent again without it.
+    """
+
     name: str
     settings: ModelSettings
     send: Send
@@ -55,20 +61,20 @@ class ServedModel:
                     if error.kind == "bad_request" and first.get("response_format") != body.get(
                         "response_format"
                     ):
-                        self.dialect.distrust_format_lessons()
+                        self.dialect.reset_json_mode()
                     raise self._explained(error) from None
 
     def _explained(self, error: ModelError) -> ModelError:
-        kind, advice, complaint = error.kind, self.advice.get(error.kind), str(error)
+        kind, advice, error_text = error.kind, self.advice.get(error.kind), str(error)
         if kind == "bad_request" and re.search(
-            "support|unknown|unrecognized|not permitted", complaint.lower()
+            "support|unknown|unrecognized|not permitted", error_text.lower()
         ):
-            words = re.findall(r"\w+", complaint)
+            words = re.findall(r"\w+", error_text)
             if named := next((name for name in user_parameters(self.settings) if name in words), None):
                 kind, advice = "unsupported", f"Change or remove `{named}` in the model's settings."
             elif "tools" in words and "support" in words:
                 kind, advice = "unsupported", self.advice.get("unsupported")
-        message = f"{self.name} {_WHAT_HAPPENED[kind]} ({complaint.rstrip('.')})"
+        message = f"{self.name} {_WHAT_HAPPENED[kind]} ({error_text.rstrip('.')})"
         return ModelError(kind, f"{message}. {advice}" if advice else message, retry_after=error.retry_after)
 
     def _reply(self, completion: dict[str, Any], request: Request, names: ToolNames) -> Reply:
@@ -81,25 +87,29 @@ class ServedModel:
         if reason in ("error", "insufficient_system_resource"):
             raise ModelError("server", f"the provider ended the reply early: {reason}")
         usage = completion["usage"] if isinstance(completion.get("usage"), dict) else {}
-        taken = _count(usage, "prompt_tokens") or request_tokens(request)
+        input_tokens = _count(usage, "prompt_tokens") or request_tokens(request)
         # Some providers count reasoning in the total alone, and charge for it as output.
-        given = max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - taken)
-        given = given or count_tokens(message)
+        output_tokens = max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - input_tokens)
+        output_tokens = output_tokens or count_tokens(message)
         return Reply(
-            message, "length" if reason in _CUT_OFF else reason, taken, given, self._cost(usage, taken, given)
+            message,
+            "length" if reason in _CUT_OFF else reason,
+            input_tokens,
+            output_tokens,
+            self._cost(usage, input_tokens, output_tokens),
         )
 
-    def _cost(self, usage: dict[str, Any], taken: int, given: int) -> float | None:
+    def _cost(self, usage: dict[str, Any], input_tokens: int, output_tokens: int) -> float | None:
         if self.settings.price is None and isinstance(usage.get("cost"), int | float):
             return float(usage["cost"])
         read = _count(usage.get("prompt_tokens_details"), "cached_tokens")
         written = _count(usage, "cache_creation_input_tokens")
-        return self.rates.cost(taken, given, read, written) if self.rates else None
+        return self.rates.cost(input_tokens, output_tokens, read, written) if self.rates else None
 
 
-def _blames_format(complaint: str) -> bool:
-    """Some servers answer 500 to a format that they don't know."""
-    return bool(re.search("response_format|json.schema|grammar", complaint.lower()))
+def _blames_format(error_text: str) -> bool:
+    """Whether the error is about the response format. Some servers answer 500 to one that they don't know."""
+    return bool(re.search("response_format|json.schema|grammar", error_text.lower()))
 
 
 def _with_real_names(message: Message, names: ToolNames) -> Message:

@@ -1,4 +1,4 @@
-"""Safetensors weights to the GGUF format that llama.cpp reads, at eight bits a weight.
+"""Converts safetensors weights to GGUF, the format that llama.cpp reads, at eight bits per weight.
 
 Only the plain Llama architecture with a byte-level tokenizer is converted, which covers the SmolLM2 family.
 Other models are published as GGUF.
@@ -30,7 +30,7 @@ class Metadata(NamedTuple):
 
 
 def read_metadata(folder: Path, name: str) -> Metadata:
-    """Raises InputError for a model that can't be converted."""
+    """Reads a model's configuration and tokenizer. Raises InputError if the model can't be converted."""
 
     def read(file: str) -> Any:
         try:
@@ -60,13 +60,13 @@ def read_metadata(folder: Path, name: str) -> Metadata:
 
 
 def convert(folder: Path, name: str, target: Path, report: Callable[[float], None]) -> None:
-    description = read_metadata(folder, name)
+    metadata = read_metadata(folder, name)
     writer = gguf.GGUFWriter(target, "llama")
     try:
         writer.add_name(name)
-        _add_shape(writer, description.config)
-        _add_tokenizer(writer, description)
-        _add_weights(writer, sorted(folder.glob("*.safetensors")), description.config, report)
+        _add_shape(writer, metadata.config)
+        _add_tokenizer(writer, metadata)
+        _add_weights(writer, sorted(folder.glob("*.safetensors")), metadata.config, report)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -90,8 +90,8 @@ def _add_shape(writer: Any, config: dict[str, Any]) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
 
 
-def _add_tokenizer(writer: Any, description: Metadata) -> None:
-    config, tokenizer = description.config, description.tokenizer
+def _add_tokenizer(writer: Any, metadata: Metadata) -> None:
+    config, tokenizer = metadata.config, metadata.tokenizer
     tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer.get("added_tokens", ()):
         kind = gguf.TokenType.CONTROL if added.get("special") else gguf.TokenType.USER_DEFINED
@@ -99,14 +99,14 @@ def _add_tokenizer(writer: Any, description: Metadata) -> None:
     table = [tokens.get(n, (f"[PAD{n}]", gguf.TokenType.UNUSED)) for n in range(config["vocab_size"])]
     end = config["eos_token_id"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(description.pre_tokenizer)
+    writer.add_tokenizer_pre(metadata.pre_tokenizer)
     writer.add_token_list([text for text, _ in table])
     writer.add_token_types([kind for _, kind in table])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(end[0] if isinstance(end, list) else end)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(description.chat_template)
+    writer.add_chat_template(metadata.chat_template)
 
 
 def _add_weights(

@@ -1,4 +1,4 @@
-"""X."""
+"""The model `local`: chooses its weights, and starts and stops the llama.cpp process that serves them."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from goalgraph.models.clients.dialect import Dialect
 from goalgraph.models.clients.openai_chat import ChatClient, Endpoint
 from goalgraph.models.clients.served_model import ServedModel
 from goalgraph.models.local.weights import find_weights
-from goalgraph.models.prices import Rates
 from goalgraph.models.protocol import ModelError, Progress, Request, Traits
+from goalgraph.models.providers import Rates
 from goalgraph.models.route import RateLimiter, Route
 from goalgraph.plan.model_settings import ModelSettings
 from goalgraph.threads import in_thread, post
@@ -44,11 +44,11 @@ class _Loaded(NamedTuple):
     source: str
     process: LlamaProcess
     dialect: Dialect
-    apology: str  # why this is not the default model
+    fallback_note: str  # why this is not the default model
 
 
 class LocalModels:
-    """Each model is loaded once, and shared by all roles and runs."""
+    """The local models that are loaded. Each is loaded once, and shared by all roles and runs."""
 
     def __init__(self, chat: ChatClient, progress: Progress | None) -> None:
         self._chat, self._progress = chat, progress
@@ -78,13 +78,13 @@ class LocalModels:
         if served.parameters < _TOY:
             warning = (
                 f"{name} is a very small model, only fit for a demonstration: expect wrong plans and answers."
-                f"{loaded.apology} For real work, choose another with --model."
+                f"{loaded.fallback_note} For real work, choose another with --model."
             )
-        most = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
+        max_output = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
         # A slow processor is silent for minutes while it reads a long prompt, so the defaults don't apply.
         given = settings.model_dump(include={"timeout", "stall_timeout"}, exclude_unset=True)
         timeouts = given.get("timeout"), given.get("stall_timeout")
-        at_once = min(settings.max_concurrency or SLOTS, SLOTS)
+        concurrency = min(settings.max_concurrency or SLOTS, SLOTS)
 
         async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
             try:
@@ -93,7 +93,7 @@ class LocalModels:
                 raise ModelError("server", str(error)) from None
             endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, *timeouts)
             return await self._chat.send(
-                endpoint, {"temperature": 0, "max_tokens": most, **body}, request.on_text
+                endpoint, {"temperature": 0, "max_tokens": max_output, **body}, request.on_text
             )
 
         native_tools = (
@@ -102,10 +102,10 @@ class LocalModels:
         return Route(
             ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
             Traits(native_tools, served.context_tokens, small),
-            self._limiters.setdefault((loaded.process, at_once), RateLimiter(at_once)),
+            self._limiters.setdefault((loaded.process, concurrency), RateLimiter(concurrency)),
             _FREE,
             settings.max_tokens,
-            most,
+            max_output,
             warning,
             (loaded.process.key,),
         )
@@ -121,7 +121,7 @@ class LocalModels:
             except InputError as error:
                 why = f"could not be {'loaded' if error.message.startswith('llama.cpp') else 'downloaded'}"
         loaded = await self._load(FALLBACK, workspace, context)
-        return loaded._replace(apology=f" It stands in for {DEFAULT}, which {why}.")
+        return loaded._replace(fallback_note=f" It stands in for {DEFAULT}, which {why}.")
 
     async def _load(self, source: str, workspace: Path, context: int) -> _Loaded:
         loop = asyncio.get_running_loop()
@@ -149,6 +149,8 @@ def _free_memory() -> float:
 
 
 class ServerInfo(NamedTuple):
+    """What a llama.cpp server reports once it has loaded its model."""
+
     base: str
     parameters: int
     context_tokens: int
@@ -156,6 +158,8 @@ class ServerInfo(NamedTuple):
 
 
 class LlamaProcess:
+    """The child process that serves one model file."""
+
     def __init__(self, path: Path, context_tokens: int) -> None:
         self.key = secrets.token_urlsafe(24)
         self._path, self._context_tokens = path, context_tokens
@@ -188,7 +192,7 @@ class LlamaProcess:
                 bufsize=0,
                 # Threads that spin while they wait make it many times slower on a busy machine.
                 env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
-                start_new_session=True,  # Ctrl-C is for the run, which then stops this in good order
+                start_new_session=True,  # Ctrl-C is for the run, which then stops the server itself
             )
             assert process.stdin and process.stdout
             process.stdin.write(json.dumps(settings).encode() + b"\n")
@@ -196,9 +200,9 @@ class LlamaProcess:
             if not answer:
                 await in_thread(process.wait)  # its log is written by a thread that may lag
                 log.seek(0)
-                said = log.read().decode(errors="replace").strip()
+                output = log.read().decode(errors="replace").strip()
                 await self.stop()
-                reasons = _ERROR_LINE.findall(said)[:3] or said.splitlines()[-1:]
+                reasons = _ERROR_LINE.findall(output)[:3] or output.splitlines()[-1:]
                 raise InputError(f"llama.cpp can't load {self._path}", reasons)
         return ServerInfo(**json.loads(answer))
 

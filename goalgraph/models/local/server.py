@@ -1,7 +1,7 @@
-"""llama.cpp's server as a process of its own, so that it can be stopped at once and can crash alone.
+"""The script that runs llama.cpp's server in a child process, which can be killed or crash on its own.
 
-It reads its settings from the first line of stdin, answers with one line, and exits when stdin closes, which
-happens however its parent ends. It imports nothing of goalgraph.
+It reads its settings from the first line of stdin, and answers with one line. It exits when stdin closes,
+which happens however the parent ends. It imports nothing from goalgraph.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""A GGUF file for a model's name: found on disk, downloaded, or converted. Everything here blocks."""
+"""Finds, downloads or converts the GGUF file for a model's name. Every function here blocks."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _METADATA_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "ch
 
 
 def cache_folder() -> Path:
-    """Apart from GOALGRAPH_HOME, since every store can use the same weights."""
+    """The folder for weights. It is outside GOALGRAPH_HOME, because all stores can share them."""
     return user_cache_path("goalgraph") / "models"
 
 
 def find_weights(source: str, workspace: Path, report: Progress) -> Path:
-    """`source` is a file, a folder, or `owner/repository[:quantisation]`. Raises InputError."""
+    """The GGUF file for a file, a folder or `owner/repository[:quantisation]`. Raises InputError."""
     try:
         path = workspace / Path(source).expanduser()
         if path.is_file():
@@ -43,7 +43,7 @@ def find_weights(source: str, workspace: Path, report: Progress) -> Path:
 
 
 def _cached(identity: str, make: Callable[[Path], Path]) -> Path:
-    """The file that `make` gave before, in any process. It may write to the path that it is given."""
+    """The file that `make` returns, made only once across all processes. `make` gets a path to write to."""
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     label = re.sub(r"[^\w.-]+", "-", identity.partition("\n")[0], flags=re.ASCII)[-60:].strip("-.")
@@ -103,7 +103,7 @@ def _convert(folder: Path, name: str, target: Path, report: Progress) -> Path:
 
 
 def choose_gguf(files: Sequence[str], quantisation: str | None, place: str) -> list[str]:
-    """The parts of one model, the first first. Empty if there is no GGUF file at all."""
+    """The shards of the best matching GGUF model, in order. Empty if there is no GGUF file at all."""
     models = sorted(name for name in files if name.lower().endswith(".gguf") and "mmproj" not in name.lower())
     if not models:
         return []
@@ -115,6 +115,7 @@ def choose_gguf(files: Sequence[str], quantisation: str | None, place: str) -> l
 
 
 def ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
+    """Calls the Hugging Face hub, and turns any failure into an InputError."""
     import huggingface_hub
 
     try:
@@ -125,7 +126,7 @@ def ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
 
 
 def progress_bar(text: str | None, report: Progress) -> type:
-    """A tqdm that draws nothing and tells `report` instead."""
+    """A tqdm class that draws nothing and calls `report` instead."""
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     class Bar(tqdm):  # type: ignore[misc]
