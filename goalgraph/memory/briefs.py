@@ -12,7 +12,7 @@ from goalgraph.agent.prompting import as_data, paragraphs, prompt, system, user
 from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
 from goalgraph.models.calls import RunModels
-from goalgraph.models.tokens import BYTES_PER_TOKEN
+from goalgraph.models.protocol import BYTES_PER_TOKEN
 from goalgraph.plan.references import as_text
 from goalgraph.record.log import Scope
 from goalgraph.record.shapes import RunRecord

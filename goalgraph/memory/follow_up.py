@@ -19,7 +19,7 @@ from goalgraph.memory.briefs import (
     trim_to_fit,
 )
 from goalgraph.models.calls import RunModels
-from goalgraph.models.tokens import BYTES_PER_TOKEN
+from goalgraph.models.protocol import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
 from goalgraph.record.log import Scope
 from goalgraph.record.shapes import RunRecord

@@ -20,10 +20,10 @@ from goalgraph.models.protocol import (
     Request,
     ToolSpec,
     Traits,
+    request_tokens,
     without_thoughts,
 )
 from goalgraph.models.route import Route, Routes
-from goalgraph.models.tokens import request_tokens
 from goalgraph.plan.model_settings import ROLES
 from goalgraph.record.log import Scope
 from goalgraph.redaction import Redactor

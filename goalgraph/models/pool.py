@@ -13,8 +13,7 @@ from pydantic import Field
 
 from goalgraph.errors import InputError
 from goalgraph.models.calls import RunModels
-from goalgraph.models.protocol import Model, Traits
-from goalgraph.models.protocol import Progress as Progress
+from goalgraph.models.protocol import Model, Progress, Traits
 from goalgraph.models.providers import PROVIDERS, split_name
 from goalgraph.models.route import Route, Routes
 from goalgraph.plan.fields import Form

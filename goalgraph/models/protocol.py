@@ -28,6 +28,8 @@ ErrorKind = Literal[
     "bad_request",
 ]
 
+# English prose has about four bytes a token, JSON and Chinese about three.
+BYTES_PER_TOKEN = 3
 _LEADING_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
@@ -193,3 +195,14 @@ def read_arguments(text: str) -> dict[str, Any]:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
+
+
+def count_tokens(value: Any) -> int:
+    """Estimates the tokens in text or JSON data without a tokenizer. It errs on the high side."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def request_tokens(request: Request) -> int:
+    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+    return count_tokens([request.messages, tools, request.schema])

@@ -23,8 +23,6 @@ _LONG_CONTEXT_RATE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
 class Provider(NamedTuple):
-    """A provider's environment variables and defaults."""
-
     key_variables: tuple[str, ...] = ()
     base_variables: tuple[str, ...] = ()
     default_model: str | None = None  # used when no model is named and its key is in the environment

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, RunStopped
-from goalgraph.models.protocol import Reply
+from goalgraph.models.protocol import Reply, request_tokens
 from goalgraph.models.providers import listed_facts, listed_rates
-from goalgraph.models.tokens import request_tokens
 from goalgraph.testing import ScriptedModel, reply
 from tests.support.model_runs import HELLO, model_run
 from tests.support.model_server import ModelServer, completion, delta, events

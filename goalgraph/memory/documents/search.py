@@ -44,8 +44,6 @@ _MAX_TITLE_WORDS = 16
 
 
 class Passage(TypedDict):
-    """A search result."""
-
     source: str
     title: str
     text: str

@@ -25,8 +25,6 @@ class EmbeddingError(InputError):
 
 @dataclass(frozen=True)
 class Embedder:
-    """An embedding model."""
-
     name: str  # vectors are compared only if this is the same
     _encode: Callable[[Sequence[str]], Vectors]
 

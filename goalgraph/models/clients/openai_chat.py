@@ -29,8 +29,6 @@ _STREAMED_FIELDS = frozenset({"reasoning", "reasoning_content", "refusal", "thin
 
 
 class Endpoint(NamedTuple):
-    """Where a request goes, with its headers and timeouts."""
-
     base: str
     headers: Mapping[str, str]
     timeout: float | None

@@ -8,9 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalgraph.models.clients.dialect import Dialect, ToolNames, user_parameters
-from goalgraph.models.protocol import ErrorKind, Message, ModelError, Reply, Request
+from goalgraph.models.protocol import (
+    ErrorKind,
+    Message,
+    ModelError,
+    Reply,
+    Request,
+    count_tokens,
+    request_tokens,
+)
 from goalgraph.models.providers import Rates
-from goalgraph.models.tokens import count_tokens, request_tokens
 from goalgraph.plan.model_settings import ModelSettings
 
 # Sends a body in OpenAI's chat format, and returns the completion in that format.

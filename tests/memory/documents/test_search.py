@@ -143,7 +143,7 @@ def test_exit_in_the_middle_of_embedding_is_clean(tmp_path):
     real_embedder(tmp_path)
     script = """
 import pathlib, threading, time
-from goalgraph.memory.embeddings import open_embedder
+from goalgraph.memory.retrieval.embeddings import open_embedder
 embedder, started = open_embedder("local", pathlib.Path(), print, print), threading.Event()
 def embed():
     while True:
