@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, RunStopped
-from goalgraph.models.prices import listed_facts, listed_rates
-from goalgraph.models.protocol import Reply
-from goalgraph.models.tokens import request_tokens
+from goalgraph.models.protocol import Reply, request_tokens
+from goalgraph.models.providers import listed_facts, listed_rates
 from goalgraph.testing import ScriptedModel, reply
 from tests.support.model_runs import HELLO, model_run
 from tests.support.model_server import ModelServer, completion, delta, events
@@ -94,10 +93,12 @@ async def test_thoughts_are_neither_streamed_nor_returned(written, text):
 
 
 async def test_two_hundred_streams_at_once_are_read_off_the_loop(monkeypatch):
-    from goalgraph.models.assembly import Assembly
+    from goalgraph.models.clients.openai_chat import StreamAccumulator
 
-    readers, add = set(), Assembly.add
-    monkeypatch.setattr(Assembly, "add", lambda *args: readers.add(threading.current_thread()) or add(*args))
+    readers, add = set(), StreamAccumulator.add
+    monkeypatch.setattr(
+        StreamAccumulator, "add", lambda *args: readers.add(threading.current_thread()) or add(*args)
+    )
     everyone = threading.Barrier(200)
 
     def respond(request):

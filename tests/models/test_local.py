@@ -48,7 +48,7 @@ def cache(tmp_path, monkeypatch):
 
 def servers(parent=None):
     running = [p for p in psutil.Process(parent).children() if p.status() != psutil.STATUS_ZOMBIE]
-    return [process for process in running if any(word.endswith("child.py") for word in process.cmdline())]
+    return [process for process in running if any(word.endswith("server.py") for word in process.cmdline())]
 
 
 def wait_for_end(process):
@@ -60,7 +60,7 @@ def wait_for_end(process):
 @pytest.fixture
 def completions(monkeypatch):
     """What llama.cpp has answered, with its own counts."""
-    from goalgraph.models.chat_client import ChatClient
+    from goalgraph.models.clients.openai_chat import ChatClient
 
     seen, send = [], ChatClient.send
 

@@ -1,8 +1,15 @@
-"""The model `local`: which weights, and their server."""
+"""The model `local`: chooses its weights, and starts and stops the llama.cpp process that serves them."""
 
 from __future__ import annotations
 
 import asyncio
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,15 +18,13 @@ from typing import Any, NamedTuple
 import psutil
 
 from goalgraph.errors import InputError, missing_extra
-from goalgraph.models.chat_client import ChatClient, Endpoint
-from goalgraph.models.dialect import Dialect
-from goalgraph.models.limiter import Limiter
-from goalgraph.models.local.process import SLOTS, LlamaProcess
+from goalgraph.models.clients.dialect import Dialect
+from goalgraph.models.clients.openai_chat import ChatClient, Endpoint
+from goalgraph.models.clients.served_model import ServedModel
 from goalgraph.models.local.weights import find_weights
-from goalgraph.models.prices import Rates
 from goalgraph.models.protocol import ModelError, Progress, Request, Traits
-from goalgraph.models.route import Route
-from goalgraph.models.served import ServedModel
+from goalgraph.models.providers import Rates
+from goalgraph.models.route import RateLimiter, Route
 from goalgraph.plan.model_settings import ModelSettings
 from goalgraph.threads import in_thread, post
 
@@ -31,22 +36,25 @@ _CONTEXT_TOKENS = 16_384
 _SMALL, _TOY = 2e9, 1e9  # parameters
 _FREE = Rates(0.0, 0.0)
 
+SLOTS = 4  # requests that are decoded together
+_ERROR_LINE = re.compile(r"[\d.]+ E +(.+)")
+
 
 class _Loaded(NamedTuple):
     source: str
     process: LlamaProcess
     dialect: Dialect
-    apology: str  # why this is not the default model
+    fallback_note: str  # why this is not the default model
 
 
 class LocalModels:
-    """Each model is loaded once, and shared by all roles and runs."""
+    """The local models that are loaded. Each is loaded once, and shared by all roles and runs."""
 
     def __init__(self, chat: ChatClient, progress: Progress | None) -> None:
         self._chat, self._progress = chat, progress
         self._loaded: dict[tuple[str, Path | None, int], _Loaded] = {}
         self._processes: dict[tuple[Path, int], LlamaProcess] = {}
-        self._limiters: dict[tuple[LlamaProcess, int], Limiter] = {}
+        self._limiters: dict[tuple[LlamaProcess, int], RateLimiter] = {}
         self._lock = asyncio.Lock()
 
     async def close(self) -> None:
@@ -70,13 +78,13 @@ class LocalModels:
         if served.parameters < _TOY:
             warning = (
                 f"{name} is a very small model, only fit for a demonstration: expect wrong plans and answers."
-                f"{loaded.apology} For real work, choose another with --model."
+                f"{loaded.fallback_note} For real work, choose another with --model."
             )
-        most = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
+        max_output = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
         # A slow processor is silent for minutes while it reads a long prompt, so the defaults don't apply.
         given = settings.model_dump(include={"timeout", "stall_timeout"}, exclude_unset=True)
         timeouts = given.get("timeout"), given.get("stall_timeout")
-        at_once = min(settings.max_concurrency or SLOTS, SLOTS)
+        concurrency = min(settings.max_concurrency or SLOTS, SLOTS)
 
         async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
             try:
@@ -85,7 +93,7 @@ class LocalModels:
                 raise ModelError("server", str(error)) from None
             endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, *timeouts)
             return await self._chat.send(
-                endpoint, {"temperature": 0, "max_tokens": most, **body}, request.on_text
+                endpoint, {"temperature": 0, "max_tokens": max_output, **body}, request.on_text
             )
 
         native_tools = (
@@ -94,10 +102,10 @@ class LocalModels:
         return Route(
             ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
             Traits(native_tools, served.context_tokens, small),
-            self._limiters.setdefault((loaded.process, at_once), Limiter(at_once)),
+            self._limiters.setdefault((loaded.process, concurrency), RateLimiter(concurrency)),
             _FREE,
             settings.max_tokens,
-            most,
+            max_output,
             warning,
             (loaded.process.key,),
         )
@@ -113,7 +121,7 @@ class LocalModels:
             except InputError as error:
                 why = f"could not be {'loaded' if error.message.startswith('llama.cpp') else 'downloaded'}"
         loaded = await self._load(FALLBACK, workspace, context)
-        return loaded._replace(apology=f" It stands in for {DEFAULT}, which {why}.")
+        return loaded._replace(fallback_note=f" It stands in for {DEFAULT}, which {why}.")
 
     async def _load(self, source: str, workspace: Path, context: int) -> _Loaded:
         loop = asyncio.get_running_loop()
@@ -138,3 +146,75 @@ def _free_memory() -> float:
     with suppress(OSError, ValueError):  # a Linux container's limit
         free = min(free, float(Path("/sys/fs/cgroup/memory.max").read_text()))
     return free
+
+
+class ServerInfo(NamedTuple):
+    """What a llama.cpp server reports once it has loaded its model."""
+
+    base: str
+    parameters: int
+    context_tokens: int
+    native_tools: bool
+
+
+class LlamaProcess:
+    """The child process that serves one model file."""
+
+    def __init__(self, path: Path, context_tokens: int) -> None:
+        self.key = secrets.token_urlsafe(24)
+        self._path, self._context_tokens = path, context_tokens
+        self._lock = asyncio.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._served: ServerInfo | None = None
+
+    async def served(self) -> ServerInfo:
+        """Starts the process if it is not running. Raises InputError if the model can't be loaded."""
+        async with self._lock:
+            if self._served is None or self._process is None or self._process.poll() is not None:
+                await self.stop()
+                self._served = await self._start()
+            return self._served
+
+    async def _start(self) -> ServerInfo:
+        settings = {
+            "path": str(self._path),
+            "key": self.key,
+            "slots": SLOTS,
+            "context_tokens": self._context_tokens,
+            "threads": _cores(),
+        }
+        with tempfile.TemporaryFile() as log:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("server.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                # Threads that spin while they wait make it many times slower on a busy machine.
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+                start_new_session=True,  # Ctrl-C is for the run, which then stops the server itself
+            )
+            assert process.stdin and process.stdout
+            process.stdin.write(json.dumps(settings).encode() + b"\n")
+            answer = await in_thread(process.stdout.readline)
+            if not answer:
+                await in_thread(process.wait)  # its log is written by a thread that may lag
+                log.seek(0)
+                output = log.read().decode(errors="replace").strip()
+                await self.stop()
+                reasons = _ERROR_LINE.findall(output)[:3] or output.splitlines()[-1:]
+                raise InputError(f"llama.cpp can't load {self._path}", reasons)
+        return ServerInfo(**json.loads(answer))
+
+    async def stop(self) -> None:
+        process, self._process, self._served = self._process, None, None
+        if process:
+            process.kill()
+            await in_thread(process.communicate)
+
+
+def _cores() -> int:
+    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
+    # A virtual machine's two processors are often one core's two threads, and both are worth using.
+    return min(max(physical, 2), allowed)

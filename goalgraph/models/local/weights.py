@@ -1,4 +1,4 @@
-"""A GGUF file for a model's name: found on disk, downloaded, or converted. Everything here blocks."""
+"""Finds, downloads or converts the GGUF file for a model's name. Every function here blocks."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ from goalgraph.models.protocol import Progress
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _PREFERRED = ("q4_k_m", "q4_k", "q4_0", "q5_k", "q8_0")
-_DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_METADATA_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 def cache_folder() -> Path:
-    """Apart from GOALGRAPH_HOME, since every store can use the same weights."""
+    """The folder for weights. It is outside GOALGRAPH_HOME, because all stores can share them."""
     return user_cache_path("goalgraph") / "models"
 
 
 def find_weights(source: str, workspace: Path, report: Progress) -> Path:
-    """`source` is a file, a folder, or `owner/repository[:quantisation]`. Raises InputError."""
+    """The GGUF file for a file, a folder or `owner/repository[:quantisation]`. Raises InputError."""
     try:
         path = workspace / Path(source).expanduser()
         if path.is_file():
@@ -37,13 +37,13 @@ def find_weights(source: str, workspace: Path, report: Progress) -> Path:
         named = _REPOSITORY.fullmatch(source)
         if named is None or named[1].endswith(".gguf"):
             raise InputError(f"local/{source}: there is no {path}, and that is not a hub's owner/repository")
-        return _once(source, lambda target: _from_hub(named[1], named[2], target, report))
+        return _cached(source, lambda target: _from_hub(named[1], named[2], target, report))
     except OSError as error:
         raise InputError(f"can't prepare local/{source}: {error}") from None
 
 
-def _once(identity: str, make: Callable[[Path], Path]) -> Path:
-    """The file that `make` gave before, in any process. It may write to the path that it is given."""
+def _cached(identity: str, make: Callable[[Path], Path]) -> Path:
+    """The file that `make` returns, made only once across all processes. `make` gets a path to write to."""
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     label = re.sub(r"[^\w.-]+", "-", identity.partition("\n")[0], flags=re.ASCII)[-60:].strip("-.")
@@ -64,14 +64,16 @@ def _from_folder(folder: Path, report: Progress) -> Path:
     if not any(path.suffix == ".safetensors" for path in files):
         raise InputError(f"{folder} holds no .gguf or .safetensors file")
     state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return _once(f"{folder.resolve()}\n{state}", lambda target: _convert(folder, folder.name, target, report))
+    return _cached(
+        f"{folder.resolve()}\n{state}", lambda target: _convert(folder, folder.name, target, report)
+    )
 
 
 def _from_hub(repository: str, quantisation: str | None, target: Path, report: Progress) -> Path:
     files = ask_hub(repository, lambda hub: hub.list_repo_files(repository))
 
     def download(name: str) -> Path:
-        bar = progress_bar(f"Downloading {repository}" if name not in _DESCRIPTIONS else None, report)
+        bar = progress_bar(f"Downloading {repository}" if name not in _METADATA_FILES else None, report)
         return Path(ask_hub(repository, lambda hub: hub.hf_hub_download(repository, name, tqdm_class=bar)))
 
     if chosen := choose_gguf(files, quantisation, repository):
@@ -79,10 +81,10 @@ def _from_hub(repository: str, quantisation: str | None, target: Path, report: P
     weights = [name for name in files if name.endswith(".safetensors") and "/" not in name]
     if not weights or "config.json" not in files:
         raise InputError(f"{repository} holds no GGUF file, and no safetensors weights to convert")
-    from goalgraph.models.local.conversion import read_description
+    from goalgraph.models.local.conversion import read_metadata
 
-    folder = [download(name) for name in _DESCRIPTIONS if name in files][-1].parent
-    read_description(folder, repository)  # refuse what can't be converted before gigabytes are fetched
+    folder = [download(name) for name in _METADATA_FILES if name in files][-1].parent
+    read_metadata(folder, repository)  # refuse what can't be converted before gigabytes are fetched
     for name in weights:
         download(name)
     return _convert(folder, repository, target, report)
@@ -101,7 +103,7 @@ def _convert(folder: Path, name: str, target: Path, report: Progress) -> Path:
 
 
 def choose_gguf(files: Sequence[str], quantisation: str | None, place: str) -> list[str]:
-    """The parts of one model, the first first. Empty if there is no GGUF file at all."""
+    """The shards of the best matching GGUF model, in order. Empty if there is no GGUF file at all."""
     models = sorted(name for name in files if name.lower().endswith(".gguf") and "mmproj" not in name.lower())
     if not models:
         return []
@@ -113,6 +115,7 @@ def choose_gguf(files: Sequence[str], quantisation: str | None, place: str) -> l
 
 
 def ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
+    """Calls the Hugging Face hub, and turns any failure into an InputError."""
     import huggingface_hub
 
     try:
@@ -123,7 +126,7 @@ def ask_hub(repository: str, question: Callable[[Any], Any]) -> Any:
 
 
 def progress_bar(text: str | None, report: Progress) -> type:
-    """A tqdm that draws nothing and tells `report` instead."""
+    """A tqdm class that draws nothing and calls `report` instead."""
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     class Bar(tqdm):  # type: ignore[misc]
