@@ -1,4 +1,4 @@
-"""A run's events as structured logs. No global logger is configured or used."""
+"""Logs a run's events as structured lines. No global logger is configured or used."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import structlog
 from goalgraph import events as ev
 from goalgraph.record import RunRecord
 
-# What users, models and tools wrote at length. It is logged only on request.
+# The fields that hold long content from users, models and tools. They are logged only with `with_data`.
 _DATA_FIELDS = frozenset(
     {"goal", "tools", "nodes", "answer", "reused", "reply", "messages", "message"}
     | {"args", "value", "output", "data", "proposal"}
@@ -24,8 +24,8 @@ _LEVELS: dict[type[ev.Event], str] = {
 }
 
 
-class EventLog:
-    """A listener that hands `write` one line for each event, with the run's and the step's id."""
+class EventLogger:
+    """A listener that calls `write` with one line for each event, which includes the run and step ids."""
 
     def __init__(self, write: Callable[[str], None], *, as_json: bool, with_data: bool = False) -> None:
         self._left_out = frozenset() if with_data else _DATA_FIELDS
@@ -36,7 +36,7 @@ class EventLog:
         )
         stamp = structlog.processors.TimeStamper(fmt="iso" if as_json else "%H:%M:%S.%f", utc=as_json)
         self._log = structlog.BoundLogger(
-            _Lines(write), [structlog.processors.add_log_level, stamp, renderer], {}
+            _LineWriter(write), [structlog.processors.add_log_level, stamp, renderer], {}
         )
 
     def __call__(self, record: RunRecord, event: ev.Event) -> None:
@@ -52,12 +52,14 @@ class EventLog:
             fields["outcome"] = event.outcome
         getattr(log, _level(event))(fields.pop("type"), **fields)
 
-    def remark(self, kind: str, text: str) -> None:
-        """Log something that belongs to no run's record."""
+    def info(self, kind: str, text: str) -> None:
+        """Log a line that is not an event of any run."""
         self._log.info(kind, text=text)
 
 
-class _Lines:
+class _LineWriter:
+    """The output end of structlog, which calls one method for each level."""
+
     def __init__(self, write: Callable[[str], None]) -> None:
         self.info = self.warning = self.error = write
 

@@ -1,6 +1,6 @@
 """Write the generated parts of docs/cli.md and docs/goal-file.md from the commands and the goal's schema.
 
-What stands above the marker in each page is written by hand and is kept.
+The text above the marker in each page is not generated, and is kept.
 """
 
 import inspect
@@ -17,7 +17,7 @@ from goalgraph.plan.editor_schema import goal_schema
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARKER = "<!-- The rest is generated: python scripts/write_reference.py -->"
 RANGE = re.compile(r"\s+\[[\d<=]*x[<>=\d.]+\]")
-SHARED_FROM = 3  # a flag of this many commands is described once
+SHARED_FROM = 3  # a flag that this many commands share is described only once
 FIRST_KEYS = ("goal", "context", "tools", "mcpServers", "model", "limits", "schedule", "replan", "plan")
 TITLES = {"Step": "step", "RoleModels": "model by role"}
 TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
@@ -79,7 +79,7 @@ def cli_reference():
 
 
 class KeyReference:
-    """A table for each object of the schema, titled by the path at which it is first met."""
+    """Writes a table for each object in the schema, titled by the first path that leads to it."""
 
     def __init__(self):
         self.schema = goal_schema()
@@ -90,7 +90,7 @@ class KeyReference:
         ordered = {**dict.fromkeys(FIRST_KEYS), **keys}
         parts = ["## Keys", self.keys_table({**self.schema, "properties": ordered}, "")]
         done = 0
-        while done < len(self.paths):  # each table may meet further objects
+        while done < len(self.paths):  # writing a table may add objects to `paths`
             name, path = list(self.paths.items())[done]
             form, done = self.schema["$defs"][name], done + 1
             parts += [f"### {path}", form.get("description", ""), self.keys_table(form, f"{path}.")]

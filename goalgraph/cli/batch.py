@@ -1,4 +1,4 @@
-"""A file of goals, run one after another or several at once, with the results in the file's order."""
+"""Runs a file of goals, one or several at a time, and prints the results in the file's order."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from goalgraph.cli.common import BAD_INPUT, FAILED, INTERRUPTED, SUCCEEDED, WAITING, echo_json
-from goalgraph.cli.outcome import exit_status
-from goalgraph.cli.session import Session, finish
+import click
+
+from goalgraph.cli.display.output import echo_json
+from goalgraph.cli.process.exit import BAD_INPUT, FAILED, INTERRUPTED, SUCCEEDED, WAITING, exit_status
+from goalgraph.cli.runner import CommandRunner
 from goalgraph.errors import InputError
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.loading import load_batch
@@ -20,32 +22,32 @@ from goalgraph.views.terminal import headline
 
 
 def run_batch(path: str, keys: Mapping[str, Any], flags: Mapping[str, Any]) -> NoReturn:
-    batch = _Batch(path, keys, flags)
-    finish(batch.run(batch.work))
+    batch = _BatchRunner(path, keys, flags)
+    raise click.exceptions.Exit(batch.run(batch.work))
 
 
-class _Batch(Session):
+class _BatchRunner(CommandRunner):
     def __init__(self, path: str, keys: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
         file = Path(path).expanduser()
-        super().__init__(flags, folder=file.absolute().parent, shows_steps=False, single_run=False)
+        super().__init__(flags, folder=file.absolute().parent, show_steps=False, single_run=False)
         self._path, self._keys = path, dict(keys)
         self._goals = load_batch(file)
-        self._unprinted: dict[int, dict[str, Any] | None] = {}  # by line; None while it runs
+        self._unprinted: dict[int, dict[str, Any] | None] = {}  # None: that line still runs
         self._line_of: dict[str, int] = {}
         self._statuses: set[int] = set()
 
     async def work(self) -> int:
-        if self._keys["after"]:  # `last` would otherwise move on with each line
+        if self._keys["after"]:  # resolve it once, or `last` would name another run on each line
             self._keys["after"] = await in_thread(self.engine.store.resolve, self._keys["after"])
-        await asyncio.gather(*(self._take_goals() for _ in range(self.flags["jobs"])))
+        await asyncio.gather(*(self._run_goals() for _ in range(self.flags["jobs"])))
         if self.interrupted:
-            self.leave_soon(INTERRUPTED)
+            self.exit_soon(INTERRUPTED)
             return INTERRUPTED
         if len(self._statuses) == 1:
             return self._statuses.pop()
         return WAITING if self._statuses == {SUCCEEDED, WAITING} else FAILED
 
-    async def _take_goals(self) -> None:
+    async def _run_goals(self) -> None:
         for line, goal in self._goals:
             if self.interrupted:
                 return
@@ -54,9 +56,11 @@ class _Batch(Session):
                 await self._run(line, goal)
             except InputError as error:
                 place = "" if error is goal else f"{self._path}, line {line}: "
-                if self.talks:
+                if self.prints_text:
                     self.display.show(safe(f"error: {place}{error}"))
-                self._settle(line, {"error": place + error.message, "faults": error.faults}, BAD_INPUT)
+                self._print_in_order(
+                    line, {"error": place + error.message, "faults": error.faults}, BAD_INPUT
+                )
 
     async def _run(self, line: int, goal: Goal | InputError) -> None:
         if isinstance(goal, InputError):
@@ -67,11 +71,11 @@ class _Batch(Session):
 
     def report(self, record: RunRecord) -> None:
         line = self._line_of.pop(record.run_id)
-        if self.gives_hints:
+        if self.prints_hints:
             self.display.show(f"Line {line}: {headline(record)}")
-        self._settle(line, result_json(record), exit_status(record))
+        self._print_in_order(line, result_json(record), exit_status(record))
 
-    def _settle(self, line: int, document: dict[str, Any], status: int) -> None:
+    def _print_in_order(self, line: int, document: dict[str, Any], status: int) -> None:
         self._statuses.add(status)
         self._unprinted[line] = document
         for number, result in list(self._unprinted.items()):

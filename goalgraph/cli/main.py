@@ -1,6 +1,6 @@
-"""The entry point: the table of commands, and what becomes of errors.
+"""The entry point: the table of commands, and the mapping of errors to exit statuses.
 
-A command's module is imported only when it runs, so the table also holds what `--help` says of it.
+A command's module is imported only when the command runs, so the table also holds its line in `--help`.
 """
 
 from __future__ import annotations
@@ -13,54 +13,57 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from goalgraph.cli import streams
-from goalgraph.cli.common import BAD_INPUT, FAILED, INTERRUPTED, echo, examples, report_error, say
+from goalgraph.cli.display.output import echo, echo_err, report_error
+from goalgraph.cli.options import examples
+from goalgraph.cli.process import streams
+from goalgraph.cli.process.exit import BAD_INPUT, FAILED, INTERRUPTED, exit_process, set_up_signals
 from goalgraph.errors import GoalgraphError, InputError, did_you_mean
+from goalgraph.host import claim_process
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# heading -> name -> (module in this package, with the attribute unless it is `command`; summary)
+# heading -> name -> (the module in `commands` that has a function of that name, summary)
 COMMANDS = {
     "Run goals": {
         "run": ("run", "Plan and execute a goal"),
-        "plan": ("goals:plan", "Write the plan alone, as a goal file to edit and run"),
-        "validate": ("goals:validate", "Check a goal file without running it"),
-        "tools": ("goals:tools", "List the tools that a goal can use"),
+        "plan": ("goals", "Write the plan alone, as a goal file to edit and run"),
+        "validate": ("goals", "Check a goal file without running it"),
+        "tools": ("goals", "List the tools that a goal can use"),
     },
     "Go on with a run": {
-        "resume": ("resume:resume", "Go on after a crash, an interrupt or a limit"),
-        "rerun": ("resume:rerun", "Do a step and all after it again, and reuse the rest"),
-        "approve": ("decide:approve", "Allow a waiting call or plan"),
-        "reject": ("decide:reject", "Refuse a waiting call or plan"),
-        "answer": ("decide:answer", "Answer a run's question"),
-        "inform": ("decide:inform", "Give a run new information"),
-        "cancel": ("decide:cancel", "Stop a run for good"),
+        "resume": ("run", "Go on after a crash, an interrupt or a limit"),
+        "rerun": ("run", "Do a step and all after it again, and reuse the rest"),
+        "approve": ("decisions", "Allow a waiting call or plan"),
+        "reject": ("decisions", "Refuse a waiting call or plan"),
+        "answer": ("decisions", "Answer a run's question"),
+        "inform": ("decisions", "Give a run new information"),
+        "cancel": ("decisions", "Stop a run for good"),
     },
     "Look into runs": {
-        "runs": ("store:runs", "List runs, the newest first"),
-        "show": ("show", "Show a run's result, or one step in full"),
-        "graph": ("graph", "Draw the task graph, or write the HTML report"),
-        "history": ("history", "Show each replan as a diff"),
-        "why": ("why", "Explain where the time went"),
-        "diff": ("diff", "Compare two runs"),
+        "runs": ("store", "List runs, the newest first"),
+        "show": ("inspection", "Show a run's result, or one step in full"),
+        "graph": ("inspection", "Draw the task graph, or write the HTML report"),
+        "history": ("inspection", "Show each replan as a diff"),
+        "why": ("inspection", "Explain where the time went"),
+        "diff": ("inspection", "Compare two runs"),
     },
     "Keep the store": {
-        "export": ("store:export", "Write a run's events as JSON lines"),
-        "delete": ("store:delete", "Delete runs"),
-        "prune": ("store:prune", "Delete old runs"),
+        "export": ("store", "Write a run's events as JSON lines"),
+        "delete": ("store", "Delete runs"),
+        "prune": ("store", "Delete old runs"),
         "memory": ("memory", "Read and edit long-term memory"),
     },
     "Serve": {
-        "serve": ("serve", "Start the HTTP API and the live page"),
-        "mcp": ("mcp", "Offer goalgraph as an MCP tool"),
-        "worker": ("worker", "Start a Temporal worker"),
+        "serve": ("servers", "Start the HTTP API and the live page"),
+        "mcp": ("servers", "Offer goalgraph as an MCP tool"),
+        "worker": ("servers", "Start a Temporal worker"),
     },
     "Set up": {
-        "init": ("setup:init", "Write a goal and a tools file to start from"),
+        "init": ("setup", "Write a goal and a tools file to start from"),
         "doctor": ("doctor", "Say which models, keys and extras are usable"),
-        "schema": ("setup:schema", "Print the goal file's JSON Schema"),
-        "completion": ("setup:completion", "Print a shell's completion script"),
+        "schema": ("setup", "Print the goal file's JSON Schema"),
+        "completion": ("setup", "Print a shell's completion script"),
         "bench": ("bench", "Measure what running in parallel gains"),
     },
 }
@@ -68,13 +71,15 @@ _BY_NAME = {name: entry for section in COMMANDS.values() for name, entry in sect
 
 
 class _LazyGroup(click.Group):
+    """A click group that imports each command on first use."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_BY_NAME)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _BY_NAME:
-            module, _, attribute = _BY_NAME[cmd_name][0].partition(":")
-            command: click.Command = getattr(import_module(f"goalgraph.cli.{module}"), attribute or "command")
+            module = import_module(f"goalgraph.cli.commands.{_BY_NAME[cmd_name][0]}")
+            command: click.Command = getattr(module, cmd_name)
             return command
         if ctx.resilient_parsing:
             return None
@@ -127,16 +132,16 @@ def dispatch(arguments: Sequence[str]) -> int:
     try:
         with cli.make_context("goalgraph", list(arguments)) as ctx:
             cli.invoke(ctx)
-    except click.exceptions.Exit as leaving:
-        return leaving.exit_code
-    except SystemExit as leaving:
-        return leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except (KeyboardInterrupt, click.Abort):
         return report_error("interrupted", as_json, INTERRUPTED)
     except click.ClickException as error:
         report_error(error.format_message(), as_json, BAD_INPUT)
         if isinstance(error, click.UsageError) and error.ctx:
-            say(f"See: {error.ctx.command_path} --help")
+            echo_err(f"See: {error.ctx.command_path} --help")
         return BAD_INPUT
     except InputError as error:
         return report_error(error.message, as_json, BAD_INPUT, error.faults)
@@ -151,15 +156,17 @@ def dispatch(arguments: Sequence[str]) -> int:
     except Exception as error:
         import traceback
 
-        say(traceback.format_exc())
+        echo_err(traceback.format_exc())
         return report_error(f"this is a fault in goalgraph: {error!r}", as_json, FAILED)
     return 0
 
 
 def main() -> NoReturn:
-    streams.take_over_process()
+    claim_process()
+    streams.set_up()
+    set_up_signals()
     if instruction := os.environ.get("_GOALGRAPH_COMPLETE"):
         from click.shell_completion import shell_complete
 
         sys.exit(shell_complete(cli, {}, "goalgraph", "_GOALGRAPH_COMPLETE", instruction))
-    streams.leave_process(dispatch(sys.argv[1:]))
+    exit_process(dispatch(sys.argv[1:]))

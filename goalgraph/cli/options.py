@@ -1,12 +1,20 @@
-"""The flags of the commands that plan or run goals, and the goal keys that they stand for."""
+"""The flags and arguments that several commands share, and the goal keys that they set.
+
+`--help` imports this module, so everything heavier than click is imported where it is used.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from goalgraph.record.shapes import RunRecord
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -22,12 +30,41 @@ _LIMITS = {
     "max_tokens": ("N", "Tokens for the whole run."),
     "max_cost": ("USD", "Cost of the whole run."),
 }
-_LIFTED = ("none", "null", "off")
-# It checks nothing, but shells complete file names for it.
+_NO_LIMIT = ("none", "null", "off")
+# This type accepts any text. Its only purpose is that shells complete file names.
 FILE_OR_TEXT = click.Path(readable=False, allow_dash=True)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
+def examples(*lines: str) -> str:
+    """Format example command lines as a command's `epilog`."""
+    return "\n  ".join(["\b\nExamples:" if len(lines) > 1 else "\b\nExample:", *lines])
+
+
+def load_record(run: str) -> RunRecord:
+    """Read the record that a RUN argument names from the user's store."""
+    from goalgraph.journal.store import Store
+
+    with Store() as store:
+        return store.record(run)
+
+
+def complete_run(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    from click.shell_completion import CompletionItem
+
+    from goalgraph.errors import GoalgraphError
+    from goalgraph.journal.store import Store
+
+    try:
+        with Store() as store:
+            known = {"last": "the newest run", **{run.run_id: run.status for run in store.runs(limit=20)}}
+    except GoalgraphError:
+        return []
+    return [CompletionItem(name, help=about) for name, about in known.items() if name.startswith(incomplete)]
+
+
+def combine(*options: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
+    """Combine click decorators into one."""
+
     def decorate(function: Decorated) -> Decorated:
         for option in reversed(options):
             function = option(function)
@@ -37,13 +74,13 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]
 
 
 def split_names(values: tuple[str, ...]) -> list[str]:
-    """The names of a flag that may be repeated or hold commas."""
+    """Split the values of a repeatable flag at commas. The path of an existing file stays whole."""
     parts = (part for value in values for part in ([value] if os.path.exists(value) else value.split(",")))
     return [part.strip() for part in parts if part.strip()]
 
 
 def _tool_names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
-    """A path in a flag starts at the current folder, not at the goal file's."""
+    """Parse --tools. Paths are made absolute, since they start at the current folder, not the goal file's."""
     names = [
         os.path.abspath(os.path.expanduser(name)) if name.lower().endswith(".py") or "/" in name else name
         for name in split_names(values)
@@ -51,6 +88,17 @@ def _tool_names(ctx: click.Context, param: click.Parameter, values: tuple[str, .
     return names if values else None
 
 
+run_argument = click.argument("run", shell_complete=complete_run)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False),
+    help="Write to this file, not to stdout.",
+)
 model_option = click.option(
     "-m", "--model", metavar="NAME", help="A litellm name such as openai/gpt-5, or local, local/REPO or none."
 )
@@ -75,13 +123,13 @@ backend_option = click.option(
     "--backend", metavar="URL", help="Where steps run: `local` (the default), or temporal://HOST:PORT."
 )
 role_option = click.option("--role", metavar="ROLE", help="Offer only the tools that this role may use.")
-limit_options = together(
+limit_options = combine(
     *(
         click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=about)
         for name, (metavar, about) in _LIMITS.items()
     )
 )
-recording_options = together(
+recording_options = combine(
     click.option(
         "--record",
         metavar="FILE",
@@ -95,7 +143,7 @@ recording_options = together(
         help="Take the model's replies from such a file.",
     ),
 )
-log_options = together(
+log_options = combine(
     click.option("-v", "--verbose", count=True, help="Log each event; with -vv, its data too."),
     click.option(
         "--log-format",
@@ -106,12 +154,12 @@ log_options = together(
     click.option("--otel", is_flag=True, envvar="GOALGRAPH_OTEL", help="Export OpenTelemetry spans."),
 )
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print no progress and no hints.")
-progress_options = together(
+progress_options = combine(
     click.option("--no-input", is_flag=True, help="Never prompt: a run that needs a person waits (exit 3)."),
     quiet_option,
     log_options,
 )
-going_on_options = together(
+resume_options = combine(
     model_option,
     tools_option,
     allow_option,
@@ -128,10 +176,10 @@ going_on_options = together(
 
 
 def goal_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The goal keys that the flags set, for the engine to lay over the goal."""
+    """Return the goal keys that the flags set. They override the goal's own."""
     keys = {name: flags.get(name) for name in ("model", "tools", "allow", "schedule", "review")}
     limits = {
-        name: None if flags[name].lower() in _LIFTED else flags[name]
+        name: None if flags[name].lower() in _NO_LIMIT else flags[name]
         for name in _LIMITS
         if flags.get(name) is not None
     }

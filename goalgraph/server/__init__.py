@@ -1,1 +1,1 @@
-"""The HTTP API and the live page."""
+"""The HTTP API with its live page (start at `app`), and the MCP server (`mcp`)."""

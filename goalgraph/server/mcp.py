@@ -1,6 +1,6 @@
-"""goalgraph as an MCP server: "run this goal", within what the operator offers.
+"""The MCP server, which offers "run this goal" as a tool, within the operator's policy.
 
-There is no tool that approves a call. The caller is a model, and an approval is a person's.
+No tool approves a call, because the caller is a model and only a person may approve.
 """
 
 from __future__ import annotations
@@ -29,13 +29,13 @@ from goalgraph.views.terminal import result_text
 
 Follow = Callable[[RunHandle], Awaitable[RunRecord]]
 
-_MOST_TOOLS_DESCRIBED = 40
+_MAX_TOOLS_DESCRIBED = 40
 _SECONDS_BETWEEN_REPORTS = 0.1
 _NOT_ERRORS = ("succeeded", "partial", "waiting", "running")
 
 
 class GoalServer:
-    """`follow` waits for a run's end."""
+    """Serves the tools `run_goal` and `get_run`. `follow` is a function that waits until a run stops."""
 
     def __init__(
         self, engine: Engine, operator: Goal, tools: Sequence[Tool], *, role: str | None, follow: Follow
@@ -68,7 +68,7 @@ class GoalServer:
         return types.ListToolsResult(tools=[run_goal, get_run])
 
     def _description(self) -> str:
-        shown = self._tools[:_MOST_TOOLS_DESCRIBED]
+        shown = self._tools[:_MAX_TOOLS_DESCRIBED]
         lines = [
             "Achieve a goal: it is planned as a task graph, the steps run in parallel, and failures are "
             "replanned. Returns the answer and each step's outcome. Its steps can use these tools:",
@@ -107,7 +107,7 @@ class GoalServer:
             raise
 
     async def _stored(self, run_id: Any) -> RunRecord:
-        """The store also holds the operator's own runs, which are not the caller's to read."""
+        """Return the record of a run that this server started. The operator's other runs stay private."""
         if not isinstance(run_id, str) or run_id not in self._started:
             raise InputError(f"run_id: {run_id!r:.60} is not a run that this server has started")
         return (await self._engine.attach(run_id)).record

@@ -1,8 +1,8 @@
 import pytest
 
 from goalgraph import tool
-from goalgraph.server import bodies
-from goalgraph.server.guard import Access
+from goalgraph.server import schemas
+from goalgraph.server.access import AccessRules
 from goalgraph.testing import ScriptedModel
 from tests.support.cli import goalgraph, write_goal
 from tests.support.served import TOKEN, Gate, served
@@ -53,10 +53,10 @@ def test_the_bodies_are_those_of_the_command_line(client):
 
     assert result["answer"] == 42
     for path, command, shape in [
-        (f"/runs/{run_id}", ["show", run_id], bodies.Result),
-        (f"/runs/{run_id[:6]}/steps/sum", ["show", run_id, "sum"], bodies.StepResult),
-        ("/runs/last/history", ["history", run_id], bodies.Revision),
-        ("/runs", ["runs"], bodies.RunSummary),
+        (f"/runs/{run_id}", ["show", run_id], schemas.Result),
+        (f"/runs/{run_id[:6]}/steps/sum", ["show", run_id, "sum"], schemas.StepResult),
+        ("/runs/last/history", ["history", run_id], schemas.Revision),
+        ("/runs", ["runs"], schemas.RunSummary),
         ("/runs/last/why", ["why", run_id], None),
     ]:
         body = client.get(path).json()
@@ -120,7 +120,7 @@ def test_streamed_text_has_no_id(tmp_path, gate):
 
 def test_approving_with_an_edit_and_rejecting(client, sent):
     waiting = client.start(SEND, wait=True).json()
-    bodies.Result.model_validate(waiting)
+    schemas.Result.model_validate(waiting)
     assert (waiting["status"], waiting["waiting"][0]["args"], sent) == ("waiting", {"to": "ann"}, [])
     assert client.post("/runs/last/approve", json={"edit": {"too": "bo"}}).status_code == 400
     result = client.post("/runs/last/approve?wait=true", json={"edit": {"to": "bo"}}).json()
@@ -170,7 +170,7 @@ def test_runs_queue_and_then_are_refused(tmp_path, tools, gate):
 
 
 def test_each_token_has_its_own_rate_and_can_always_cancel(tmp_path, tools):
-    with served(tmp_path, tools=tools, access=Access([TOKEN, "other"], rate=(2, 3600))) as client:
+    with served(tmp_path, tools=tools, access=AccessRules([TOKEN, "other"], rate=(2, 3600))) as client:
         replies = [client.start(HOLD) for _ in range(3)]
         assert [reply.status_code for reply in replies] == [202, 202, 429]
         assert 0 < int(replies[2].headers["retry-after"]) <= 3600
@@ -198,7 +198,7 @@ def test_mistakes_get_an_error_that_names_the_cause(client):
         (client.post("/runs/last/cancel"), 409, "already ended"),
         (client.get("/nowhere"), 404, "Not Found"),
     ]:
-        error = bodies.Error.model_validate(reply.json())
+        error = schemas.Error.model_validate(reply.json())
         assert reply.status_code == status, error
         assert words in " ".join([error.error, *error.faults])
     assert len(client.get("/runs").json()) == 1

@@ -1,7 +1,7 @@
 import signal
 from contextlib import contextmanager
 
-from goalgraph.server.listening import listen_on
+from goalgraph.server.app import listen_on
 from tests.support.cli import finish, goalgraph, spawn
 from tests.support.served import Client
 

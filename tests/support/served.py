@@ -11,10 +11,9 @@ import httpx
 
 from goalgraph import Engine
 from goalgraph.plan.goal import Goal
-from goalgraph.server.app import create_app
-from goalgraph.server.guard import Access
-from goalgraph.server.listening import WebServer, listen_on
-from goalgraph.server.service import Service
+from goalgraph.server.access import AccessRules
+from goalgraph.server.app import WebServer, create_app, listen_on
+from goalgraph.server.service import RunService
 
 TOKEN = "test-token"
 
@@ -57,8 +56,8 @@ def served(workspace, *, tools=(), model=None, access=None, max_runs=8, capacity
     async def serve(listener):
         goal = Goal.read({"goal": "any", **operator}).located(workspace)
         async with Engine(tools=tools, model=model, max_runs=max_runs) as engine:
-            service = Service(engine, goal, await engine.list_tools(goal), capacity=capacity)
-            server = WebServer(create_app(service, access or Access([TOKEN])))
+            service = RunService(engine, goal, await engine.list_tools(goal), capacity=capacity)
+            server = WebServer(create_app(service, access or AccessRules([TOKEN])))
             started.set_result(server)
             await server.serve([listener])
 

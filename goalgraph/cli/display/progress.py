@@ -1,0 +1,172 @@
+"""The displays that show progress as plain lines on stderr. Each adds to what its base class shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from goalgraph import events as ev
+from goalgraph.cli.display.output import echo_err
+from goalgraph.record import RunRecord
+from goalgraph.views.phrases import GLYPHS, action, duration, names, one_line, safe, tally
+from goalgraph.views.terminal import outcome, paint
+from goalgraph.wording import count
+
+# After this many lines, a periodic count replaces the lines for single steps.
+_MAX_STEP_LINES = 300
+_MAX_FAILURE_LINES = 30
+_SECONDS_BETWEEN_COUNTS = 2.0
+
+
+class Display:
+    """A listener that shows progress while the engine is open. This base class shows none."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        pass
+
+    def __call__(self, record: RunRecord, event: ev.Event) -> None:
+        pass
+
+    def preparing(self, text: str, fraction: float | None = None) -> None:
+        """Show work that comes before a run's clock starts, such as a download. Any thread may call this."""
+
+    def show(self, line: str) -> None:
+        """Print a line, which the caller has made safe for the terminal."""
+        echo_err(line, styled=True)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Free the terminal for a prompt."""
+        yield
+
+
+class QuietDisplay(Display):
+    """Shows only warnings, each one once."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    def __call__(self, record: RunRecord, event: ev.Event) -> None:
+        if type(event) is ev.Noted and event.level == "warning" and event.text not in self._warned:
+            self._warned.add(event.text)
+            self.show(f"{paint('Warning:', 'waiting')} {safe(event.text)}")
+
+
+class BriefDisplay(QuietDisplay):
+    """Also shows downloads and the choice of model. Batches and `goalgraph plan` use it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._prepared: tuple[str, int] | None = None
+        self._models = ""
+
+    def __call__(self, record: RunRecord, event: ev.Event) -> None:
+        super().__call__(record, event)
+        if type(event) in (ev.RunStarted, ev.RunResumed):
+            line = models_line(event.models)  # type: ignore[attr-defined]
+            if line != self._models:
+                self._models = line
+                self.show(paint(line, "dim"))
+
+    def preparing(self, text: str, fraction: float | None = None) -> None:
+        stage = (text, int((fraction or 0) * 10))
+        if stage != self._prepared:
+            self._prepared = stage
+            self.show(one_line(text, 300) + ("" if fraction is None else f": {fraction:.0%}"))
+
+
+class PlainDisplay(BriefDisplay):
+    """Also shows a line for each step and for each change to the plan."""
+
+    shows_starts = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._step_lines = self._failure_lines = 0
+        self._counted_at = 0.0
+
+    def __call__(self, record: RunRecord, event: ev.Event) -> None:
+        if isinstance(event, ev.StepEvent):
+            self._on_step(record, event)
+            return
+        if type(event) in (ev.RunStarted, ev.RunResumed):
+            verb = "Run" if type(event) is ev.RunStarted else "Resuming"
+            self.show(f"{paint(f'{verb} {record.run_id}', 'bold')}: {one_line(record.goal.get('goal', ''))}")
+        super().__call__(record, event)
+        if line := _run_line(record, event):
+            self.show(line)
+
+    def _on_step(self, record: RunRecord, event: ev.StepEvent) -> None:
+        if type(event) is ev.StepFailed and self._failure_lines < _MAX_FAILURE_LINES:
+            self._failure_lines += 1
+            self.show(_step_line(record, event))
+        elif self._step_lines < _MAX_STEP_LINES:
+            if (self.shows_starts or type(event) is not ev.StepStarted) and (
+                line := _step_line(record, event)
+            ):
+                self._step_lines += 1
+                self.show(line)
+        elif self.shows_starts and event.at - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
+            self._counted_at = event.at
+            self.show(f"  … {tally(step.status for step in record.plan_steps())}")
+
+
+def models_line(models: Mapping[str, str]) -> str:
+    if len(set(models.values())) > 1:
+        return "Models: " + ", ".join(f"{role} {one_line(name)}" for role, name in models.items())
+    return f"Model: {one_line(next(iter(models.values()), 'none'))}"
+
+
+def _step_line(record: RunRecord, event: ev.StepEvent) -> str:
+    step = record.steps[event.step]
+    name = one_line(step.id, 60)
+    match event:
+        case ev.StepStarted() if len(step.attempts[event.attempt].spans) == 1:
+            return f"  {paint(GLYPHS['running'], 'running')} {name} started  {action(step.node, 80)}".rstrip()
+        case ev.StepSuspended() if event.questions:
+            kinds = {record.questions[key].asked.kind for key in event.questions if key in record.questions}
+            awaited = "a message" if kinds == {"message"} else "a person"
+            return f"  {paint(GLYPHS['waiting'], 'waiting')} {name} waits for {awaited}"
+        case ev.StepDone() | ev.StepFailed() | ev.StepSkipped() | ev.StepCancelled():
+            status: str = step.status
+            if step.started is not None:
+                status += f" {'in' if status == 'done' else 'after'} {duration(event.at - step.started)}"
+            if step.stop_reason:
+                status += f" ({one_line(step.stop_reason, 60)})"
+            glyph = paint(GLYPHS[step.status], step.status)
+            return f"  {glyph} {name} {paint(status, 'dim')}  {outcome(step, 80)}".rstrip()
+    return ""
+
+
+def _run_line(record: RunRecord, event: Any) -> str:
+    match event:
+        case ev.PlanningStarted():
+            return paint("Planning", "dim")
+        case ev.PlanRefused():
+            more = f" (and {len(event.faults) - 1} more)" if len(event.faults) > 1 else ""
+            return f"  The {'patch' if event.replan else 'plan'} went back: {one_line(event.faults[0])}{more}"
+        case ev.PlanPatched(cause="plan"):
+            reused = f", {len(event.reused):,} reused" if event.reused else ""
+            return paint(f"Plan of {count(len(record.revisions[-1].nodes), 'step')}{reused}", "dim")
+        case ev.PlanPatched(cause="replan" | "check"):
+            revision = record.revisions[-1]
+            changes = {"added": revision.added, "changed": revision.changed, "removed": revision.removed}
+            listed = "; ".join(f"{change} {names(ids)}" for change, ids in changes.items() if ids)
+            reason = f"  {one_line(event.reason, 200)}" if event.reason else ""
+            return f"{paint(f'Revision {revision.number}', 'changed')} ({listed or 'a new answer'}){reason}"
+        case ev.ReplanStarted():
+            cause = f"{names(event.failures)} failed" if event.failures else "new information came"
+            return f"{paint('Replanning', 'changed')} because {cause}"
+        case ev.ReplanAbandoned():
+            return f"{paint('No replan:', 'changed')} {one_line(event.reason, 200)}"
+        case ev.Waited(reason="retry") if event.seconds >= 1:
+            who = one_line(event.step or "the run", 60)
+            return paint(f"  {who} tries again in {duration(event.seconds)}: {one_line(event.detail)}", "dim")
+    return ""

@@ -1,0 +1,1 @@
+"""Control of the command line's own process: its standard streams, its exit and the watchdog."""
