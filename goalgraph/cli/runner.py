@@ -35,7 +35,7 @@ from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
 from goalgraph.journal.store import Store
 from goalgraph.record import decode_event
-from goalgraph.runs.live import LiveRun
+from goalgraph.runs.local import LiveRun
 
 if TYPE_CHECKING:
     from goalgraph.record import RunRecord
@@ -220,9 +220,7 @@ class CommandRunner:
         if record.started and record.started.backend:
             return  # Temporal's workers enforce its timeout, and nothing in this process can block it
         # Watch the run from its first event: a step can block the loop before `start` returns the handle.
-        if type(event) in (ev.RunStarted, ev.RunResumed) and (
-            run := self.engine._local.live.get(record.run_id)
-        ):
+        if type(event) in (ev.RunStarted, ev.RunResumed) and (run := self.engine.local_run(record.run_id)):
             self._watch(run)
         self._watchdog(record, event)
         if type(event) is ev.RunFinished and event.status in _ABORTED and self._single_run:

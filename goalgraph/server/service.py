@@ -14,7 +14,7 @@ from goalgraph.errors import GoalgraphError
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
 from goalgraph.runs.handle import RunHandle
-from goalgraph.runs.live import LiveRun
+from goalgraph.runs.local import LiveRun
 from goalgraph.runs.policy import Forbidden, Policy
 from goalgraph.threads import in_thread
 from goalgraph.tools.definition import Tool

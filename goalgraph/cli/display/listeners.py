@@ -13,7 +13,7 @@ from goalgraph.cli.display.progress import BriefDisplay, Display, PlainDisplay, 
 from goalgraph.cli.process import streams
 
 if TYPE_CHECKING:
-    from goalgraph.runs.listeners import Listener
+    from goalgraph.runs.handle import Listener
 
 
 def logs_json(flags: Mapping[str, Any]) -> bool:

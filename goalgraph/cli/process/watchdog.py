@@ -32,7 +32,7 @@ from goalgraph.tools.processes import end_descendants
 
 if TYPE_CHECKING:
     from goalgraph.record import RunRecord
-    from goalgraph.runs.live import LiveRun
+    from goalgraph.runs.local import LiveRun
 
 _TICK = 0.05
 _BLOCKED_AFTER = 0.15  # seconds without a heartbeat until the loop counts as blocked
