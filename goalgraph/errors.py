@@ -1,4 +1,4 @@
-"""The ways things go wrong, by who has to act."""
+"""goalgraph's exceptions, divided by who has to act on them."""
 
 from __future__ import annotations
 
@@ -22,6 +22,14 @@ class InputError(GoalgraphError):
         return "\n  - ".join([self.message, *self.faults])
 
 
+class UnknownRun(InputError):
+    """The store has no such run."""
+
+
+class RunConflict(InputError):
+    """The request doesn't fit the run's state: it is running elsewhere, has ended, or is not waiting."""
+
+
 class StoreError(GoalgraphError):
     """The journal can't be read or written."""
 
@@ -31,7 +39,7 @@ class WorkError(GoalgraphError):
 
 
 class RunStopped(GoalgraphError):
-    """Nothing in this run can go on: a rejected key, an unknown model, a spent budget."""
+    """An error that stops the whole run, such as a rejected key, an unknown model or a spent budget."""
 
     def __init__(self, message: str, *, budget: bool = False) -> None:
         super().__init__(message)
@@ -39,9 +47,9 @@ class RunStopped(GoalgraphError):
 
 
 class Suspended(BaseException):
-    """The work waits for these questions, or for its child steps, and gives up its slot.
+    """Raised by work that must wait for these questions, or for its child steps. The work gives up its slot.
 
-    It is entered again from the top and finds what it has already done in the record. This is not an
+    It is later run again from the top, and finds its earlier results in the record. This is not an
     `Exception`, so that a tool's own `except Exception` lets it pass.
     """
 
@@ -50,13 +58,14 @@ class Suspended(BaseException):
         self.questions = list(questions)
 
 
-def did_you_mean(name: str, known: Iterable[str], most: int = 1) -> str:
+def did_you_mean(name: str, known: Iterable[str], limit: int = 1) -> str:
     """` (did you mean 'x'?)`, or nothing when no known name is close."""
-    close = get_close_matches(name[:200], list(known), n=most, cutoff=0.6)
+    close = get_close_matches(name[:200], list(known), n=limit, cutoff=0.6)
     return f" (did you mean {' or '.join(map(repr, close))}?)" if close else ""
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
+    """The error for a feature whose optional dependencies are not installed."""
     return InputError(f"{feature} needs the `{extra}` extra. Add it with: {_install_command(extra)}")
 
 

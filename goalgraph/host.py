@@ -1,4 +1,4 @@
-"""Whose process this is. In someone else's, goalgraph leaves signals, streams and the collector alone."""
+"""Whether goalgraph owns the process. If not, it leaves signals, streams and garbage collection alone."""
 
 _is_ours = False
 

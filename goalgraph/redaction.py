@@ -24,7 +24,7 @@ _NOT_SECRET_NAME = re.compile(r"^pwd$|(public|pub|cache|sort|primary|foreign|par
 _SECRET_WORD = re.compile(r"key|token|secret|passw|credential|cookie|auth(?!or(?!iz))", re.IGNORECASE)
 URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _NOT_IN_A_WORD = "(?<![A-Za-z0-9-]sk-)"
-# Each begins with a literal, which lets the search skip most of a text.
+# The patterns of well-known keys. Each begins with a literal, which lets the search skip most of a text.
 _WELL_KNOWN = (
     rf"sk-{_NOT_IN_A_WORD}" r"(?=[\w-]{0,200}[A-Za-z0-9]{20})[\w-]{20,}",
     r"sk_live_[A-Za-z0-9]{20,}",
@@ -39,17 +39,18 @@ _WELL_KNOWN = (
 
 
 def names_a_secret(name: object) -> bool:
-    """Strict, since it is asked of the whole environment, and a wrong yes garbles ordinary text."""
+    """A strict test, as it is applied to the whole environment and a false positive garbles ordinary text."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(name)).lower()
     return bool(_SECRET_NAME.search(words)) and not _NOT_SECRET_NAME.search(words)
 
 
 def hints_at_a_secret(name: str) -> bool:
-    """Loose, for the few headers and variables that a goal hands to a server."""
+    """Whether this may name a secret, by a loose test. It is for a server's few headers and variables."""
     return bool(_SECRET_WORD.search(name))
 
 
 def environment_secrets() -> Iterator[str]:
+    """The values of environment variables that are named as secrets, and the passwords in URLs."""
     for name, value in os.environ.items():
         if names_a_secret(name) and not (os.path.isabs(value) and os.path.exists(value)):
             yield value
@@ -69,7 +70,7 @@ def secrets_in(deps: Any, secret: bool = False, depth: int = 0) -> Iterator[str]
 
 
 def _members(value: Any) -> Iterable[tuple[object, Any]]:
-    """Read without running any of the object's code. A large collection is data, not settings."""
+    """The value's members, read without running its code. A large collection is data, and is skipped."""
     if isinstance(value, list | tuple):
         names = getattr(value, "_fields", None) or [""] * len(value)
         return zip(names, value, strict=False) if len(value) <= 100 else ()
@@ -82,6 +83,8 @@ def _members(value: Any) -> Iterable[tuple[object, Any]]:
 
 
 class Redactor:
+    """Replaces the given secrets, and keys of well-known forms, with `[redacted]`."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets: frozenset[str] = frozenset()
         self.add(secrets)
@@ -96,11 +99,11 @@ class Redactor:
         self._pattern_in_json = re.compile("|".join(in_json).replace(_NOT_IN_A_WORD, ""))
 
     def redact_message(self, text: str) -> str:
-        """Also hides the start of a secret where the message has cut a value short with `…`."""
+        """Redact a message, including the start of a secret that was cut short with `…`."""
         *cut, rest = self.redact(text).split("…", 20)
-        return "…".join([*map(self._without_stump, cut), rest])
+        return "…".join([*map(self._redact_cut_secret, cut), rest])
 
-    def _without_stump(self, text: str) -> str:
+    def _redact_cut_secret(self, text: str) -> str:
         for form in self._forms:
             for length in range(min(len(form), len(text)), 3, -1):
                 if text.endswith(form[:length]):
@@ -118,16 +121,16 @@ class Redactor:
                 return data
         except (UnicodeError, TypeError):
             pass
-        return self._rebuilt(data)
+        return self._redact_each(data)
 
-    def _rebuilt(self, data: Any) -> Any:
+    def _redact_each(self, data: Any) -> Any:
         if isinstance(data, dict):
-            return {self.redact(key): self._rebuilt(item) for key, item in data.items()}
-        return [self._rebuilt(item) for item in data] if isinstance(data, list) else self.redact(data)
+            return {self.redact(key): self._redact_each(item) for key, item in data.items()}
+        return [self._redact_each(item) for item in data] if isinstance(data, list) else self.redact(data)
 
 
 def _forms(secret: str) -> set[str]:
-    """The secret as it stands in text, in JSON, in an address and in a Basic header."""
+    """The secret as it would appear in plain text, in JSON, in a URL and in a Basic auth header."""
     data = secret.encode(errors="replace")
     return {secret, _escaped(secret), quote(data, safe=""), base64.b64encode(data).decode().rstrip("=")}
 

@@ -1,4 +1,4 @@
-"""Timing workloads under each schedule, with validation and the journal included."""
+"""Times workloads under each schedule. The times include validation and writing the journal."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ async def wait(seconds: float) -> None:
 
 
 def goal_of(workload: Workload, setting: Setting, *, estimates: bool = True) -> dict[str, Any]:
+    """A goal whose plan has a `wait` step for each task of the workload."""
     steps = [
         {"id": name, "tool": wait.name, "args": {"seconds": task.seconds}, "depends_on": list(task.needs)}
         | ({"estimate": task.seconds} if estimates else {})
@@ -35,8 +36,8 @@ def goal_of(workload: Workload, setting: Setting, *, estimates: bool = True) -> 
     return {"goal": workload.name, "schedule": setting[0], "limits": limits, "plan": {"steps": steps}}
 
 
-async def timed(engine: Engine, goal: dict[str, Any]) -> float:
-    """Seconds from handing the goal over to having its result."""
+async def time_run(engine: Engine, goal: dict[str, Any]) -> float:
+    """Run the goal, and return the seconds from its start to its result."""
     began = perf_counter()
     result = await (await engine.start(goal)).result()
     seconds = perf_counter() - began
@@ -52,20 +53,20 @@ async def measure(
     repeats: int,
     progress: Callable[[str], None],
 ) -> list[dict[str, Any]]:
-    """A row for each workload and setting. Repeats are interleaved, so that noise hits all settings alike."""
+    """Time each workload under each setting. Repeats are interleaved, so that noise affects all alike."""
     settings: list[Setting] = [
         (schedule, slots) for schedule in schedules for slots in ([1] if schedule == "sequential" else sweep)
     ]
     rows = []
     with tempfile.TemporaryDirectory(prefix="goalgraph-bench-") as folder:
         async with Engine(store=folder, tools=[wait], model="none") as engine:
-            await timed(engine, goal_of(Workload("warm-up", {"step": Task(0.001)}), ("eager", None)))
+            await time_run(engine, goal_of(Workload("warm-up", {"step": Task(0.001)}), ("eager", None)))
             for workload in workloads:
                 progress(f"{workload.name}: {len(settings)} settings, {repeats} times each")
                 samples: dict[Setting, list[float]] = {setting: [] for setting in settings}
                 for _ in range(repeats):
                     for setting in settings:
-                        samples[setting].append(await timed(engine, goal_of(workload, setting)))
+                        samples[setting].append(await time_run(engine, goal_of(workload, setting)))
                 rows += _rows(workload, samples)
     return rows
 

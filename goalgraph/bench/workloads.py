@@ -1,4 +1,4 @@
-"""Graphs of steps that only wait: made-up shapes, workflow files, and the times of past runs."""
+"""Benchmark workloads: graphs of steps that only wait. They come from shapes, workflow files or past runs."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Workload:
         return simulate(self.tasks).seconds
 
     def lower_bound(self, slots: int | None) -> float:
-        """No schedule beats the critical path, or the work shared evenly among the slots."""
+        """The least time of any schedule: the critical path, or the work shared evenly among the slots."""
         return max(self.critical_path, self.work / slots if slots else 0.0)
 
     def scaled(self, factor: float) -> Workload:
@@ -63,7 +63,8 @@ SHAPES: dict[str, Callable[[int, int, random.Random], list[int]]] = {
 }
 
 
-def shaped(shape: str, steps: int, mean_seconds: float, seed: int = 0) -> Workload:
+def from_shape(shape: str, steps: int, mean_seconds: float, seed: int = 0) -> Workload:
+    """A workload of one of the `SHAPES`, with log-normal step times."""
     rng = random.Random(seed)
     tasks = {}
     for step in range(steps):
@@ -89,7 +90,7 @@ def is_workflow(data: Any) -> bool:
 
 
 def from_workflow(data: Any, name: str) -> Workload:
-    """`{name, tasks: [{id, depends_on, seconds}]}`. Other keys are ignored."""
+    """A workload from `{name, tasks: [{id, depends_on, seconds}]}`. Other keys are ignored."""
     workflow = _Workflow.read(data, what=f"the workflow {name}", lenient=True)
     specs = [{"id": task.id, "tool": "wait", "depends_on": task.depends_on} for task in workflow.tasks]
     check = Check(Rules())
@@ -100,7 +101,7 @@ def from_workflow(data: Any, name: str) -> Workload:
 
 
 def from_run(record: RunRecord, name: str) -> Workload:
-    """The steps that a run has done, each for as long as it held a slot. A parent ends after its children."""
+    """A run's finished steps, each as long as it held a slot. A parent comes after its children."""
     done = {step.id: step for step in record.plan_steps() if step.status == "done"}
     if not done:
         raise InputError(f"{name} has no finished step to take times from: {record.stop_reason}")
@@ -122,7 +123,7 @@ def from_run(record: RunRecord, name: str) -> Workload:
 
 
 def from_estimates(record: RunRecord, name: str) -> Workload | None:
-    """A plan that has not run, if it says how long each step takes."""
+    """A workload from a plan that has not run. None unless every step has an estimate and none fans out."""
     nodes = [step.node for step in record.plan_steps()]
     if not nodes or any("estimate" not in node.spec or "for_each" in node.spec for node in nodes):
         return None

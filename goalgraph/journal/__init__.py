@@ -1,1 +1,1 @@
-"""Every event of every run, in SQLite."""
+"""The store: one SQLite file that holds the journal (the events) of every run."""

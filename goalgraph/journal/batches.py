@@ -1,4 +1,4 @@
-"""Events as rows: the JSON lines of one commit, with a checksum."""
+"""Writes and reads a run's events in batches: the JSON lines of one commit, with a checksum."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ _ROW_BYTES = 4 * 2**20  # SQLite refuses a row of a gigabyte, which a few large 
 _LATEST_RUN_WEIGHT = 0.5
 
 
-class Tally(NamedTuple):
-    """What a list of runs shows without reading their events."""
+class RunStats(NamedTuple):
+    """The figures that the list of runs shows. They are stored so that listing reads no events."""
 
     status: str
     stop_reason: str
@@ -30,8 +30,8 @@ class Tally(NamedTuple):
     cost: float | None
 
     @classmethod
-    def of(cls, record: RunRecord, steps_done: int | None = None) -> Tally:
-        """A live run passes its own count of `steps_done`, since counting takes longer as the plan grows."""
+    def of(cls, record: RunRecord, steps_done: int | None = None) -> RunStats:
+        """A record's figures. A live run passes its own `steps_done`, as counting is slow in a large plan."""
         steps = len(record.steps)
         if steps_done is None:
             reported = reported_steps(record)
@@ -45,17 +45,18 @@ class Batch:
     """Events that are committed together or not at all."""
 
     run: int
-    first: int
+    first: int  # the index of the first event in the run's journal
     lines: list[bytes]
-    tally: Tally
-    taken: list[int] = field(default_factory=list)  # the inbox messages that these events settle
+    stats: RunStats
+    taken: list[int] = field(default_factory=list)  # inbox messages to delete in the same commit
     tool_times: dict[str, float] = field(default_factory=dict)
 
 
 def insert(connection: sqlite3.Connection, batch: Batch) -> None:
+    """Append a batch to its run, and update the run's row, the inbox and the tool times."""
     end = batch.first + len(batch.lines)
-    status, stop_reason, *counts = batch.tally
-    # The count of events is a fence: were there ever two owners, the second could commit nothing.
+    status, stop_reason, *counts = batch.stats
+    # The event count is a fencing token: if a run ever had two owners, the second could commit nothing.
     updated = connection.execute(
         "UPDATE runs SET updated = ?, events = ?, stop_reason = ?, seconds = ?, steps = ?,"
         " steps_done = ?, model_calls = ?, cost = ? WHERE number = ? AND events = ?",
@@ -63,7 +64,7 @@ def insert(connection: sqlite3.Connection, batch: Batch) -> None:
     )
     if not updated.rowcount:
         raise StoreError("another process has written to this run or deleted it")
-    # Apart, since setting it rewrites a page of its index even when it stays the same.
+    # The status is set separately, because setting it rewrites an index page even if it is unchanged.
     connection.execute("UPDATE runs SET status = ?1 WHERE number = ?2 AND status != ?1", (status, batch.run))
     first = batch.first
     for lines in _rows(batch.lines):
@@ -92,7 +93,7 @@ def _rows(lines: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
 
 
 def read(connection: sqlite3.Connection, run: int, after: int, count: int) -> list[bytes]:
-    """The run's lines from number `after` on. Raises ValueError unless all `count` are there and sound."""
+    """The run's lines from index `after` on. Raises ValueError unless lines up to `count` are intact."""
     if after >= count:
         return []
     rows = connection.execute(

@@ -1,4 +1,4 @@
-"""A SQLite file: private to its owner, shared by threads and processes, with errors a user can act on."""
+"""A SQLite file that threads and processes share. Only its owner can read it, and errors say what to do."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ _creating = threading.Lock()
 
 
 class Schema(NamedTuple):
-    """A kind of file. Its format number counts the migrations applied. A released one is never edited."""
+    """The tables of one kind of database file.
 
-    name: str  # for messages
+    A file's format number is the number of migrations applied to it. A released migration is never edited.
+    """
+
+    name: str  # what error messages call the file
     application_id: int
     migrations: tuple[tuple[str, ...], ...]
-    pragmas: tuple[str, ...] = ()  # for each connection
+    pragmas: tuple[str, ...] = ()  # run on each new connection
     if_damaged: str = "Restore it from a backup, or move it away to begin a new one"
 
 
@@ -38,15 +41,15 @@ class Database:
         self.path, self._schema = path, schema
         self._idle: list[sqlite3.Connection] = []
         weakref.finalize(self, _close_all, self._idle).atexit = False
-        # A database in memory lives in its only connection. In a file, threads queue here for the write lock
-        # rather than poll for it.
+        # A database in memory lives in its only connection. With a file, threads queue on this lock
+        # instead of polling for SQLite's write lock.
         self._writing = threading.RLock()
         self._reading: AbstractContextManager[object] = nullcontext() if path else self._writing
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view. A file that doesn't exist reads as empty, and is not created."""
-        with self._explained(), self._reading:
+        """A read transaction. A file that doesn't exist reads as empty, and is not created."""
+        with self._as_store_error(), self._reading:
             if self._idle or self.path is None or self.path.exists():
                 with self._transaction("BEGIN") as connection:
                     yield connection
@@ -59,22 +62,26 @@ class Database:
 
     @contextmanager
     def writing(self, *, sync: bool = True) -> Iterator[sqlite3.Connection]:
-        """One transaction. It survives the process's death and, with `sync`, a power cut."""
+        """A write transaction. Its commit survives a killed process and, with `sync`, a power cut."""
         setting = "PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL"
-        with self._explained(), self._writing, self._transaction(setting, "BEGIN IMMEDIATE") as connection:
+        with (
+            self._as_store_error(),
+            self._writing,
+            self._transaction(setting, "BEGIN IMMEDIATE") as connection,
+        ):
             yield connection
 
     def shrink(self, *, patient: bool = False) -> None:
-        """Take what was deleted off the disk: unless `patient`, as far as other processes allow just now."""
+        """Remove deleted data from the disk. Only if `patient` does this wait for other processes."""
         wait = _BUSY_SECONDS * 1000
-        with self._explained(), self._writing, self._transaction() as connection:
+        with self._as_store_error(), self._writing, self._transaction() as connection:
             connection.executescript(
                 f"PRAGMA incremental_vacuum; PRAGMA busy_timeout = {wait if patient else 0};"
                 f"PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = {wait}"
             )
 
     def close(self) -> None:
-        """It opens again at the next use. One in memory stays, to be read for as long as it is held."""
+        """Close idle connections; the next use reopens them. A database in memory stays open and readable."""
         if self.path:
             _close_all(self._idle)
 
@@ -94,12 +101,12 @@ class Database:
             self._idle.append(connection)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError, _Unusable) as error:
-            trouble = _trouble(error, self._schema)
-            raise StoreError(f"{self._schema.name} {self.path or 'in memory'} {trouble}") from error
+            problem = _describe_error(error, self._schema)
+            raise StoreError(f"{self._schema.name} {self.path or 'in memory'} {problem}") from error
 
 
 def _close_all(connections: list[sqlite3.Connection]) -> None:
@@ -109,10 +116,10 @@ def _close_all(connections: list[sqlite3.Connection]) -> None:
 
 
 class _Unusable(Exception):
-    """A sound database that this release must not touch."""
+    """The database is intact, but belongs to another program or to a newer release."""
 
 
-def _trouble(error: Exception, schema: Schema) -> str:
+def _describe_error(error: Exception, schema: Schema) -> str:
     name = getattr(error, "sqlite_errorname", "")
     if isinstance(error, _Unusable):
         return str(error)
@@ -129,7 +136,7 @@ def _trouble(error: Exception, schema: Schema) -> str:
 
 
 def _private_file(path: Path) -> str:
-    """SQLite gives its side files the permissions of this one."""
+    """Create the file, readable only by its owner. SQLite gives its side files the same permissions."""
     with _creating:
         for folder in reversed(path.parents):
             if not folder.exists():
@@ -181,7 +188,7 @@ def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:
                 raise
             time.sleep(0.005)
     connection.execute("BEGIN IMMEDIATE")
-    # The format is read again, since another process may have been first.
+    # The format is read again, since another process may have migrated the file meanwhile.
     for migration in schema.migrations[_format(connection, schema) :]:
         for statement in migration:
             connection.execute(statement)
@@ -191,5 +198,5 @@ def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:
 
 
 def storable(text: str) -> str:
-    """Text that SQLite accepts: a lone surrogate becomes its escape."""
+    """The text in a form that SQLite accepts: each lone surrogate is replaced by its escape."""
     return text.encode(errors="backslashreplace").decode()

@@ -13,7 +13,7 @@ from goalgraph.record import decode_event, encode_event
 
 
 def post(store: Store, run: str, events: Sequence[ev.Event]) -> list[int]:
-    """Returns the messages' numbers."""
+    """Leave events for the run's owner, and return their message numbers."""
     number, _ = store.locate(run)
     with store.database.writing() as connection:
         insert = "INSERT INTO inbox (run, event) VALUES (?, ?)"
@@ -21,13 +21,14 @@ def post(store: Store, run: str, events: Sequence[ev.Event]) -> list[int]:
 
 
 def is_unread(store: Store, messages: Sequence[int]) -> bool:
+    """Whether any of these messages is still in the inbox."""
     with store.database.reading() as connection:
         query = "SELECT 1 FROM inbox WHERE number BETWEEN ? AND ?"
         return connection.execute(query, (messages[0], messages[-1])).fetchone() is not None
 
 
 def withdraw(store: Store, messages: Sequence[int]) -> bool:
-    """Take messages back, as the run's new owner. False if the last owner had taken them."""
+    """Delete messages after becoming the run's owner. Returns False if the last owner had handled them."""
     with store.database.writing() as connection:
         statement = "DELETE FROM inbox WHERE number BETWEEN ? AND ?"
         return connection.execute(statement, (messages[0], messages[-1])).rowcount > 0

@@ -1,4 +1,4 @@
-"""The right to add events to a run, which one holder has at a time."""
+"""Leases. A lease is the right to append events to a run, and only one holder has it at a time."""
 
 from __future__ import annotations
 
@@ -9,28 +9,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from goalgraph import events as ev
+from goalgraph.errors import RunConflict
 from goalgraph.journal import batches, mirror
 from goalgraph.journal.database import storable
-from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, encode_event, fold, fold_event
 
 
 @dataclass(frozen=True)
 class StartKey:
-    """A caller's name for a start, so that asking twice starts one run. `request` is a digest of the goal."""
+    """An idempotency key: two starts with the same key make one run. `request` is a digest of the goal."""
 
     name: str
     request: str
 
 
 class AlreadyStarted(Exception):
+    """A run with this idempotency key exists already."""
+
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
 
 
 @dataclass
 class Lease:
+    """The ownership of one run, held until `release`."""
+
     store: Store
     number: int
     run_id: str
@@ -44,10 +48,9 @@ class Lease:
             event.at = max(event.at, self.record.seconds)
             fold_event(self.record, event)
         lines = [encode_event(event) for event in events]
+        batch = batches.Batch(self.number, first, lines, batches.RunStats.of(self.record))
         with self.store.database.writing() as connection:
-            batches.insert(
-                connection, batches.Batch(self.number, first, lines, batches.Tally.of(self.record))
-            )
+            batches.insert(connection, batch)
 
     def release(self) -> None:
         if not self.released:
@@ -62,13 +65,13 @@ def new_run_id() -> str:
 def create(
     store: Store, started: ev.RunStarted, key: StartKey | None = None, origin: str | None = None
 ) -> Lease:
-    """Make room for a new run, which readers see once its first events are committed."""
+    """Add a run to the store and return its lease. Readers see it once its first events are committed."""
     lease = None
-    mirror.settle_unborn(store.database, store.owners.is_owned)
+    mirror.settle_unstarted(store.database, store.owners.is_owned)
     try:
         with store.database.writing(sync=False) as connection:
-            unborn = connection.execute("SELECT number FROM runs WHERE status = 'running' AND events = 0")
-            for (number,) in unborn.fetchall():
+            unstarted = connection.execute("SELECT number FROM runs WHERE status = 'running' AND events = 0")
+            for (number,) in unstarted.fetchall():
                 if not store.owners.is_owned(number):  # its process died before its first commit
                     connection.execute("DELETE FROM runs WHERE number = ?", (number,))
             if key and (run_id := _started(store, connection, key)):
@@ -107,7 +110,7 @@ def find_started(store: Store, key: StartKey) -> str | None:
 
 
 def _started(store: Store, connection: sqlite3.Connection, key: StartKey) -> str | None:
-    """The run that has this key. One whose process died before its first commit doesn't count."""
+    """The id of the run with this key, ignoring a run whose process died before its first commit."""
     query = "SELECT number, id, request, events FROM runs WHERE key = ?"
     found = connection.execute(query, (storable(key.name),)).fetchone()
     if found is None:
@@ -121,7 +124,7 @@ def _started(store: Store, connection: sqlite3.Connection, key: StartKey) -> str
 
 
 def claim(store: Store, run: str) -> Lease | None:
-    """Take over a run, unless it has an owner."""
+    """Take the lease of an existing run. Returns None if it has an owner, or is running on Temporal."""
     number, run_id = store.locate(run)
     if not store.owners.claim(number):
         return None
@@ -136,7 +139,7 @@ def claim(store: Store, run: str) -> Lease | None:
 
 
 def amend(store: Store, run: str, events: Sequence[ev.Event]) -> None:
-    """Add events to a run that has stopped. If it has gone on meanwhile, they are dropped."""
+    """Append events to a stopped run. They are dropped if the run has been resumed meanwhile."""
     if lease := claim(store, run):
         try:
             lease.append(events)

@@ -3,7 +3,7 @@
 from goalgraph.journal.database import Schema
 
 _FORMAT_1 = (
-    # What `runs` lists, kept up to date with each commit. `number` is also the byte that the owner locks.
+    # One row for each run, updated with each commit. `number` is also the byte that the owner locks.
     """CREATE TABLE runs (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         id TEXT NOT NULL UNIQUE,
@@ -41,7 +41,7 @@ _FORMAT_1 = (
         event BLOB NOT NULL
     )""",
     "CREATE TABLE tool_times (tool TEXT PRIMARY KEY, seconds REAL NOT NULL)",
-    # Runs whose latest launch was on Temporal, and how much of its shared log has been copied in.
+    # Runs whose latest launch was on Temporal, and how much of the shared log has been copied in.
     """CREATE TABLE mirrors (
         run INTEGER PRIMARY KEY,
         backend TEXT NOT NULL,

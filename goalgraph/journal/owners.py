@@ -1,8 +1,8 @@
-"""Who is running a run: its owner locks one byte of a file beside the store.
+"""Tracks which runs have an owner. A run's owner locks one byte of a file beside the store.
 
-The system drops the lock the moment the process dies, so no heartbeat can lag and no process id can be
-mistaken for another. Record locks rather than `flock`, because a child that a tool forks would inherit the
-latter and keep a dead run alive, and because they can be tested without being taken.
+The system drops the lock the moment the process dies, so there is no heartbeat to lag and no process id to be
+reused. These are record locks, not `flock`, for two reasons. A child that a tool forks would inherit an
+`flock` and keep a dead run alive, and a record lock can be tested without taking it.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class _LockFile:
 
 
 # Record locks belong to the process, and closing any descriptor of the file drops them all. So a process
-# has one descriptor for each file, and keeps its own account of what it holds.
+# has one descriptor for each file, and tracks the locks it holds itself.
 _files: dict[object, _LockFile] = {}
 _guard = threading.Lock()
 
@@ -65,13 +65,13 @@ if hasattr(os, "register_at_fork"):
 
 
 class Owners:
-    """The owners of a store's runs, by run number. With no path, only this process counts."""
+    """The owners of a store's runs, by run number. With no path, only this process is tracked."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
 
     def claim(self, run: int) -> bool:
-        """Become the owner, unless there is one."""
+        """Become the run's owner. Returns False if it already has one."""
         with self._at(run) as file:
             if run in file.held or self._refused(file, take=True):
                 return False
@@ -101,6 +101,7 @@ class Owners:
 
     @contextmanager
     def _at(self, run: int) -> Iterator[_LockFile]:
+        """The lock file, positioned at this run's byte. It is closed afterwards unless a lock is held."""
         name = self._path or self
         with _guard:
             try:

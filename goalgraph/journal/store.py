@@ -1,29 +1,103 @@
-"""The runs in a store: finding, reading and removing them. Any thread or process may call these."""
+"""Finds, lists, reads and deletes the runs in a store. Any thread or process may do so."""
 
 from __future__ import annotations
 
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypedDict, Unpack, get_args
+
+import msgspec
 
 from goalgraph import events as ev
-from goalgraph.errors import InputError, StoreError
-from goalgraph.journal import batches, listing, mirror
+from goalgraph.errors import InputError, RunConflict, StoreError, UnknownRun, did_you_mean
+from goalgraph.events import RunStatus
+from goalgraph.journal import batches, mirror
 from goalgraph.journal.database import Database, storable
-from goalgraph.journal.errors import RunConflict, UnknownRun
-from goalgraph.journal.listing import OWNER_DIED, Filters, RunSummary, Statuses
 from goalgraph.journal.migrations import SCHEMA
 from goalgraph.journal.owners import Owners
 from goalgraph.record import RunRecord, decode_event, fold, fold_event
+
+OWNER_DIED = "its process ended before the run did"
+Statuses = str | Iterable[str] | None
+
+# `:dead` is the list of runs whose owner has died, each as "number:events".
+_DIED = "(status = 'running' AND number || ':' || events IN (SELECT value FROM json_each(:dead)))"
+_STATUS = f"CASE WHEN {_DIED} THEN 'interrupted' ELSE status END"
+_REASON = f"CASE WHEN {_DIED} THEN '{OWNER_DIED}' ELSE stop_reason END"
+_COLUMNS = (
+    f"id, {_STATUS}, goal, created, updated, seconds, {_REASON},"
+    " events, steps, steps_done, model_calls, cost, source, rerun_of, follows, origin"
+)
+_CONDITIONS = {
+    "status": f"{_STATUS} IN (SELECT value FROM json_each(:status))",
+    "search": "instr(casefold(goal), casefold(:search))",
+    "origin": "origin = :origin",
+    "since": "created >= :since",
+    "until": "created < :until",
+}
+
+
+class Filters(TypedDict, total=False):
+    status: Statuses
+    search: str | None  # text to find in the goal, ignoring case
+    origin: str | None
+    since: float | None  # Unix time
+    until: float | None
+
+
+class RunSummary(msgspec.Struct, frozen=True):
+    """One row of the list of runs."""
+
+    run_id: str
+    status: RunStatus
+    goal: str  # its first 500 characters
+    created: float  # Unix time
+    updated: float
+    seconds: float
+    stop_reason: str
+    events: int
+    steps: int
+    steps_done: int
+    model_calls: int
+    cost: float | None
+    source: str | None
+    rerun_of: str | None
+    after: str | None
+    origin: str | None  # a label from the caller that started the run
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+
+def _status_names(status: Statuses) -> list[str]:
+    names = [status] if isinstance(status, str) else list(status or ())
+    known = get_args(RunStatus)
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown status {name!r}{did_you_mean(name, known)}: use {', '.join(known)}")
+    return names
+
+
+def _where(filters: Filters) -> tuple[str, dict[str, Any]]:
+    """The filters as a WHERE clause and its parameters. Runs with no committed events are left out."""
+    if unknown := filters.keys() - _CONDITIONS.keys():
+        raise TypeError(f"runs can't be filtered by {min(unknown)!r}")
+    parameters: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
+    if names := _status_names(parameters.pop("status", None)):
+        parameters["status"] = msgspec.json.encode(names).decode()
+    for name in {"search", "origin"} & parameters.keys():
+        parameters[name] = storable(parameters[name])
+    return " AND ".join(["events > 0", *(_CONDITIONS[name] for name in parameters)]), parameters
+
 
 _FILE_NAME = "journal.db"
 _FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _ENDED = ("succeeded", "partial", "failed", "timed_out", "cancelled")
 _DELETED_AT_ONCE = 200  # so that live runs get their turn to commit
-_MOST_ROWS = 2**62
+_MAX_ROWS = 2**62
 
 
 def default_folder() -> Path:
@@ -35,7 +109,7 @@ def default_folder() -> Path:
 
 
 class Store:
-    """`path` is a folder or a `.db` file. A `run` is a run id, a unique prefix of one, or `last`."""
+    """The runs stored in a folder or a `.db` file. A `run` is a run id, a unique prefix of one, or `last`."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, in_memory: bool = False) -> None:
         self.path: Path | None = None
@@ -51,7 +125,7 @@ class Store:
         return self.path and self.path.parent
 
     def files(self) -> list[Path]:
-        """What tools must not see: the store's own files, and its folder unless it was given as a file."""
+        """The paths to hide from tools: the store's files, and its folder unless it was given as a file."""
         if self.path is None:
             return []
         own = [Path(f"{self.path}{ending}") for ending in ("", "-wal", "-shm", "-owners")]
@@ -67,6 +141,7 @@ class Store:
         self.database.close()
 
     def resolve(self, run: str) -> str:
+        """The run's full id."""
         return self.locate(run)[1]
 
     def locate(self, run: str) -> tuple[int, str]:
@@ -103,7 +178,7 @@ class Store:
         return (line + b"\n" for line in self._lines(*self.locate(run), 0))
 
     def record(self, run: str) -> RunRecord:
-        """All that is known of the run. If its owner has died, it reads as interrupted."""
+        """The run's record. If its owner has died, its status is `interrupted`."""
         run_id = self.resolve(run)
         record = fold(self.events(run_id))
         if record.status == "running":
@@ -115,7 +190,7 @@ class Store:
         return record
 
     def source(self, run: str) -> mirror.Source | None:
-        """Where the run's events come from, for as long as workers elsewhere are driving it."""
+        """The run's shared log while it is running on Temporal, and otherwise None."""
         number = self.locate(run)[0]
         mirror.update(self.database, number)
         return next(iter(mirror.sources(self.database, number)), None)
@@ -130,15 +205,15 @@ class Store:
     def runs(
         self, *, limit: int | None = 50, offset: int = 0, **filters: Unpack[Filters]
     ) -> list[RunSummary]:
-        """Newest first."""
+        """A page of the runs that match the filters, newest first."""
         if offset < 0 or (limit is not None and limit < 0):
             raise InputError("the limit and the offset of a list of runs can't be negative")
-        where, parameters = listing.condition(filters)
-        page = {"limit": -1 if limit is None else min(limit, _MOST_ROWS), "offset": min(offset, _MOST_ROWS)}
+        where, parameters = _where(filters)
+        page = {"limit": -1 if limit is None else min(limit, _MAX_ROWS), "offset": min(offset, _MAX_ROWS)}
         return self._summaries(f"{where} ORDER BY number DESC LIMIT :limit OFFSET :offset", parameters | page)
 
     def count(self, **filters: Unpack[Filters]) -> int:
-        where, parameters = listing.condition(filters)
+        where, parameters = _where(filters)
         return int(self._select(f"SELECT count(*) FROM runs WHERE {where}", parameters)[0][0])
 
     def run_for_key(self, key: str) -> str | None:
@@ -170,26 +245,26 @@ class Store:
     ) -> list[str]:
         """Delete runs that have ended, or those of the given statuses, and return their ids.
 
-        Spared are live runs, the newest `keep` that match, and those active in the last `older_than` seconds.
+        This keeps live runs, the newest `keep` that match, and runs active in the last `older_than` seconds.
         """
-        statuses = listing.status_names(status)
+        statuses = _status_names(status)
         if older_than is None and keep is None and not statuses:
             raise InputError("say which runs to prune: by age, by status, or by how many to keep")
-        doomed = [
+        selected = [
             run
             for run in self.runs(status=statuses or _ENDED, limit=None, offset=keep or 0)
             if run.status != "running" and (older_than is None or run.updated < time.time() - older_than)
         ]
-        if dry_run or not doomed:
-            return [run.run_id for run in doomed]
+        if dry_run or not selected:
+            return [run.run_id for run in selected]
         deleted = []
-        for start in range(0, len(doomed), _DELETED_AT_ONCE):
-            deleted += self._delete(doomed[start : start + _DELETED_AT_ONCE])
+        for start in range(0, len(selected), _DELETED_AT_ONCE):
+            deleted += self._delete(selected[start : start + _DELETED_AT_ONCE])
         self.database.shrink()
         return deleted
 
     def _delete(self, runs: list[RunSummary]) -> list[str]:
-        """Delete those that have no owner and have not moved on since they were listed."""
+        """Delete the runs that have no owner and no new events since they were listed. Returns their ids."""
         deleted = []
         with self.database.writing() as connection:
             connection.execute("PRAGMA secure_delete = ON")
@@ -220,13 +295,13 @@ class Store:
         return StoreError(f"run {run_id} in the store {self.path} is damaged: {error}")
 
     def _summaries(self, where: str, parameters: dict[str, Any]) -> list[RunSummary]:
-        rows = self._select(f"SELECT {listing.COLUMNS} FROM runs WHERE {where}", parameters)
+        rows = self._select(f"SELECT {_COLUMNS} FROM runs WHERE {where}", parameters)
         return [RunSummary(*row) for row in rows]
 
     def _select(self, query: str, parameters: dict[str, Any]) -> list[Any]:
         mirror.update(self.database, parameters.get("number"))
-        # An owner commits its last events before it lets go. So a run is dead only if, read again after
-        # it was found without an owner, it has no new events.
+        # An owner commits its last events before it releases the run. So a run without an owner is dead
+        # only if a second reading shows no new events.
         with self.database.reading() as connection:
             unfinished = connection.execute(
                 "SELECT number, events FROM runs"
@@ -239,7 +314,7 @@ class Store:
 
 
 def mark_abandoned(record: RunRecord) -> None:
-    """Show a run whose owner died as an interrupt would have left it. Its list of events stays as stored."""
+    """Make the record of a run whose owner died read as interrupted, without adding to its events."""
     stored = len(record.events)
     for event in stopping_events(record, "interrupted", OWNER_DIED, at=record.seconds):
         fold_event(record, event)
@@ -247,7 +322,7 @@ def mark_abandoned(record: RunRecord) -> None:
 
 
 def stopping_events(record: RunRecord, status: ev.RunStatus, reason: str, *, at: float) -> list[ev.Event]:
-    """The end of a run that has no driver to write it."""
+    """The events that stop a run, for when no driver is there to emit them."""
     stopped = ("running", "waiting") if status == "cancelled" else ("running",)
     events: list[ev.Event] = [
         ev.StepCancelled(at=at, step=step.id, attempt=step.attempt, reason=reason)

@@ -1,1 +1,1 @@
-"""What a run looks like: every picture, page and report is drawn from its record."""
+"""Views of a run: text, diagrams, the HTML page and traces. All are made from the run's record."""

@@ -1,19 +1,62 @@
-"""What differs between two runs, and where the difference began."""
+"""Compares JSON objects field by field, and two runs step by step, marking where they began to differ."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, Struct
 
 from goalgraph.record import RunRecord, StepRecord
 from goalgraph.record.summary import reported_steps
-from goalgraph.views.changes import FieldChange, field_changes, field_line
-from goalgraph.views.phrases import SIGNS, action, names, one_line, usage_phrase
-from goalgraph.views.terminal import headline, left_out, outcome, paint
+from goalgraph.views.formatting import SIGNS, id_list, one_line, step_label, usage_phrase
+from goalgraph.views.terminal import headline, omitted_line, outcome, paint
 
-_MOST_STEPS = 60
+_MAX_CHARACTERS = 400
+_LEAD_IN = 40
+
+
+class FieldChange(Struct):
+    """One field that differs. A side that lacks the field is UNSET, and so is left out of the JSON."""
+
+    field: str
+    before: Any = UNSET
+    after: Any = UNSET
+
+    def excerpts(self) -> tuple[str | None, str | None]:
+        """Both sides as short JSON texts. Long ones are shown from just before their first difference."""
+        sides = self.before, self.after
+        texts = [None if side is UNSET else json.dumps(side, ensure_ascii=False) for side in sides]
+        alike = sum(1 for _ in takewhile(bool, map(eq, texts[0] or "", texts[1] or "")))
+        if alike > _MAX_CHARACTERS // 2:
+            texts = [text and "…" + text[alike - _LEAD_IN :] for text in texts]
+        before, after = (text and one_line(text, _MAX_CHARACTERS) for text in texts)
+        return before, after
+
+
+def field_changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> Iterator[FieldChange]:
+    """The fields that differ, except a step's `id`. Nested ones get dotted names, such as `args.city`."""
+    for key in before | after:
+        old, new = before.get(key, UNSET), after.get(key, UNSET)
+        if key == "id" and not prefix:
+            continue
+        if (old or new) and all(side is UNSET or isinstance(side, dict) for side in (old, new)):
+            yield from field_changes(old or {}, new or {}, f"{prefix}{key}.")
+        elif old != new or isinstance(old, bool) != isinstance(new, bool):
+            yield FieldChange(prefix + key, old, new)
+
+
+def field_line(change: FieldChange) -> str:
+    before, after = change.excerpts()
+    was = "" if before is None else f"{paint(before, 'removed')} → "
+    return f"{one_line(change.field)}: {was}{paint(after or '(unset)', 'added')}"
+
+
+_MAX_STEPS = 60
 
 
 class StepDifference(msgspec.Struct):
@@ -104,14 +147,14 @@ def diff_text(first: RunRecord, second: RunRecord) -> str:
 
 
 def _step_lines(found: Difference, first: RunRecord, second: RunRecord) -> Iterator[str]:
-    for change in sorted(found.steps, key=lambda change: not change.origin)[:_MOST_STEPS]:
+    for change in sorted(found.steps, key=lambda change: not change.origin)[:_MAX_STEPS]:
         title = paint(f"{SIGNS[change.mark]} {one_line(change.id, 200)}", change.mark)
         if change.mark == "changed":
             yield title + (paint("  ← the difference starts here", "bold") if change.origin else "")
             yield from (f"    {field_line(field)}" for field in change.fields)
         else:
             step = (second if change.mark == "added" else first).steps[change.id]
-            yield "  ".join(filter(None, [title, action(step.node, 60), step.status, outcome(step, 60)]))
-    yield from left_out(len(found.steps) - _MOST_STEPS, indent="")
+            yield "  ".join(filter(None, [title, step_label(step.node, 60), step.status, outcome(step, 60)]))
+    yield from omitted_line(len(found.steps) - _MAX_STEPS, indent="")
     if found.steps and found.same:
-        yield paint(f"the same: {names(found.same, 12)}", "dim")
+        yield paint(f"the same: {id_list(found.same, 12)}", "dim")

@@ -1,4 +1,4 @@
-"""The plan's history: each revision as a difference, and the tries that came to nothing."""
+"""The plan's history: what each revision changed, and the tries at planning that changed nothing."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from msgspec import UNSET, Struct
 
 from goalgraph import events as ev
 from goalgraph.record import Replan, Revision, RunRecord
-from goalgraph.views.changes import FieldChange, field_changes, field_line
-from goalgraph.views.phrases import SIGNS, action, duration, names, one_line, safe
-from goalgraph.views.terminal import indented, left_out, paint
+from goalgraph.views.diff import FieldChange, field_changes, field_line
+from goalgraph.views.formatting import SIGNS, duration, id_list, one_line, printable, step_label
+from goalgraph.views.terminal import indented, omitted_line, paint
 from goalgraph.wording import count
 
-_MOST_STEPS = 60
+_MAX_STEPS = 60
 _TITLES = {"plan": "first plan", "replan": "replan", "check": "added after checking the answer"}
 
 
@@ -25,8 +25,8 @@ class StepChange(Struct):
     fields: list[FieldChange]
 
 
-class Chapter(Struct):
-    """One round of planning. Without a `revision` it changed nothing."""
+class PlanningRound(Struct):
+    """One round of planning or replanning. If `revision` is None, it did not change the plan."""
 
     title: str
     at: float
@@ -34,43 +34,46 @@ class Chapter(Struct):
     reason: str = ""
     failures: dict[str, str] = {}
     information: list[str] = []
-    refusals: list[list[str]] = []  # the faults of each reply that went back to the model
+    refusals: list[list[str]] = []  # for each reply that was refused, its faults
     changes: list[StepChange] = []
     answer: FieldChange | None = None
     kept: list[str] = []
 
 
-def chapters(record: RunRecord) -> list[Chapter]:
-    found = [_revision_chapter(record, revision) for revision in record.revisions]
+def planning_rounds(record: RunRecord) -> list[PlanningRound]:
+    """Every round of planning, in order of time."""
+    found = [_revision_round(record, revision) for revision in record.revisions]
     if not record.revisions and record.refusals:
-        found.append(Chapter("no plan was accepted", record.refusals[-1].at, refusals=_refusals(record, 0)))
+        found.append(
+            PlanningRound("no plan was accepted", record.refusals[-1].at, refusals=_refusals(record, 0))
+        )
     for replan in record.replans:
         if isinstance(replan.ended, ev.PlanPatched):
             continue
         if isinstance(replan.ended, ev.ReplanAbandoned):
             title, reason = "replan abandoned", replan.ended.reason
         elif isinstance(replan.ended, ev.ReplanClashed):
-            title, reason = "replan asked again", f"{names(replan.ended.started)} had started meanwhile"
+            title, reason = "replan asked again", f"{id_list(replan.ended.started)} had started meanwhile"
         else:
             title, reason = "replan under way" if record.status == "running" else "replan not finished", ""
-        chapter = Chapter(title, (replan.ended or replan.started).at, reason=reason)
-        found.append(_with_cause(chapter, record, replan))
-    return sorted(found, key=lambda chapter: chapter.at)
+        entry = PlanningRound(title, (replan.ended or replan.started).at, reason=reason)
+        found.append(_with_cause(entry, record, replan))
+    return sorted(found, key=lambda entry: entry.at)
 
 
 def _refusals(record: RunRecord, replan: int) -> list[list[str]]:
     return [refusal.faults for refusal in record.refusals if refusal.replan == replan and not refusal.step]
 
 
-def _with_cause(chapter: Chapter, record: RunRecord, replan: Replan) -> Chapter:
-    chapter.failures, chapter.information = replan.errors, replan.started.information
-    chapter.refusals = _refusals(record, replan.started.number)
-    return chapter
+def _with_cause(entry: PlanningRound, record: RunRecord, replan: Replan) -> PlanningRound:
+    entry.failures, entry.information = replan.errors, replan.started.information
+    entry.refusals = _refusals(record, replan.started.number)
+    return entry
 
 
-def _revision_chapter(record: RunRecord, revision: Revision) -> Chapter:
+def _revision_round(record: RunRecord, revision: Revision) -> PlanningRound:
     patch = revision.patch
-    chapter = Chapter(_TITLES[patch.cause], patch.at, revision.number, patch.reason, kept=revision.kept)
+    entry = PlanningRound(_TITLES[patch.cause], patch.at, revision.number, patch.reason, kept=revision.kept)
     for mark, step_ids in (
         ("removed", revision.removed),
         ("added", revision.added),
@@ -80,53 +83,49 @@ def _revision_chapter(record: RunRecord, revision: Revision) -> Chapter:
             node = revision.replaced[step_id] if mark == "removed" else revision.nodes[step_id]
             fields: list[FieldChange] = []
             if mark != "removed" and revision.number > 1:
-                fields += field_changes(
-                    revision.replaced[step_id].spec if mark == "changed" else {}, node.spec
-                )
-            chapter.changes.append(StepChange(step_id, mark, action(node), node.needs, fields))
+                old = revision.replaced[step_id].spec if mark == "changed" else {}
+                fields += field_changes(old, node.spec)
+            entry.changes.append(StepChange(step_id, mark, step_label(node), node.needs, fields))
     before = record.revisions[revision.number - 2].answer if revision.number > 1 else None
     if revision.answer != before:
-        chapter.answer = FieldChange("answer", UNSET if before is None else before, revision.answer)
+        entry.answer = FieldChange("answer", UNSET if before is None else before, revision.answer)
     if revision.number == 1:
-        chapter.refusals = _refusals(record, 0)
-    return _with_cause(chapter, record, revision.replan) if revision.replan else chapter
+        entry.refusals = _refusals(record, 0)
+    return _with_cause(entry, record, revision.replan) if revision.replan else entry
 
 
 def history_text(record: RunRecord) -> str:
-    return (
-        "\n\n".join("\n".join(_chapter_lines(chapter)) for chapter in chapters(record)) or "There is no plan."
-    )
+    blocks = ["\n".join(_round_lines(entry)) for entry in planning_rounds(record)]
+    return "\n\n".join(blocks) or "There is no plan."
 
 
-def _chapter_lines(chapter: Chapter) -> Iterator[str]:
-    title = (
-        f"Revision {chapter.revision}: {chapter.title}" if chapter.revision else chapter.title.capitalize()
-    )
-    yield paint(title, "bold") + paint(f"  at {duration(chapter.at)}", "dim")
-    for step_id, error in chapter.failures.items():
+def _round_lines(entry: PlanningRound) -> Iterator[str]:
+    title = f"Revision {entry.revision}: {entry.title}" if entry.revision else entry.title.capitalize()
+    yield paint(title, "bold") + paint(f"  at {duration(entry.at)}", "dim")
+    for step_id, error in entry.failures.items():
         yield f"  {paint(f'✗ {one_line(step_id)} failed:', 'failed')} {_hanging(error)}"
-    for text in chapter.information:
+    for text in entry.information:
         yield f"  New information: {_hanging(text)}"
-    for faults in chapter.refusals:
+    for faults in entry.refusals:
         yield paint(f"  A reply was refused for {count(len(faults), 'fault')}:", "waiting")
         yield from (f"    {_hanging(fault)}" for fault in faults)
-    if chapter.reason:
-        yield f"  Reason: {_hanging(chapter.reason)}"
-    for change in chapter.changes[:_MOST_STEPS]:
+    if entry.reason:
+        yield f"  Reason: {_hanging(entry.reason)}"
+    for change in entry.changes[:_MAX_STEPS]:
         line = "  " + paint(f"{SIGNS[change.mark]} {one_line(change.step, 200)}", change.mark)
         if change.mark == "changed" and not change.fields:
             line += "  to be tried again as it was"
         elif not change.fields:
-            needs = paint(f"← {names(change.needs)}", "dim") if change.needs else ""
+            needs = paint(f"← {id_list(change.needs)}", "dim") if change.needs else ""
             line = "  ".join(filter(None, [line, change.action, needs]))
         yield line
         yield from (f"      {field_line(field)}" for field in change.fields)
-    yield from left_out(len(chapter.changes) - _MOST_STEPS)
-    if chapter.answer:
-        yield f"  {field_line(chapter.answer)}"
-    if chapter.kept:
-        yield paint(f"  kept: {names(chapter.kept, 12)}", "dim")
+    yield from omitted_line(len(entry.changes) - _MAX_STEPS)
+    if entry.answer:
+        yield f"  {field_line(entry.answer)}"
+    if entry.kept:
+        yield paint(f"  kept: {id_list(entry.kept, 12)}", "dim")
 
 
 def _hanging(text: str) -> str:
-    return indented(safe(text), "      ").lstrip()
+    return indented(printable(text), "      ").lstrip()

@@ -1,8 +1,8 @@
 """A layered layout from left to right, for the SVG and the page alike.
 
-A step's column is its level. An edge that skips columns passes through a thin placeholder in each, shared
-with the other edges of its source or target. Sweeps order each column to avoid crossings, and then pull its
-members level with their neighbours.
+A step's column is its level. An edge that skips columns passes through a thin placeholder in each, which it
+shares with the other edges of its source or target. Sweeps first order each column to avoid crossings, and
+then align its members with their neighbours.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from math import ceil, sqrt
 from typing import NamedTuple
 
 from goalgraph.plan import analysis
-from goalgraph.views.picture import Box
+from goalgraph.views.graph import Box
 
 BOX_WIDTH, BOX_HEIGHT = 208, 68
 COLUMN_GAP, ROW_GAP = 56, 18
 _LANE = 12
-_MOST_PLACEHOLDERS = 20_000
-_MOST_IN_ONE_COLUMN = 6
+_MAX_PLACEHOLDERS = 20_000
+_MAX_IN_ONE_COLUMN = 6
 
 
 class Layout(NamedTuple):
@@ -36,7 +36,7 @@ def levels(boxes: Iterable[Box]) -> dict[str, int]:
 
 
 def lay_out(boxes: Iterable[Box]) -> Layout:
-    """Edges from outside these boxes are ignored."""
+    """Place the boxes and route their edges. Edges from outside these boxes are ignored."""
     return _lay_out(_shape(boxes))
 
 
@@ -63,14 +63,14 @@ def _lay_out(shape: tuple[tuple[str, tuple[str, ...]], ...]) -> Layout:
 
 
 def _grid(steps: list[str]) -> Layout:
-    rows = max(1, len(steps) if len(steps) <= _MOST_IN_ONE_COLUMN else ceil(sqrt(len(steps) * 2)))
+    rows = max(1, len(steps) if len(steps) <= _MAX_IN_ONE_COLUMN else ceil(sqrt(len(steps) * 2)))
     pitch = BOX_HEIGHT + ROW_GAP
     places = {step: (n // rows, n % rows * pitch + BOX_HEIGHT // 2) for n, step in enumerate(steps)}
     return Layout(places, {}, max(1, ceil(len(steps) / rows)), rows * pitch - ROW_GAP)
 
 
 class _Layers:
-    """Members are numbered: the steps first, then the placeholders."""
+    """The columns of a layout. Their members are numbered: the steps first, then the placeholders."""
 
     def __init__(self, needs: dict[str, tuple[str, ...]]) -> None:
         self.level = analysis.levels(needs)
@@ -84,13 +84,13 @@ class _Layers:
         fan_out = Counter(need for inputs in needs.values() for need in inputs)
         placeholders: dict[tuple[int, int], int] = {}
         links: dict[tuple[int, int], None] = {}
-        budget = _MOST_PLACEHOLDERS * 10
+        budget = _MAX_PLACEHOLDERS * 10
         for step, inputs in needs.items():
             for need in inputs:
                 skipped = range(self.level[need] + 1, self.level[step])
                 budget -= len(skipped)
                 lane = []
-                if skipped and budget > 0 and len(placeholders) < _MOST_PLACEHOLDERS:
+                if skipped and budget > 0 and len(placeholders) < _MAX_PLACEHOLDERS:
                     owner = member[need] if fan_out[need] >= len(inputs) else ~member[step]
                     for column in skipped:
                         if (owner, column) not in placeholders:
@@ -110,7 +110,7 @@ class _Layers:
         return len(self.left) - 1
 
     def _sweeps(self, rounds: int) -> Iterable[tuple[list[int], list[list[int]]]]:
-        """Each column with the side that it should follow: rightwards, back, and rightwards again."""
+        """Each column in sweep order (right, left, right again), with the neighbours to line it up with."""
         for turn in range(rounds * 2 + 1):
             side = self.right if turn % 2 else self.left
             for column in self.columns[::-1] if turn % 2 else self.columns:
@@ -121,9 +121,8 @@ class _Layers:
         for column in self.columns:
             self._number(column, place)
         for column, side in self._sweeps(rounds):
-            column.sort(
-                key={member: _mean(side[member], place, place[member]) for member in column}.__getitem__
-            )
+            means = {member: _mean(side[member], place, place[member]) for member in column}
+            column.sort(key=means.__getitem__)
             self._number(column, place)
 
     @staticmethod
@@ -140,16 +139,16 @@ class _Layers:
         top = min(heights) - BOX_HEIGHT / 2
         return [round(height - top) for height in heights]
 
-    def _pack(self, column: list[int], wishes: list[float], heights: list[float]) -> None:
-        """The heights nearest to the wishes that keep the order and the gaps (isotonic regression)."""
+    def _pack(self, column: list[int], targets: list[float], heights: list[float]) -> None:
+        """Set the heights nearest to `targets` that keep the order and the gaps (isotonic regression)."""
         offsets, filled = [], 0.0
         for member in column:
             room = BOX_HEIGHT + ROW_GAP if member < self.steps else _LANE
             offsets.append(filled + room / 2)
             filled += room
-        blocks: list[tuple[float, int]] = []  # members that touch: the sum of their wishes, their number
-        for wish, offset in zip(wishes, offsets, strict=True):
-            total, size = wish - offset, 1
+        blocks: list[tuple[float, int]] = []  # members that touch: the sum of their targets, and their count
+        for target, offset in zip(targets, offsets, strict=True):
+            total, size = target - offset, 1
             while blocks and blocks[-1][0] * size > total * blocks[-1][1]:
                 above = blocks.pop()
                 total, size = total + above[0], size + above[1]

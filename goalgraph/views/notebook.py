@@ -1,28 +1,28 @@
-"""A result as Jupyter shows it. It has no script, so it survives untrusted notebooks and exports."""
+"""A run's result as HTML for Jupyter. It has no script, so untrusted notebooks and exports show it."""
 
 from __future__ import annotations
 
 from html import escape
 
 from goalgraph.record import RunRecord
+from goalgraph.views.formatting import full_text
+from goalgraph.views.graph import flattened, graph_at
 from goalgraph.views.history import history_text
-from goalgraph.views.phrases import in_full
-from goalgraph.views.picture import flattened, picture_at
-from goalgraph.views.svg import svg
+from goalgraph.views.render import svg
 from goalgraph.views.terminal import headline, plain, result_text
 from goalgraph.wording import clipped
 
-_MOST_DRAWN = 300
-_MOST_ANSWER = 20_000
+_MAX_DRAWN = 300
+_MAX_ANSWER = 20_000
 
 
 def notebook_html(record: RunRecord) -> str:
     parts = [f"<p><strong>{escape(plain(headline(record)))}</strong></p>"]
     if record.answer is not None:
-        parts.append(_verbatim(clipped(in_full(record.answer), _MOST_ANSWER)))
-    picture = flattened(picture_at(record))
-    if len(picture.boxes) <= _MOST_DRAWN:
-        parts.append(f'<div style="overflow:auto;max-height:36em">{svg(picture)}</div>')
+        parts.append(_verbatim(clipped(full_text(record.answer), _MAX_ANSWER)))
+    graph = flattened(graph_at(record))
+    if len(graph.boxes) <= _MAX_DRAWN:
+        parts.append(f'<div style="overflow:auto;max-height:36em">{svg(graph)}</div>')
     else:
         parts.append(f"<p>For the graph: goalgraph graph {escape(record.run_id)} -o report.html</p>")
     parts.append(_folded("Steps", result_text(record, answer=False)))

@@ -27,7 +27,7 @@ try:
 except ImportError:
     raise missing_extra("Tracing", "otel") from None
 
-# Providers that the conventions name otherwise than litellm does.
+# litellm's provider names and the conventions' names for them, where they differ.
 _PROVIDERS = {
     "gemini": "gcp.gemini",
     "vertex_ai": "gcp.vertex_ai",
@@ -44,7 +44,7 @@ _RUN: _Key = ("run", None, "")
 
 
 class Tracing:
-    """A listener. Without a provider it uses the global one; without a parent, the span that is current."""
+    """A listener that turns events into spans. The defaults are the global provider and the current span."""
 
     def __init__(self, provider: trace.TracerProvider | None = None, parent: Context | None = None) -> None:
         self._tracer = trace.get_tracer("goalgraph", tracer_provider=provider)
@@ -62,7 +62,7 @@ class Tracing:
 
 @contextmanager
 def otlp_tracing() -> Iterator[Tracing]:
-    """Tracing that exports over OTLP/HTTP, as the usual OTEL_* variables and TRACEPARENT say."""
+    """A `Tracing` that exports over OTLP/HTTP, configured by the usual OTEL_* variables and TRACEPARENT."""
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.propagate import extract
@@ -72,9 +72,8 @@ def otlp_tracing() -> Iterator[Tracing]:
     except ImportError:
         raise missing_extra("Tracing", "otel") from None
 
-    named = os.environ.get("OTEL_SERVICE_NAME") or "service.name=" in os.environ.get(
-        "OTEL_RESOURCE_ATTRIBUTES", ""
-    )
+    attributes = os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    named = os.environ.get("OTEL_SERVICE_NAME") or "service.name=" in attributes
     resource = Resource.create({} if named else {"service.name": "goalgraph"})
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     # The exporter's own ten seconds of retries would hold up the exit when the collector is down.
@@ -171,9 +170,8 @@ class _RunSpans:
             "gen_ai.tool.call.id": event.call,
             "gen_ai.tool.type": "function",
         }
-        self._start(
-            ("tool", event.step, event.call), event.step, f"execute_tool {event.tool}", event, attributes
-        )
+        key = ("tool", event.step, event.call)
+        self._start(key, event.step, f"execute_tool {event.tool}", event, attributes)
 
     def _start(
         self,
@@ -184,7 +182,7 @@ class _RunSpans:
         attributes: dict[str, Any],
         kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     ) -> None:
-        self._end(key, event, {"goalgraph.unfinished": True})  # a call that was begun again
+        self._end(key, event, {"goalgraph.unfinished": True})  # if the call was started before
         attributes["gen_ai.conversation.id"] = self._record.run_id
         if key[1] is not None:
             attributes["goalgraph.step.id"] = key[1]

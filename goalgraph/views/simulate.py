@@ -13,6 +13,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Task(NamedTuple):
+    """A node of the graph to simulate."""
+
     seconds: float
     needs: Sequence[Any] = ()  # keys of other tasks
     slot: bool = True  # False for a wait or for planning, which hold neither a slot nor a level
@@ -34,10 +36,10 @@ def simulate(
     schedule: str = "eager",
     resources: Mapping[str, int] | None = None,
 ) -> Simulation[Key]:
-    """With no limits, `seconds` is the length of the critical path and `chain` is that path.
+    """Simulate running the tasks. With no limits, the result's `chain` is the critical path.
 
-    `schedule` is a goal file's. A lock has one slot unless `resources` gives more. Raises ValueError on a
-    cycle.
+    `schedule` takes the values of a goal file. A lock has one slot unless `resources` gives it more. Raises
+    ValueError on a cycle.
     """
     keys = list(tasks)
     index = {key: number for number, key in enumerate(keys)}
@@ -88,7 +90,7 @@ class _Simulator:
         self.free_locks = {lock: resources.get(lock, 1) for task in tasks for lock in task.locks}
         self.behind_lock: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
         self.ready: list[tuple[float, int]] = []
-        self.agenda: list[tuple[float, bool, int]] = []  # time, whether the task ends or is released, task
+        self.agenda: list[tuple[float, bool, int]] = []  # (time, True if it ends or False if released, task)
         self.starts: dict[int, float] = {}
         self.now = 0.0
 
@@ -126,7 +128,7 @@ class _Simulator:
             taken = next((lock for lock in locks if not self.free_locks[lock]), None)
             if taken is not None:
                 heappush(self.behind_lock[taken], entry)
-                self._wake(locks)  # it may have been woken for a lock that it now passes on
+                self._wake(locks)  # if it was woken for another lock, that lock's next waiter gets its turn
                 continue
             self.free_slots -= 1
             for lock in locks:

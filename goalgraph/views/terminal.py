@@ -1,4 +1,7 @@
-"""Text for a terminal. Views paint their own words; whatever others wrote goes through `safe` first."""
+"""Coloured text and tables for a terminal, and the summary of a run.
+
+Only the views add colour codes. Text from users, models and tools goes through `printable` first.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +12,17 @@ from collections.abc import Sequence
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, StepRecord
 from goalgraph.record.summary import open_questions, reported_steps
-from goalgraph.views.phrases import (
+from goalgraph.views.formatting import (
     GLYPHS,
-    brief,
     call_phrase,
     duration,
-    in_full,
+    full_text,
     one_line,
-    tally,
+    printable,
+    short_json,
+    status_counts,
     usage_phrase,
 )
-from goalgraph.views.phrases import safe as safe
 from goalgraph.wording import count
 
 _CODES = {
@@ -33,19 +36,20 @@ _CODES = {
     "running": 36,
 }
 _PAINT = re.compile("\x1b\\[\\d+m")
-_MOST_STEPS = 40
+_MAX_STEPS = 40
 
 
 def paint(text: str, style: str) -> str:
-    """`style` is a status, a revision's mark, `critical`, `bold` or `dim`."""
+    """The text in colour. `style` is a status, a revision's mark, `critical`, `bold` or `dim`."""
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if text and style in _CODES else text
 
 
 def plain(text: str) -> str:
+    """The text without colour codes."""
     return _PAINT.sub("", text)
 
 
-def cells(text: str) -> int:
+def text_width(text: str) -> int:
     """How many columns the text fills."""
     text = plain(text)
     if text.isascii():
@@ -57,12 +61,14 @@ def cells(text: str) -> int:
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ", right: Sequence[int] = ()) -> list[str]:
-    """Aligned lines. Empty columns vanish, and those numbered in `right` are aligned right."""
-    widths = [max(map(cells, column)) for column in zip(*rows, strict=True)]
+    """The rows as aligned lines. Empty columns are dropped, and those in `right` are right-aligned."""
+    widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
         padded = [
-            " " * (width - cells(cell)) + cell if index in right else cell + " " * (width - cells(cell))
+            " " * (width - text_width(cell)) + cell
+            if index in right
+            else cell + " " * (width - text_width(cell))
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
             if width
         ]
@@ -70,8 +76,8 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ", right: Sequence[int
     return lines
 
 
-def left_out(number: int, noun: str = "more step", indent: str = "  ") -> list[str]:
-    """The line under a list that was cut short, if it was."""
+def omitted_line(number: int, noun: str = "more step", indent: str = "  ") -> list[str]:
+    """The line that says how many items a list left out, or no line if it left out none."""
     return [paint(f"{indent}and {count(number, noun)}; --json lists all", "dim")] if number > 0 else []
 
 
@@ -80,26 +86,26 @@ def indented(text: str, indent: str = "  ") -> str:
 
 
 def headline(record: RunRecord) -> str:
-    """Such as `Run 3f2a succeeded in 1.20 s: 4 done`."""
+    """The run in one line, such as `Run 3f2a succeeded in 1.20 s: 4 done`."""
     status = paint(record.status.replace("_", " "), record.status)
     after = "in" if record.status == "succeeded" else "for" if record.status == "running" else "after"
-    steps = tally(step.status for step in reported_steps(record))
-    line = f"Run {safe(record.run_id)} {status} {after} {duration(record.seconds)}"
+    steps = status_counts(step.status for step in reported_steps(record))
+    line = f"Run {printable(record.run_id)} {status} {after} {duration(record.seconds)}"
     return f"{line}: {steps}" if steps else line
 
 
-def outcome(step: StepRecord, most: int = 100) -> str:
+def outcome(step: StepRecord, limit: int = 100) -> str:
     """A step's output, or why it has none."""
     if step.status == "done":
-        return brief(step.output, most)
-    return one_line(step.error or step.skip_reason or "", most * 2)
+        return short_json(step.output, limit)
+    return one_line(step.error or step.skip_reason or "", limit * 2)
 
 
 def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) -> str:
     """The run in short: its status, its steps, what it waits for, and the answer."""
     lines = [headline(record)]
     if record.status != "succeeded" and record.stop_reason:
-        lines.append(indented(safe(record.stop_reason)))
+        lines.append(indented(printable(record.stop_reason)))
     if steps := _step_lines(reported_steps(record)):
         lines += ["", *steps]
     remarks = [usage_phrase(record.usage)] if record.usage.model_calls else []
@@ -108,33 +114,33 @@ def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) 
     if remarks:
         lines += ["", paint("; ".join(remarks), "dim")]
     for warning in record.warnings():
-        lines.append(f"{paint('Warning:', 'waiting')} {safe(warning)}")
+        lines.append(f"{paint('Warning:', 'waiting')} {printable(warning)}")
     for asked in open_questions(record):
         lines += ["", *_question_lines(asked)]
     if answer and record.answer is not None:
-        lines += ["", paint("Answer", "bold"), in_full(record.answer)]
+        lines += ["", paint("Answer", "bold"), full_text(record.answer)]
     text = "\n".join(lines)
     return text if color else plain(text)
 
 
 def _question_lines(asked: Asked) -> list[str]:
     who = "The run" if asked.step is None else f"Step {one_line(asked.step)}"
-    lines = [f"{paint(who + ' waits:', 'waiting')} {safe(asked.text)}"]
+    lines = [f"{paint(who + ' waits:', 'waiting')} {printable(asked.text)}"]
     if asked.tool:
         lines.append("  " + call_phrase(asked.tool, asked.args, 2000))
     if asked.proposal is not None:
-        lines.append(indented(in_full(asked.proposal)))
+        lines.append(indented(full_text(asked.proposal)))
     return lines
 
 
 def _step_lines(steps: list[StepRecord]) -> list[str]:
     shown = steps
-    if len(steps) > _MOST_STEPS:  # trouble first, then the plan's own steps before their children
+    if len(steps) > _MAX_STEPS:  # trouble first, then the plan's own steps before their children
         rank = {"failed": 0, "waiting": 0, "running": 1}
         ranked = sorted(steps, key=lambda step: (rank.get(step.status, 2), step.node.parent is not None))
-        chosen = {step.id for step in ranked[:_MOST_STEPS]}
+        chosen = {step.id for step in ranked[:_MAX_STEPS]}
         shown = [step for step in steps if step.id in chosen]
-    return table([_step_row(step) for step in shown], right=[2]) + left_out(len(steps) - len(shown))
+    return table([_step_row(step) for step in shown], right=[2]) + omitted_line(len(steps) - len(shown))
 
 
 def _step_row(step: StepRecord) -> list[str]:

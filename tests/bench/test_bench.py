@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from goalgraph.bench.workloads import SHAPES, shaped
+from goalgraph.bench.workloads import SHAPES, from_shape
 from tests.support.cli import goalgraph
 
 QUICK = ("--repeats", "1", "--max-parallel", "2", "--json")
@@ -29,7 +29,7 @@ def written(folder, data):
 @pytest.mark.parametrize("steps", [1, 2, 3, 10])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_has_the_steps_asked_for(shape, steps):
-    workload = shaped(shape, steps, 1)
+    workload = from_shape(shape, steps, 1)
     assert len(workload.tasks) == steps
     assert 0 < workload.critical_path <= workload.work + 1e-9
 

@@ -7,6 +7,7 @@ import pytest
 from goalgraph import Context, Engine, arun, tool
 from goalgraph.errors import StoreError
 from goalgraph.journal import database
+from goalgraph.journal.migrations import SCHEMA
 from goalgraph.journal.store import Store
 from tests.support.runs import Desk, ended, goal_of, step
 
@@ -69,15 +70,10 @@ async def test_a_full_disk_stops_one_run_before_its_next_effect_and_it_resumes(m
         """Two megabytes."""
         return "x" * 2_000_000
 
-    def cramped(name, schema, connect=database._connect):
-        connection = connect(name, schema)
-        connection.execute("PRAGMA max_page_count = 100")
-        return connection
-
     desk = Desk()
     goal = goal_of(step("a", "large"), {**step("b", "send", to="ada"), "depends_on": ["a"]})
     with monkeypatch.context() as patch:
-        patch.setattr(database, "_connect", cramped)
+        patch.setattr("goalgraph.journal.store.SCHEMA", SCHEMA._replace(pragmas=("max_page_count = 100",)))
         async with Engine(tools=[desk, large]) as engine:
             small = await engine.start(goal_of(step("a", "hold", value=1)))
             big = await engine.start(goal)

@@ -1,4 +1,4 @@
-"""Real processes on one store."""
+"""Several real processes that share one store."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from goalgraph import Engine
-from goalgraph.journal.errors import RunConflict
+from goalgraph.errors import RunConflict
 from goalgraph.journal.store import Store
 from tests.support.runs import ROOT, Desk, ended, printed_by, python, statuses
 

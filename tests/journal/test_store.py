@@ -9,9 +9,8 @@ import pytest
 
 from goalgraph import InputError, run
 from goalgraph import events as ev
-from goalgraph.errors import StoreError
+from goalgraph.errors import StoreError, UnknownRun
 from goalgraph.journal import batches, leases
-from goalgraph.journal.errors import UnknownRun
 from goalgraph.journal.migrations import MIGRATIONS, SCHEMA
 from goalgraph.journal.store import Store
 from goalgraph.record import decode_event

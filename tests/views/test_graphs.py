@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError
+from goalgraph.views.graph import Box, graph_at
 from goalgraph.views.layout import BOX_HEIGHT, lay_out
 from goalgraph.views.notebook import notebook_html
-from goalgraph.views.picture import Box, picture_at
 from goalgraph.views.render import FORMATS, render_graph
 from tests.support.needs import need
 from tests.support.stories import AWKWARD_IDS, Story, awkward, diamond, fanned_out, node, replanned
@@ -41,7 +41,7 @@ def test_a_wide_graph_is_listed_by_level():
 
 
 def test_each_revision_has_its_own_steps_statuses_and_marks():
-    first, second = picture_at(replanned(), 1), picture_at(replanned(), 2)
+    first, second = graph_at(replanned(), 1), graph_at(replanned(), 2)
     assert {box.id: box.status for box in first.boxes.values()} == {
         "a": "done",
         "b": "failed",
@@ -77,7 +77,7 @@ def test_odd_runs_can_be_drawn(form):
 
 def test_before_a_run_the_critical_path_goes_by_estimates():
     plan = Story().plan(node("a"), node("b", "a"), node("long", estimate=5))
-    assert [box.id for box in picture_at(plan.record).boxes.values() if box.critical] == ["long"]
+    assert [box.id for box in graph_at(plan.record).boxes.values() if box.critical] == ["long"]
 
 
 def test_a_few_children_are_drawn_and_many_are_counted():

@@ -1,4 +1,4 @@
-"""The views on what the engine really writes, at every moment of a run, as the live page meets it."""
+"""The views of real runs after each of their events, as the live page would draw them."""
 
 import asyncio
 import json
@@ -9,14 +9,12 @@ from goalgraph import Engine, Retry, ToolError, tool
 from goalgraph.patterns import loop
 from goalgraph.record import RunRecord, fold_event
 from goalgraph.testing import ScriptedModel, call
-from goalgraph.views.details import Details
+from goalgraph.views.details import StepDetails, details_text
+from goalgraph.views.graph import graph_at
 from goalgraph.views.history import history_text
-from goalgraph.views.page_data import page_data
-from goalgraph.views.picture import picture_at
+from goalgraph.views.page import page_data
 from goalgraph.views.render import render_graph
-from goalgraph.views.transcript import details_text
-from goalgraph.views.why import why_json
-from goalgraph.views.why_text import why_text
+from goalgraph.views.why import why_json, why_text
 
 pytestmark = pytest.mark.anyio
 
@@ -51,8 +49,8 @@ def check_every_moment(events):
         for row in page["timeline"]:
             assert all(0 <= start <= end <= record.seconds + 1e-4 for _, start, end in row["segments"]), row
     for step in record.steps:
-        assert step in details_text(Details(record).of_step(step))
-    assert history_text(record) and why_text(record) and details_text(Details(record).of_planning())
+        assert step in details_text(StepDetails(record).of_step(step))
+    assert history_text(record) and why_text(record) and details_text(StepDetails(record).of_planning())
 
 
 async def test_a_run_with_a_review_a_fan_out_a_race_a_replan_and_a_rerun():
@@ -102,6 +100,6 @@ async def test_the_rounds_of_a_loop_are_drawn_one_after_another():
     async with Engine(store=None) as engine:
         result = await (await engine.start(loop(longer, rounds=3).goal("Hi"))).result()
     check_every_moment(result.record.events)
-    first, second, third = picture_at(result.record).families()["loop"]
+    first, second, third = graph_at(result.record).by_parent()["loop"]
     assert (first.needs, second.needs, third.needs) == ([], [first.id], [second.id])
-    assert "Why it stopped" in details_text(Details(result.record).of_step("loop"))
+    assert "Why it stopped" in details_text(StepDetails(result.record).of_step("loop"))

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from goalgraph import events as ev
-from goalgraph.views.page_data import shortened
+from goalgraph.views.page import shortened
 from goalgraph.views.render import render_graph
 from tests.support.needs import need
 from tests.support.stories import AWKWARD_IDS, Story, awkward, diamond, fanned_out, node, replanned

@@ -1,20 +1,18 @@
 import json
 
 from goalgraph import events as ev
-from goalgraph.views.changes import field_changes
-from goalgraph.views.details import Details
-from goalgraph.views.diff import diff_json, diff_text
+from goalgraph.views.details import StepDetails, details_text
+from goalgraph.views.diff import diff_json, diff_text, field_changes
+from goalgraph.views.formatting import duration, printable
 from goalgraph.views.history import history_text
-from goalgraph.views.phrases import duration
-from goalgraph.views.terminal import plain, result_text, safe, table
-from goalgraph.views.transcript import details_text
-from goalgraph.views.why_text import why_text
+from goalgraph.views.terminal import plain, result_text, table
+from goalgraph.views.why import why_text
 from tests.support.cli import goalgraph, write_goal
 from tests.support.stories import Story, awkward, diamond, node, replanned
 
 
 def test_control_codes_are_spelled_out():
-    assert safe("a\x1b[2J\x9b\r\u202e\ud800\tb\r\nc 東") == "a\\x1b[2J\\x9b\\r\\u202e\\ud800\tb\nc 東"
+    assert printable("a\x1b[2J\x9b\r\u202e\ud800\tb\r\nc 東") == "a\\x1b[2J\\x9b\\r\\u202e\\ud800\tb\nc 東"
 
 
 def test_no_view_lets_a_control_code_through():
@@ -38,7 +36,7 @@ def test_no_view_lets_a_control_code_through():
         ev.StepSkipped(at=1, step="b", reason=code, cause=code),
     )
     for record in (story.finish("failed", code, code), awkward()):
-        steps = [details_text(Details(record).of_step(step)) for step in record.steps]
+        steps = [details_text(StepDetails(record).of_step(step)) for step in record.steps]
         for text in (
             result_text(record),
             history_text(record),
@@ -126,7 +124,7 @@ def test_a_transcript_shows_each_message_once_and_shortens_long_ones():
             at=2, key="1", role="executor", model="m", messages=[asking], follows="0", kept=1, **who
         ),
     )
-    details = Details(story.finish()).of_step("a")
+    details = StepDetails(story.finish()).of_step("a")
     text = plain(details_text(details))
     assert "executor  m, 1.00 s, 1,200 tokens in, 7 out, $0.0100\n    user: Go\n    calls: work({})" in text
     assert text.count("calls: work") == 1

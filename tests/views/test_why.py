@@ -1,7 +1,6 @@
 from goalgraph import events as ev
 from goalgraph.views.terminal import plain
-from goalgraph.views.why import why_json
-from goalgraph.views.why_text import why_text
+from goalgraph.views.why import why_json, why_text
 from tests.support.stories import Story, diamond, fanned_out, node, replanned
 
 

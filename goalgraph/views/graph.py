@@ -1,4 +1,4 @@
-"""The task graph at one revision, ready to be drawn in any format."""
+"""A run's task graph at one revision, ready to be drawn in any format."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from goalgraph.plan.scoping import mentions
 from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
 from goalgraph.record.summary import open_questions
-from goalgraph.views.phrases import action, duration, one_line, tally
-from goalgraph.views.pieces import Piece, critical_path, pieces_of
+from goalgraph.views.formatting import duration, one_line, status_counts, step_label
 from goalgraph.views.simulate import Task, simulate
+from goalgraph.views.timeline import Activity, activities_of, critical_path
 from goalgraph.wording import count
 
-_MOST_UNFOLDED = 12
+_MAX_UNFOLDED = 12
 
 
 class Box(Struct, gc=False):
+    """One step as it is drawn."""
+
     id: str
     needs: list[str]
     parent: str | None
@@ -35,8 +37,8 @@ class Box(Struct, gc=False):
     problem: str = ""
     mark: str = ""  # added, changed or removed by this revision
     lost_needs: list[str] = []  # edges that this revision took away
-    critical: int = 0  # its place on the critical path, from 1
-    folded: str = ""  # what its hidden children came to
+    critical: int = 0  # its place on the critical path from 1, or 0 if it is not on it
+    folded: str = ""  # a summary of its children, if they are not drawn
 
     @property
     def facts(self) -> str:
@@ -44,14 +46,16 @@ class Box(Struct, gc=False):
         return " · ".join(filter(None, [self.status, took, self.mark]))
 
 
-class Picture(Struct):
+class Graph(Struct):
+    """The boxes of one revision, by step id. `revisions` is how many the plan has in all."""
+
     title: str
     revision: int
     revisions: int
     boxes: dict[str, Box]
 
     def edges(self) -> Iterator[tuple[str, str, str]]:
-        """Source, target, and `removed`, `critical` or nothing."""
+        """Each edge as its source, its target and its kind: `removed`, `critical` or the empty string."""
         for box in self.boxes.values():
             latest = max((self.boxes[need].critical for need in box.needs), default=0)
             for need in box.needs:
@@ -60,12 +64,12 @@ class Picture(Struct):
             for need in box.lost_needs:
                 yield need, box.id, "removed"
 
-    def families(self) -> dict[str | None, list[Box]]:
-        """The boxes by parent."""
-        families: defaultdict[str | None, list[Box]] = defaultdict(list)
+    def by_parent(self) -> dict[str | None, list[Box]]:
+        """The boxes, grouped by the id of their parent."""
+        by_parent: defaultdict[str | None, list[Box]] = defaultdict(list)
         for box in self.boxes.values():
-            families[box.parent].append(box)
-        return dict(families)
+            by_parent[box.parent].append(box)
+        return dict(by_parent)
 
 
 def check_revision(record: RunRecord, revision: int | None) -> None:
@@ -74,22 +78,24 @@ def check_revision(record: RunRecord, revision: int | None) -> None:
         raise InputError(f"there is no revision {revision}: the plan has {count(last, 'revision')}")
 
 
-def picture_at(record: RunRecord, revision: int | None = None) -> Picture:
+def graph_at(record: RunRecord, revision: int | None = None) -> Graph:
     check_revision(record, revision)
     then = record
     if revision not in (None, len(record.revisions)):
-        then = next(past for past in _pasts(record) if len(past.revisions) == revision)
-    return _picture(then, len(record.revisions), _critical_steps(record, pieces_of(record)))
+        then = next(past for past in _past_records(record) if len(past.revisions) == revision)
+    return _picture(then, len(record.revisions), _critical_steps(record, activities_of(record)))
 
 
-def pictures(record: RunRecord, pieces: list[Piece]) -> list[Picture]:
-    """One for each revision, or one of the steps streamed so far while there is no plan yet."""
-    critical = _critical_steps(record, pieces)
-    return [_picture(then, len(record.revisions), critical) for then in chain(_pasts(record), [record])]
+def revision_graphs(record: RunRecord, activities: list[Activity]) -> list[Graph]:
+    """A graph for each revision or, while there is no plan yet, one of the steps streamed so far."""
+    critical = _critical_steps(record, activities)
+    return [
+        _picture(then, len(record.revisions), critical) for then in chain(_past_records(record), [record])
+    ]
 
 
-def _pasts(record: RunRecord) -> Iterator[RunRecord]:
-    """The run as it stood at the end of each revision but the last. It is one record, moving on."""
+def _past_records(record: RunRecord) -> Iterator[RunRecord]:
+    """The record at the end of each revision but the last. It is one object, updated in place."""
     past, events = RunRecord(), iter(record.events)
     for revision in record.revisions[1:]:
         for event in events:
@@ -100,7 +106,7 @@ def _pasts(record: RunRecord) -> Iterator[RunRecord]:
         fold_event(past, revision.patch)
 
 
-def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
+def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Graph:
     boxes = {step.id: _box(record, step, step.node) for step in _steps(record)}
     _chain_rounds(boxes, record)
     if len(record.revisions) > 1:
@@ -113,7 +119,7 @@ def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Picture:
         if step_id in boxes:
             boxes[step_id].critical = place
     title = one_line(str(record.goal.get("goal", "")), 200)
-    return Picture(title, len(record.revisions), revisions, boxes)
+    return Graph(title, len(record.revisions), revisions, boxes)
 
 
 def _steps(record: RunRecord) -> Iterator[StepRecord]:
@@ -131,12 +137,12 @@ def _steps(record: RunRecord) -> Iterator[StepRecord]:
 def _box(record: RunRecord, step: StepRecord, node: Node) -> Box:
     seconds = None if step.started is None or step.finished is None else step.finished - step.started
     problem = one_line(step.error or step.skip_reason or "", 200)
-    does = action(node, bindings=bindings_of(record, node) if node.parent else None)
+    does = step_label(node, bindings=bindings_of(record, node) if node.parent else None)
     return Box(step.id, node.needs, node.parent, does, step.status, seconds, problem)
 
 
 def _chain_rounds(boxes: dict[str, Box], record: RunRecord) -> None:
-    """A loop's rounds name no edges between them, but each is added only when the one before has ended."""
+    """Add edges between a loop's rounds. The plan has none, but each round waits for the one before."""
     for step in record.plan_steps():
         batches = step.attempts[step.attempt].batches if step.attempt else None
         if not batches or "for_each" in step.node.spec:
@@ -165,15 +171,17 @@ def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) 
                 old = revision.replaced[box.id].needs
                 box.lost_needs = [need for need in old if need in boxes and need not in box.needs]
     if len(topological({box.id: box.needs + box.lost_needs for box in boxes.values()})) < len(boxes):
-        # The patch turned an edge round, so the old ones can't be drawn with the new.
+        # The patch reversed an edge, so the old and the new edges together would form a cycle.
         for box in boxes.values():
             box.lost_needs = []
 
 
-def _critical_steps(record: RunRecord, pieces: list[Piece]) -> list[str]:
-    """By the recorded times or, before anything has run, by the estimates, else by the count of steps."""
+def _critical_steps(record: RunRecord, activities: list[Activity]) -> list[str]:
+    """The steps of the critical path, by recorded times. Before the run, by estimates or the step count."""
     if any(step.attempts for step in record.steps.values()):
-        return [step for index in critical_path(pieces).chain if (step := pieces[index].step) is not None]
+        return [
+            step for index in critical_path(activities).chain if (step := activities[index].step) is not None
+        ]
     nodes = {step.id: step.node for step in _steps(record)}
     tasks = {
         node.id: Task(1.0 if node.estimate is None else node.estimate, [n for n in node.needs if n in nodes])
@@ -182,16 +190,19 @@ def _critical_steps(record: RunRecord, pieces: list[Piece]) -> list[str]:
     return simulate(tasks).chain
 
 
-def flattened(picture: Picture) -> Picture:
-    """For formats that can't unfold: a few children stand before their parent, and many become a count."""
-    families = picture.families()
+def flattened(graph: Graph) -> Graph:
+    """The graph without nesting, for formats that can't expand a step.
+
+    A few children are drawn ahead of their parent. Many are replaced by a count in the parent's box.
+    """
+    by_parent = graph.by_parent()
     boxes: dict[str, Box] = {}
 
     def place(box: Box, needs: list[str]) -> None:
-        children = families.get(box.id, [])
+        children = by_parent.get(box.id, [])
         folded = ""
-        if len(children) > _MOST_UNFOLDED:
-            folded = f"{count(len(children), 'step')}: {tally(child.status for child in children)}"
+        if len(children) > _MAX_UNFOLDED:
+            folded = f"{count(len(children), 'step')}: {status_counts(child.status for child in children)}"
         elif children:
             siblings = {child.id for child in children}
             for child in children:
@@ -200,9 +211,9 @@ def flattened(picture: Picture) -> Picture:
             needs = [child.id for child in children if child.id not in inner]
         boxes[box.id] = structs.replace(box, needs=needs, parent=None, folded=folded)
 
-    for box in families.get(None, []):
+    for box in by_parent.get(None, []):
         place(box, box.needs)
     for box in boxes.values():
         box.needs = [need for need in box.needs if need in boxes]
         box.lost_needs = [need for need in box.lost_needs if need in boxes]
-    return structs.replace(picture, boxes=boxes)
+    return structs.replace(graph, boxes=boxes)
