@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from goalgraph.plan.steps import Plan, Step
     from goalgraph.runs.handle import RunHandle
     from goalgraph.runs.result import Result
-    from goalgraph.tools.context import Context
-    from goalgraph.tools.definition import ConnectionLost, Retry, Tool, ToolError, tool
-    from goalgraph.tools.hooks import Hooks
+    from goalgraph.tools.call.hooks import Hooks
+    from goalgraph.tools.define.context import Context
+    from goalgraph.tools.define.tool import ConnectionLost, Retry, Tool, ToolError, tool
 
 __all__ = [
     "ConnectionLost",
@@ -50,9 +50,9 @@ _EXPORTS = {
     "plan.steps": ("Plan", "Step"),
     "runs.handle": ("RunHandle",),
     "runs.result": ("Result",),
-    "tools.context": ("Context",),
-    "tools.definition": ("ConnectionLost", "Retry", "Tool", "ToolError", "tool"),
-    "tools.hooks": ("Hooks",),
+    "tools.define.context": ("Context",),
+    "tools.define.tool": ("ConnectionLost", "Retry", "Tool", "ToolError", "tool"),
+    "tools.call.hooks": ("Hooks",),
 }
 
 

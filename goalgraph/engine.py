@@ -15,11 +15,10 @@ from typing import Any, Self
 import anyio
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError
+from goalgraph.errors import GoalgraphError, RunConflict, UnknownRun
 from goalgraph.journal import leases
-from goalgraph.journal.errors import RunConflict, UnknownRun
 from goalgraph.journal.store import Store, default_folder
-from goalgraph.models.pool import Progress
+from goalgraph.models.protocol import Progress
 from goalgraph.record import RunRecord
 from goalgraph.runs import dry_run
 from goalgraph.runs.backend import Backend, check_backend
@@ -33,8 +32,8 @@ from goalgraph.runs.result import Result
 from goalgraph.runs.resume import ResumeOptions, StepNames, resume_request
 from goalgraph.runs.start import EngineDefaults, Start, check_goal, holds_objects, start_request
 from goalgraph.threads import in_thread, post
-from goalgraph.tools.definition import Tool
-from goalgraph.tools.hooks import Hooks
+from goalgraph.tools.call.hooks import Hooks
+from goalgraph.tools.define.tool import Tool
 
 _USERS_STORE: Any = object()
 _TIDY_SECONDS = 0.5  # for the loop to close; a tool's stray thread or task may hold it up for good
@@ -323,9 +322,9 @@ class Engine:
     def _backend_at(self, address: str | None) -> Backend:
         scheme = (address or "local").partition("://")[0]
         if scheme not in self._backends:  # Temporal is optional and slow to import
-            from goalgraph.temporal.launcher import TemporalLauncher
+            from goalgraph.temporal.client.backend import TemporalBackend
 
-            self._backends[scheme] = TemporalLauncher(
+            self._backends[scheme] = TemporalBackend(
                 self.store,
                 hooks=self._resources.hooks,
                 canceller=self.cancel,

@@ -22,8 +22,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from goalgraph.errors import RunStopped
-from goalgraph.models.protocol import ModelError, Reply, Request, Traits
-from goalgraph.models.tokens import count_tokens, request_tokens
+from goalgraph.models.protocol import ModelError, Reply, Request, Traits, count_tokens, request_tokens
 
 __all__ = ["ModelError", "Request", "ScriptedModel", "call", "reply"]
 

@@ -8,7 +8,7 @@ import pytest
 
 from goalgraph import Context, Engine, Goal, GoalgraphError, Hooks, InputError, Plan, Step, arun, run, tool
 from goalgraph import events as ev
-from goalgraph.journal.errors import RunConflict
+from goalgraph.errors import RunConflict
 from goalgraph.journal.store import Store
 from goalgraph.testing import ScriptedModel, call, reply
 from tests.support.runs import Desk, ended, goal_of, python, statuses, step, until

@@ -27,7 +27,7 @@ for name in ("LITELLM_MODE", "LITELLM_OFFLINE_MODE"):
     os.environ.pop(name, None)
 before = state()
 from goalgraph import run
-from goalgraph.models.litellm_client import import_litellm
+from goalgraph.models.clients.litellm_client import import_litellm
 
 def two() -> int:
     return 2

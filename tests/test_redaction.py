@@ -7,8 +7,8 @@ from pydantic import SecretStr
 from goalgraph.errors import Suspended
 from goalgraph.record.codec import encode_event
 from goalgraph.redaction import Redactor, environment_secrets, secrets_in
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Retry, tool
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Retry, tool
 from tests.support.tool_run import tool_run
 
 SECRET = 'made/up "test" value-4711'

@@ -6,10 +6,10 @@ from email.utils import formatdate
 import httpx
 import pytest
 
-from goalgraph.models.faults import response_error
+from goalgraph.models.clients.errors import response_error
 from goalgraph.retrying import RetryPolicy
-from goalgraph.tools.builtin.http import status_error
-from goalgraph.tools.endings import ending_of
+from goalgraph.tools.builtin.web.http import status_error
+from goalgraph.tools.execute.results import classify_error
 
 
 def waits_asked_by(headers):
@@ -20,7 +20,7 @@ def waits_asked_by(headers):
     return [
         response_error(429, "", headers).retry_after,
         status_error(response, "the site").after,
-        ending_of(raised, print).after,
+        classify_error(raised, print).after,
     ]
 
 

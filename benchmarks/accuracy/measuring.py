@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.accuracy.questions import Call, Question
 from goalgraph.engine import Engine
 from goalgraph.plan.references import literal
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.types import RunRecord
 
 WAYS = ("goalgraph", "react")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from goalgraph.plan.references import as_text
-from goalgraph.tools.definition import Tool
+from goalgraph.tools.define.tool import Tool
 
 Call = tuple[str, dict[str, Any]]  # a tool's name and arguments
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from goalgraph import Context, Engine, tool
 from goalgraph.testing import ScriptedModel, call, reply
-from goalgraph.tools.context import in_run
+from goalgraph.tools.execute.context import in_run
 
 ANSWER = "Paid 42 for: north is booked, south is booked."
 EFFECTS = ["book north-1", "book north-2", "book south-1", "book south-2", "mail ada", "mail bo", "pay 42"]

@@ -15,8 +15,8 @@ from benchmarks.crashes.scenario import ANSWER, EFFECTS, Ledger, operate
 from goalgraph import events as ev
 from goalgraph.journal import sink
 from goalgraph.journal.database import Database
+from goalgraph.journal.sink import Writer
 from goalgraph.journal.store import Store
-from goalgraph.journal.writer import Writer
 
 
 def in_child(work, meanwhile=None):

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks import DATA
 from benchmarks.retrieval import recall, speed
 from benchmarks.retrieval.corpus import progress, read_lines
-from goalgraph.memory.embeddings import open_embedder
+from goalgraph.memory.retrieval.embeddings import open_embedder
 
 PARTS = {"recall": recall, "speed": speed}
 

@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from goalgraph.memory.index import Index
-from goalgraph.memory.search import Searcher
+from goalgraph.memory.documents.index import Index
+from goalgraph.memory.documents.search import Searcher
 from goalgraph.plan.memory_settings import SearchSettings
 
 TOP = 5

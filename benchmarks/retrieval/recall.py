@@ -4,8 +4,8 @@ from contextlib import closing
 from tempfile import TemporaryDirectory
 
 from benchmarks.retrieval.corpus import TOP, build, progress
-from goalgraph.memory.ranking import fused
-from goalgraph.memory.search import CANDIDATES, Searcher
+from goalgraph.memory.documents.search import CANDIDATES, Searcher
+from goalgraph.memory.retrieval.ranking import fuse_rankings
 
 
 def recall(questions, search):
@@ -28,7 +28,7 @@ def measure(index, embedder, questions):
         return searcher.by_meaning(searcher.similarities([query])[0], CANDIDATES)
 
     def fusing(*rankers):
-        return lambda query: searcher.passages(fused([rank(query) for rank in rankers]), TOP)
+        return lambda query: searcher.passages(fuse_rankings([rank(query) for rank in rankers]), TOP)
 
     searches = {
         "keywords": fusing(by_keywords),

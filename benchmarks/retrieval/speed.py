@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.retrieval.corpus import TOP, build, progress, read_lines
-from goalgraph.memory.embeddings import Embedder
-from goalgraph.memory.search import Searcher
-from goalgraph.memory.words import words
+from goalgraph.memory.documents.search import Searcher
+from goalgraph.memory.retrieval.embeddings import Embedder
+from goalgraph.memory.retrieval.words import words
 
 VOCABULARY = 300_000
 WORDS_A_PASSAGE = 70

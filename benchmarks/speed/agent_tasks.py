@@ -4,7 +4,7 @@ import asyncio
 import json
 from typing import NamedTuple
 
-from goalgraph.models.tokens import count_tokens
+from goalgraph.models.protocol import count_tokens
 from goalgraph.testing import call, reply
 
 ANSWER = "Here is what the sources say, taken together. " * 3

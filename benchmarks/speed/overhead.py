@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.speed import contenders
 from benchmarks.speed.timing import interleaved, print_row, print_table, timed
-from goalgraph.bench.chart import Bar, bar_chart
-from goalgraph.bench.workloads import shaped
+from goalgraph.bench.report import Bar, bar_chart
+from goalgraph.bench.workloads import from_shape
 
 SHAPES = ("chain", "fan-out", "layered")
 
@@ -18,7 +18,7 @@ async def compare(title, builders, options, waits=False):
     print_table(title, ["shape", *builders, "goalgraph / LangGraph's better"], [])
     groups = {}
     for shape in SHAPES:
-        times = await interleaved(builders, shaped(shape, steps, 0), options.repeats, waits=waits)
+        times = await interleaved(builders, from_shape(shape, steps, 0), options.repeats, waits=waits)
         micros = {name: each.cpu / steps * 1e6 for name, each in times.items()}
         better = min(value for name, value in micros.items() if name.startswith("LangGraph"))
         print_row(
@@ -66,7 +66,7 @@ async def at_scale(options):
         micros, kilobytes = [], []
         for steps in (small, large):
             async with contenders.goalgraph(
-                shaped(shape, steps, 0), contenders.Body(waits=False), slots=32
+                from_shape(shape, steps, 0), contenders.Body(waits=False), slots=32
             ) as run:
                 times = sorted([(await timed(run)).wall for _ in range(9 if steps == small else 1)])
                 micros.append(times[len(times) // 2] / steps * 1e6)

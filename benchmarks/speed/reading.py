@@ -10,7 +10,7 @@ from benchmarks.speed.timing import print_row, print_table
 from goalgraph import arun
 from goalgraph import events as ev
 from goalgraph.bench.measuring import goal_of, wait
-from goalgraph.bench.workloads import shaped
+from goalgraph.bench.workloads import from_shape
 from goalgraph.journal import leases
 from goalgraph.journal.store import Store
 from goalgraph.views.render import render_graph
@@ -69,7 +69,7 @@ def seconds_to_open(path, repeats):
 async def report(options):
     print_table("The HTML report of a layered run", ["steps", "file", "written in", "opens in Chromium"], [])
     for steps in (30,) if options.quick else (100, 1000, 10_000):
-        goal = goal_of(shaped("layered", steps, 0), ("eager", None))
+        goal = goal_of(from_shape("layered", steps, 0), ("eager", None))
         record = (await arun(goal, tools=[wait], model="none", store=None)).record
         with tempfile.TemporaryDirectory() as folder:
             path, began = Path(folder, "report.html"), time.perf_counter()

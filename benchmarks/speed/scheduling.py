@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.speed import contenders
 from benchmarks.speed.timing import interleaved, print_row, print_table
 from goalgraph import Engine
-from goalgraph.bench.measuring import goal_of, timed, wait
-from goalgraph.bench.workloads import from_workflow, shaped
+from goalgraph.bench.measuring import goal_of, time_run, wait
+from goalgraph.bench.workloads import from_shape, from_workflow
 from goalgraph.views.simulate import simulate
 
 SLOTS = 4
@@ -31,7 +31,7 @@ async def over_critical_path(options):
         print_table(title, ["workflow", "steps", *builders], [])
         for workflow in workflows(options):
             workload = workflow.scaled(length / workflow.critical_path)
-            times = await interleaved(builders, workload, 1, warm_up=shaped("diamond", 4, 0.001))
+            times = await interleaved(builders, workload, 1, warm_up=from_shape("diamond", 4, 0.001))
             print_row(
                 [
                     workload.name,
@@ -48,14 +48,14 @@ async def on_few_slots(options):
     )
     with tempfile.TemporaryDirectory() as folder:
         async with Engine(store=folder, tools=[wait], model="none") as engine:
-            await timed(engine, goal_of(shaped("diamond", 4, 0.001), ("eager", SLOTS)))
+            await time_run(engine, goal_of(from_shape("diamond", 4, 0.001), ("eager", SLOTS)))
             for workflow in workflows(options):
                 # A timer fires up to 1 ms late, so the mean step is kept at 100 ms or more.
                 length = 0.05 if options.quick else max(3.0, 0.1 * len(workflow.tasks) / SLOTS)
                 workload = workflow.scaled(length / workflow.lower_bound(SLOTS))
                 ideal = simulate(workload.tasks, slots=SLOTS).seconds
                 goal = goal_of(workload, ("eager", SLOTS))
-                measured = await timed(engine, goal)
+                measured = await time_run(engine, goal)
                 ratios = (each / ideal for each in (measured, first_come(workload), length))
                 print_row([workload.name, *(f"{ratio:.3f}" for ratio in ratios)])
 

@@ -13,8 +13,7 @@ from goalgraph.agent.prompting import assistant, bullets, to_json, tool_list, us
 from goalgraph.errors import InputError
 from goalgraph.events import RunFinished
 from goalgraph.models.calls import OnText
-from goalgraph.models.protocol import ContextOverflow, Message, ToolSpec
-from goalgraph.models.tokens import BYTES_PER_TOKEN, count_tokens
+from goalgraph.models.protocol import BYTES_PER_TOKEN, ContextOverflow, Message, ToolSpec, count_tokens
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:

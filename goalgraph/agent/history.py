@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 from goalgraph.agent.excerpts import Excerpts, excerpt
 from goalgraph.agent.prompting import as_data, paragraphs, section
-from goalgraph.models.protocol import Message
-from goalgraph.models.tokens import BYTES_PER_TOKEN, count_tokens
+from goalgraph.models.protocol import BYTES_PER_TOKEN, Message, count_tokens
 from goalgraph.wording import clipped
 
 _AFTER_DROPPING = 0.6

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
-    from goalgraph.tools.toolbox import Toolbox
+    from goalgraph.tools.call.toolbox import Toolbox
 
 
 class Adviser(Protocol):

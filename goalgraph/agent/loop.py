@@ -24,7 +24,7 @@ from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.hashing import digest
 from goalgraph.models.protocol import ToolSpec
 from goalgraph.plan.references import as_text
-from goalgraph.tools.selection import search_tools
+from goalgraph.tools.find.search import search_tools
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:

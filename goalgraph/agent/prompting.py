@@ -11,7 +11,7 @@ from typing import Any
 
 from goalgraph.hashing import digest
 from goalgraph.models.protocol import Message, ToolSpec
-from goalgraph.tools.definition import Tool
+from goalgraph.tools.define.tool import Tool
 from goalgraph.wording import clipped
 
 _MOST_FIELDS = 12

@@ -12,7 +12,7 @@ from typing import Any
 from goalgraph.bench.workloads import Workload
 from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
-from goalgraph.tools.definition import tool
+from goalgraph.tools.define.tool import tool
 from goalgraph.views.simulate import Task
 
 Setting = tuple[str, int | None]  # schedule, max_parallel

@@ -14,7 +14,7 @@ from goalgraph.errors import InputError
 from goalgraph.plan.fields import Form, Seconds
 from goalgraph.plan.node import Node
 from goalgraph.plan.steps import StepId, StepIds
-from goalgraph.plan.validation import Check, Rules
+from goalgraph.plan.validation import Rules, Validator
 from goalgraph.record import RunRecord
 from goalgraph.views.simulate import Task, simulate
 
@@ -93,7 +93,7 @@ def from_workflow(data: Any, name: str) -> Workload:
     """A workload from `{name, tasks: [{id, depends_on, seconds}]}`. Other keys are ignored."""
     workflow = _Workflow.read(data, what=f"the workflow {name}", lenient=True)
     specs = [{"id": task.id, "tool": "wait", "depends_on": task.depends_on} for task in workflow.tasks]
-    check = Check(Rules())
+    check = Validator(Rules())
     check.size(specs)
     check.graph(specs, dict.fromkeys(task.id for task in workflow.tasks))
     check.finish(f"the workflow {name}")

@@ -17,7 +17,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.plan.loading import load_batch
 from goalgraph.record import RunRecord, result_json
 from goalgraph.threads import in_thread
-from goalgraph.views.phrases import safe
+from goalgraph.views.formatting import printable
 from goalgraph.views.terminal import headline
 
 
@@ -57,7 +57,7 @@ class _BatchRunner(CommandRunner):
             except InputError as error:
                 place = "" if error is goal else f"{self._path}, line {line}: "
                 if self.prints_text:
-                    self.display.show(safe(f"error: {place}{error}"))
+                    self.display.show(printable(f"error: {place}{error}"))
                 self._print_in_order(
                     line, {"error": place + error.message, "faults": error.faults}, BAD_INPUT
                 )

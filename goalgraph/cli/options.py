@@ -14,7 +14,7 @@ import click
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from goalgraph.record.shapes import RunRecord
+    from goalgraph.record.types import RunRecord
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -26,7 +26,7 @@ _LIMITS = {
     "max_replans": ("N", "Replans in the whole run."),
     "max_turns": ("N", "Model turns of one step."),
     "max_steps": ("N", "Steps in a plan that a model writes."),
-    "retries": ("N", "Further tries after a passing fault."),
+    "retries": ("N", "Further tries after a transient fault."),
     "max_tokens": ("N", "Tokens for the whole run."),
     "max_cost": ("USD", "Cost of the whole run."),
 }

@@ -8,7 +8,7 @@ from goalgraph import events as ev
 from goalgraph.errors import WorkError
 from goalgraph.executor.inputs import lookup_for
 from goalgraph.plan.references import fill
-from goalgraph.tools.hooks import refusal
+from goalgraph.tools.call.hooks import refusal
 from goalgraph.wording import some_of
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
 from goalgraph.record.scope import Scope
 from goalgraph.record.types import RunRecord, StepRecord
-from goalgraph.tools.values import BadValue, json_form
+from goalgraph.tools.define.values import BadValue, json_form
 from goalgraph.wording import capped, some_of
 
 _PARENT_ONLY = ("for_each", "max_failures", "max_parallel", "optional", "join")

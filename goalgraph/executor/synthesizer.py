@@ -11,7 +11,7 @@ from goalgraph.agent.prompting import bullets, prompt, section, system, to_json,
 from goalgraph.agent.schemas import parse_output, schema_request
 from goalgraph.errors import InputError, WorkError
 from goalgraph.hashing import digest
-from goalgraph.tools.hooks import refusal
+from goalgraph.tools.call.hooks import refusal
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:

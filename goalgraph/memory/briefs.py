@@ -14,8 +14,8 @@ from goalgraph.errors import WorkError
 from goalgraph.models.calls import RunModels
 from goalgraph.models.protocol import BYTES_PER_TOKEN
 from goalgraph.plan.references import as_text
-from goalgraph.record.log import Scope
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.scope import Scope
+from goalgraph.record.types import RunRecord
 from goalgraph.wording import clipped
 
 FOLLOW_UP_TOPIC = "follow_up"
@@ -38,7 +38,7 @@ class Brief:
 
     async def text(self, scope: Scope, models: RunModels) -> str:
         async with self._turn:
-            data = note_data(scope.log.record, self._topic)
+            data = note_data(scope.record, self._topic)
             if data is None:
                 text, data = await self._compose(scope, models)
                 scope.note(text, topic=self._topic, data=data)

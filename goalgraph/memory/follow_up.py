@@ -21,8 +21,8 @@ from goalgraph.memory.briefs import (
 from goalgraph.models.calls import RunModels
 from goalgraph.models.protocol import BYTES_PER_TOKEN
 from goalgraph.plan.memory_settings import FOLLOW_UP_TOKENS
-from goalgraph.record.log import Scope
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.scope import Scope
+from goalgraph.record.types import RunRecord
 from goalgraph.wording import clipped
 
 _THREAD_KEPT = 5
@@ -45,7 +45,7 @@ class FollowUp:
 
     async def _compose(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
         earlier = self._earlier
-        tokens = scope.log.record.goal.get("follow_up_tokens", FOLLOW_UP_TOKENS)
+        tokens = scope.record.goal.get("follow_up_tokens", FOLLOW_UP_TOKENS)
         most = brief_size(models, tokens * BYTES_PER_TOKEN)
         # Each run passes on a short summary of the runs before it, so a conversation keeps its history.
         thread: list[str] = (note_data(earlier, FOLLOW_UP_TOPIC) or {}).get("thread", [])
@@ -64,7 +64,7 @@ class FollowUp:
         outputs = outputs_of(self._earlier)
         if not fits(outputs, most) and models.has("synthesizer"):
             request = user(
-                section("The follow-up goal", clipped(scope.log.record.goal.get("goal", ""), 1000)),
+                section("The follow-up goal", clipped(scope.record.goal.get("goal", ""), 1000)),
                 trim_to_fit(outputs, min(half_context(models, "synthesizer"), 20 * most)),
                 f"Use {max(most // 8, 20)} words at most.",
             )

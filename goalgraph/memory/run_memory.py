@@ -22,8 +22,8 @@ from goalgraph.memory.retrieval.embeddings import open_embedder
 from goalgraph.models.calls import RunModels
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
-from goalgraph.record.log import Scope
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.scope import Scope
+from goalgraph.record.types import RunRecord
 from goalgraph.threads import in_thread
 
 _MAX_WARNINGS = 50
@@ -62,7 +62,7 @@ class RunMemory:
 
     async def after_run(self, scope: Scope, models: RunModels, redact: Callable[[str], str] = str) -> None:
         """Saves the run to long-term memory. The run has ended, so a failure here is only a warning."""
-        if self._long_term and scope.log.record.status not in ("waiting", "interrupted", "cancelled"):
+        if self._long_term and scope.record.status not in ("waiting", "interrupted", "cancelled"):
             try:
                 await self._long_term.write_back(scope, models, redact)
             except GoalgraphError as error:

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from goalgraph.errors import RunStopped
 from goalgraph.models.protocol import Reply
 from goalgraph.models.route import Route
-from goalgraph.record.log import Scope
-from goalgraph.record.shapes import Usage
+from goalgraph.record.scope import Scope
+from goalgraph.record.types import Usage
 
 _MIN_OUTPUT = 16  # a shorter reply is no use, and OpenAI refuses a lower cap
 _FIRST_CAP = 512
@@ -55,8 +55,8 @@ class Budget:
         `prompt` is the estimated input in tokens. `outgrown` is the output cap that cut off the call's
         previous reply, or 0.
         """
-        since, waited = scope.log.now(), False
-        while (allowance := self._fit(scope.log.record.usage, route, prompt, outgrown)) is None:
+        since, waited = scope.recorder.now(), False
+        while (allowance := self._fit(scope.record.usage, route, prompt, outgrown)) is None:
             waited = True
             await self._settled.wait()
         if waited:

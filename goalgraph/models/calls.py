@@ -25,7 +25,7 @@ from goalgraph.models.protocol import (
 )
 from goalgraph.models.route import Route, Routes
 from goalgraph.plan.model_settings import ROLES
-from goalgraph.record.log import Scope
+from goalgraph.record.scope import Scope
 from goalgraph.redaction import Redactor
 from goalgraph.retrying import RetryPolicy
 
@@ -173,11 +173,11 @@ class _Call:
     async def _ask(self, route: Route, request: Request, has_fallback: bool) -> Reply:
         """Asks one model, and retries transient faults. A fallback is preferred to a long wait."""
         if route.warning:
-            Scope(self._scope.log).note(route.warning, "warning", "model")
+            Scope(self._scope.recorder).note(route.warning, "warning", "model")
         if self._called is None:
             self._called = _called_event(self._scope, request, route.model.name)
             self._scope.emit(self._called)
-            await self._scope.log.flush(False)  # the event must survive a kill during the request
+            await self._scope.recorder.flush(False)  # the event must survive a kill during the request
 
         if has_fallback and route.limiter.paused_for > _LONGEST_WAIT:
             raise ModelError("rate_limit", f"{route.model.name} is rate limited")
@@ -206,7 +206,7 @@ class _Call:
     async def _try_once(self, route: Route, request: Request) -> Reply | ModelError:
         """Sends the request once the rate limiter lets it through."""
         limiter = route.limiter
-        since, throttled = self._scope.log.now(), limiter.throttled
+        since, throttled = self._scope.recorder.now(), limiter.throttled
         if await limiter.enter():
             self._scope.waited("rate_limit" if throttled else "concurrency", since, route.model.name)
         try:
@@ -242,7 +242,7 @@ class _Call:
         self._scope.emit(
             ev.Waited(
                 reason="rate_limit" if error.kind == "rate_limit" else "retry",
-                since=self._scope.log.now(),
+                since=self._scope.recorder.now(),
                 seconds=seconds,
                 detail=str(error),
             )
@@ -261,7 +261,7 @@ class _Call:
         self._emit_outcome(replied)
         if reply.cost is None and self._run._needs_prices:
             remark = f"{route.model.name} reports no cost, so `max_cost` does not count its calls"
-            Scope(self._scope.log).note(remark, "warning", "model")
+            Scope(self._scope.recorder).note(remark, "warning", "model")
         return replied
 
     def _failure(self, errors: list[ModelError]) -> GoalgraphError:
@@ -274,7 +274,7 @@ class _Call:
     def _emit_outcome(self, outcome: ev.ModelReplied | ev.ModelFailed) -> None:
         self._scope.emit(outcome)
         if self._run._recording:
-            self._run._recording.add(self._scope.log.record, outcome)
+            self._run._recording.add(self._scope.record, outcome)
 
 
 def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:

@@ -20,7 +20,7 @@ from goalgraph.models.protocol import ErrorKind, ModelError, Reply, Request, Tra
 from goalgraph.models.route import Route, Routes
 from goalgraph.plan.model_settings import ROLES
 from goalgraph.plan.text import decode_text
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.types import RunRecord
 
 _FORMAT = 1
 

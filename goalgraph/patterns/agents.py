@@ -16,7 +16,7 @@ from goalgraph.patterns.builder import Namespace, PlanBuilder, Template
 from goalgraph.plan.goal import Specialist
 from goalgraph.plan.references import fill, literal, whole_reference
 from goalgraph.tools.builtin import BUILTINS
-from goalgraph.tools.loading import tools_in
+from goalgraph.tools.find.registry import tools_in
 from goalgraph.wording import clipped
 
 

@@ -20,8 +20,8 @@ from goalgraph.plan.validation import Rules, compile_plan
 from goalgraph.record import fold
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.result import Result
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool
 from goalgraph.wording import clipped, count
 
 ANY_INPUT = "{{input}}"  # a placeholder, for building a pattern only to fill its namespace

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from goalgraph.errors import InputError
 from goalgraph.plan.goal import Specialist
 from goalgraph.plan.references import Reference, whole_reference
-from goalgraph.tools.context import Context, in_run
-from goalgraph.tools.definition import Tool
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool
+from goalgraph.tools.execute.context import in_run
 
 Template = Any
 

@@ -11,8 +11,8 @@ from goalgraph.patterns.agents import with_role
 from goalgraph.patterns.base import Member, Pattern, checked_name, control_tool, member, members
 from goalgraph.patterns.builder import BatchRunner, PlanBuilder, Template
 from goalgraph.plan.references import as_text, literal
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError
 
 _UNSURE = "unsure"
 

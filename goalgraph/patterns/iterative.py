@@ -28,8 +28,8 @@ from goalgraph.patterns.base import (
 from goalgraph.patterns.builder import BatchRunner, PlanBuilder, Template
 from goalgraph.plan.bounds import MAX_LOOP_ROUNDS
 from goalgraph.plan.references import as_text, fill, literal
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError
 from goalgraph.wording import count
 
 

@@ -15,9 +15,10 @@ from goalgraph.errors import did_you_mean
 from goalgraph.executor.inputs import lineage
 from goalgraph.patterns.builder import BatchRunner, Namespace
 from goalgraph.plan.references import as_text, literal
-from goalgraph.record.shapes import StepRecord
-from goalgraph.tools.context import Context, in_run
-from goalgraph.tools.definition import ToolError, tool
+from goalgraph.record.types import StepRecord
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import ToolError, tool
+from goalgraph.tools.execute.context import in_run
 
 _ACTIVE = ("pending", "running", "waiting")
 
@@ -31,7 +32,7 @@ class TeamState:
 
     def __init__(self, context: Context) -> None:
         self._context = in_run(context)
-        self._record = self._context.scope.log.record
+        self._record = self._context.scope.record
         self._team = next(
             (step for step in lineage(self._record, context.step) if _key(step) in context.state), None
         )
@@ -81,7 +82,7 @@ class TeamState:
     def wake(self, names: list[str]) -> None:
         for name, asked in list(self._waits()):
             if name in names:
-                self._context.scope.log.emit(ev.Answered(question=asked.question, decision="answer"))
+                self._context.scope.recorder.emit(ev.Answered(question=asked.question, decision="answer"))
 
     def wait_for(self, senders: list[str]) -> None:
         """Raise Suspended until one of `senders` sends a message, or ToolError if none can come."""
@@ -111,7 +112,7 @@ def _key(team: StepRecord) -> str:
 @tool(name="team.open", idempotent=True)
 async def open_team(seats: dict[str, Any], hub: str | None, context: Context) -> None:
     """Begin a team's meeting."""
-    _, team, *_ = lineage(in_run(context).scope.log.record, context.step)
+    _, team, *_ = lineage(in_run(context).scope.record, context.step)
     context.state[_key(team)] = {"seats": seats, "hub": hub}
 
 

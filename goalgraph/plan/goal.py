@@ -31,7 +31,7 @@ class Limits(Form):
     max_turns: CountLimit = Field(10, description="Model turns of one step's sub-agent.")
     max_steps: CountLimit = Field(25, description="Steps in a plan or patch that a model writes.")
     retries: Annotated[Count | None, "null_lifts"] = Field(
-        2, description="Further tries of a model or tool call after a passing fault."
+        2, description="Further tries of a model or tool call after a transient fault."
     )
     max_tokens: CountLimit = Field(None, description="Input and output tokens of the whole run.")
     max_cost: float | None = Field(

@@ -26,6 +26,8 @@ class Recorder:
 
     def __init__(self, record: RunRecord | None = None, elapsed: float = 0.0) -> None:
         self.record = record or RunRecord()
+        # The record's unsettled tool calls that are still running, by step, attempt and call.
+        self.in_flight: set[tuple[str | None, int, str]] = set()
         self._origin = monotonic() - max(elapsed, self.record.seconds)
 
     def now(self) -> float:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from goalgraph.agent.excerpts import Excerpts
     from goalgraph.agent.kit import Kit
     from goalgraph.record.types import Replan, RunRecord, StepRecord
-    from goalgraph.tools.definition import Tool
+    from goalgraph.tools.define.tool import Tool
 
 PatchRequest = tuple[list[Message], dict[str, Any]]  # the opening messages, and the schema of the reply
 

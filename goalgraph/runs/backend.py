@@ -24,7 +24,7 @@ from goalgraph.runs.resume import Resume, resume_events
 from goalgraph.runs.secrets import SecretMasker
 from goalgraph.runs.start import Start, start_events
 from goalgraph.threads import in_thread
-from goalgraph.tools.hooks import Hooks, call_hook
+from goalgraph.tools.call.hooks import Hooks, call_hook
 
 LaunchRequest = Start | Resume | Rerun
 _MaybeLease = TypeVar("_MaybeLease", bound=Lease | None)

@@ -17,10 +17,9 @@ from collections.abc import (
 from typing import Any
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError, InputError, did_you_mean
-from goalgraph.executor.asking import Asking
+from goalgraph.errors import GoalgraphError, InputError, RunConflict, did_you_mean
+from goalgraph.executor.questions import QuestionCallback
 from goalgraph.journal import inbox, leases
-from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.leases import Lease
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import RunRecord
@@ -31,7 +30,7 @@ from goalgraph.runs.handle import POLL_SECONDS, RunHandle
 from goalgraph.runs.result import Result
 from goalgraph.runs.resume import Decider, launch_events, lineage_ids
 from goalgraph.threads import in_thread
-from goalgraph.tools.hooks import call_hook
+from goalgraph.tools.call.hooks import call_hook
 from goalgraph.wording import capped
 
 OnQuestion = Callable[[ev.Asked], Any]
@@ -126,7 +125,9 @@ def is_open(record: RunRecord, question_id: str) -> bool:
     return question is not None and question.answered is None
 
 
-def asking(record: RunRecord, decided: Decider | None, on_question: OnQuestion | None) -> Asking | None:
+def asking(
+    record: RunRecord, decided: Decider | None, on_question: OnQuestion | None
+) -> QuestionCallback | None:
     """The function that answers a run's questions: from `decided`, else by `on_question`, one at a time."""
     turn = asyncio.Lock()
 

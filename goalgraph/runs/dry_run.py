@@ -9,16 +9,16 @@ import anyio
 
 from goalgraph import events as ev
 from goalgraph.errors import WorkError
-from goalgraph.executor.opening import first_plan
+from goalgraph.executor.preparation import first_plan
 from goalgraph.plan.lint import lint
-from goalgraph.record import RunLog, RunRecord, Scope
+from goalgraph.record import Recorder, RunRecord, Scope
 from goalgraph.runs.handle import Listener
 from goalgraph.runs.rerun import last_plan
 from goalgraph.runs.resources import RunKit, masker_for
 from goalgraph.runs.start import run_started
 
 
-class _DryRun(RunLog):
+class _DryRun(Recorder):
     """Records the opening and the plan of a run in memory, with the linter's remarks."""
 
     def __init__(self, kit: RunKit, listeners: Sequence[Listener] = ()) -> None:

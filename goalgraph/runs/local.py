@@ -17,10 +17,9 @@ from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError, StoreError
 from goalgraph.executor.driver import Driver
 from goalgraph.journal.leases import Lease
-from goalgraph.journal.sink import Cover, MemorySink, Sink
+from goalgraph.journal.sink import MaskSecrets, MemorySink, Sink, Writer
 from goalgraph.journal.store import Store, stopping_events
-from goalgraph.journal.writer import Writer
-from goalgraph.record import RunLog, Scope, fold
+from goalgraph.record import Recorder, Scope, fold
 from goalgraph.runs.backend import LaunchRequest, call_on_waiting, create_run, opening_events
 from goalgraph.runs.decisions import OnQuestion, asking, is_open, require_open
 from goalgraph.runs.handle import Canceller, Listener, ListenerGroup, RunHandle
@@ -181,16 +180,16 @@ class LiveRun(RunHandle):
     """The handle on a run that this process is driving. `decided` holds answers given in advance."""
 
     def __init__(
-        self, backend: LocalBackend, kit: RunKit, lease: Lease, cover: Cover, decided: Decider | None
+        self, backend: LocalBackend, kit: RunKit, lease: Lease, cover: MaskSecrets, decided: Decider | None
     ) -> None:
         super().__init__(lease.run_id, lease.record, backend.canceller, started_here=True)
         self.kit = kit
         self._sink: Sink | MemorySink
         if lease.store.path is None:
-            self._sink, sink = MemorySink(lease, cover=cover), None
+            self._sink, sink = MemorySink(lease, mask=cover), None
         else:
             self._sink = sink = Sink(
-                backend.writer, lease, cover=cover, receive=self.receive, failed=self._stop_for
+                backend.writer, lease, mask=cover, receive=self.receive, failed=self._stop_for
             )
         elapsed = time.time() - self.record.started.created if self.record.started else 0.0
         ask = asking(self.record, decided, backend.on_question)
@@ -326,7 +325,7 @@ class LiveRun(RunHandle):
         return {tool: sum(seconds) / len(seconds) for tool, seconds in times.items()}
 
 
-class _UnscheduledRecorder(RunLog):
+class _UnscheduledRecorder(Recorder):
     """Records events that the scheduler must not act on: while a run is queued, and after it has finished."""
 
     def __init__(self, driver: Driver, sink: Sink | None) -> None:

@@ -18,7 +18,7 @@ import msgspec
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, WorkError, did_you_mean
-from goalgraph.executor.opening import first_plan
+from goalgraph.executor.preparation import first_plan
 from goalgraph.journal.store import Store
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of, topological
 from goalgraph.plan.goal import Goal

@@ -12,19 +12,18 @@ from typing import TYPE_CHECKING, Any, Self
 from goalgraph import events as ev
 from goalgraph.agent.kit import Adviser, Kit
 from goalgraph.errors import InputError
-from goalgraph.models.pool import ModelPool, Progress
-from goalgraph.models.protocol import Reply, Request
+from goalgraph.models.pool import ModelPool
+from goalgraph.models.protocol import Progress, Reply, Request
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, Scope
 from goalgraph.runs.goals import without_plan
 from goalgraph.runs.secrets import SecretMasker
-from goalgraph.tools.hooks import Hooks
-from goalgraph.tools.loading import tools_in
-from goalgraph.tools.registry import Registry
-from goalgraph.tools.toolbox import open_toolbox
+from goalgraph.tools.call.hooks import Hooks
+from goalgraph.tools.call.toolbox import open_toolbox
+from goalgraph.tools.find.registry import Registry, tools_in
 
 if TYPE_CHECKING:
-    from goalgraph.memory.attach import Attached
+    from goalgraph.memory.run_memory import RunMemory
     from goalgraph.models.budget import Budget
 
 # Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
@@ -35,7 +34,7 @@ Confirm = Callable[[str | None, str, dict[str, Any]], str | None]
 class RunKit(Kit):
     """A `Kit` with the documents and long-term memory, which act at the start and the end of a run."""
 
-    memory: Attached | None = None
+    memory: RunMemory | None = None
 
     def without_review(self) -> Self:
         return replace(self, goal=self.goal.model_copy(update={"review": False}))
@@ -128,7 +127,7 @@ class Resources:
         async with AsyncExitStack() as stack:
             memory = None
             if goal.documents or goal.memory:
-                from goalgraph.memory.attach import open_memory
+                from goalgraph.memory.run_memory import open_memory
 
                 memory = await stack.enter_async_context(
                     open_memory(

@@ -19,10 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from goalgraph import events as ev
-from goalgraph.errors import InputError, did_you_mean
+from goalgraph.errors import InputError, RunConflict, UnknownRun, did_you_mean
 from goalgraph.executor.inputs import lineage
-from goalgraph.executor.opening import first_plan
-from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.executor.preparation import first_plan
 from goalgraph.journal.store import Store
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.scoping import nested

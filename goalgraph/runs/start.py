@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalgraph import events as ev
-from goalgraph.errors import InputError
-from goalgraph.executor.opening import first_plan
+from goalgraph.errors import InputError, RunConflict
+from goalgraph.executor.preparation import first_plan
 from goalgraph.hashing import digest
-from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.leases import StartKey, new_run_id
 from goalgraph.journal.store import Store
 from goalgraph.models.protocol import Model
@@ -26,7 +25,7 @@ from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
 from goalgraph.runs.resources import Resources, RunKit
 from goalgraph.runs.secrets import SecretMasker
 from goalgraph.threads import in_thread
-from goalgraph.tools.hooks import Hooks, refusal
+from goalgraph.tools.call.hooks import Hooks, refusal
 
 
 @dataclass(kw_only=True)

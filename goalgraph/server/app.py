@@ -21,7 +21,7 @@ from goalgraph.server import control_routes, read_routes, schemas
 from goalgraph.server.access import AccessMiddleware, AccessRules
 from goalgraph.server.responses import JsonResponse, error_response
 from goalgraph.server.service import RunService
-from goalgraph.views.report import live_html
+from goalgraph.views.page import live_html
 
 
 class _App(FastAPI):

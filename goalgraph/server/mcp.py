@@ -23,8 +23,8 @@ from goalgraph.record import RunRecord, result_json
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.policy import Policy
-from goalgraph.tools.definition import Tool
-from goalgraph.views.phrases import one_line
+from goalgraph.tools.define.tool import Tool
+from goalgraph.views.formatting import one_line
 from goalgraph.views.terminal import result_text
 
 Follow = Callable[[RunHandle], Awaitable[RunRecord]]

@@ -20,8 +20,8 @@ from goalgraph.server import schemas
 from goalgraph.server.responses import JsonResponse
 from goalgraph.server.service import ServiceDep, committed
 from goalgraph.threads import in_thread
-from goalgraph.views.details import Details
-from goalgraph.views.page_data import MOST_PER_VALUE, page_data, shortened_details
+from goalgraph.views.details import StepDetails
+from goalgraph.views.page import MAX_PER_VALUE, page_data, shortened_details
 from goalgraph.views.render import render_graph
 from goalgraph.views.why import why_json
 
@@ -66,7 +66,7 @@ def why(run: str, service: ServiceDep) -> JsonResponse:
 @router.get("/runs/{run}/steps/{step:path}", response_model=schemas.StepResult)
 def show_step(run: str, step: str, service: ServiceDep) -> JsonResponse:
     """One step's inputs, transcript and output."""
-    return JsonResponse(Details(service.record(run)).of_step(step))
+    return JsonResponse(StepDetails(service.record(run)).of_step(step))
 
 
 @router.get(
@@ -138,7 +138,7 @@ def view(run: str, service: ServiceDep) -> JsonResponse:
 
 @router.get("/runs/{run}/view/details", include_in_schema=False)
 def view_details(run: str, service: ServiceDep, step: str | None = None) -> JsonResponse:
-    details = Details(service.record(run))
+    details = StepDetails(service.record(run))
     return JsonResponse(
-        shortened_details(details.of_planning() if step is None else details.of_step(step), MOST_PER_VALUE)
+        shortened_details(details.of_planning() if step is None else details.of_step(step), MAX_PER_VALUE)
     )

@@ -10,8 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from goalgraph.errors import GoalgraphError, InputError
-from goalgraph.journal.errors import RunConflict, UnknownRun
+from goalgraph.errors import GoalgraphError, InputError, RunConflict, UnknownRun
 from goalgraph.runs.policy import Forbidden
 
 _STATUSES = ((Forbidden, 403), (UnknownRun, 404), (RunConflict, 409), (InputError, 400))

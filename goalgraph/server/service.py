@@ -17,7 +17,7 @@ from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.local import LiveRun
 from goalgraph.runs.policy import Forbidden, Policy
 from goalgraph.threads import in_thread
-from goalgraph.tools.definition import Tool
+from goalgraph.tools.define.tool import Tool
 
 _ORIGIN = "serve"
 

@@ -6,7 +6,7 @@ import pytest
 from goalgraph import events as ev
 from goalgraph.models.protocol import Reply
 from goalgraph.testing import ModelError, ScriptedModel, call, reply
-from goalgraph.tools.definition import tool
+from goalgraph.tools.define.tool import tool
 from tests.support.agents import Tools, engine_for, events_of, last_text, offered, run_goal
 from tests.support.model_server import ModelServer, completion, error
 from tests.support.runs import ended

@@ -23,7 +23,7 @@ def open_engine(request, stage):
 
     @asynccontextmanager
     async def on_temporal(model="none", **options):
-        from goalgraph.temporal.worker import Worker
+        from goalgraph.temporal.worker.worker import Worker
 
         backend = own_queue(address)
         # Only a worker that is killed is to be taken over, not one on a busy machine.

@@ -14,6 +14,7 @@ HEAVY = {
     "litellm",
     "openai",
     "httpx",
+    "httpx2",
     "mcp",
     "networkx",
     "jsonschema",

@@ -1,9 +1,9 @@
 import pytest
 
 from goalgraph import events as ev
+from goalgraph.runs.resources import RunKit
 from goalgraph.testing import ModelError, ScriptedModel, call
-from goalgraph.tools.hooks import Hooks
-from goalgraph.wiring import WiredKit
+from goalgraph.tools.call.hooks import Hooks
 from tests.support.agents import Tools, direct, engine_for, events_of, last_text, run_goal
 
 pytestmark = pytest.mark.anyio
@@ -124,13 +124,13 @@ class Librarian:
 
 @pytest.mark.parametrize(("script", "ok"), [(["37", "37 [1]"], True), (["37", "37", "37 or so"], False)])
 async def test_advisers_brief_the_models_and_check_the_answer(monkeypatch, script, ok):
-    plain_init = WiredKit.__init__
+    plain_init = RunKit.__init__
 
     def with_librarian(kit, *args, **keys):
         plain_init(kit, *args, **keys)
         object.__setattr__(kit, "advisers", [Librarian()])
 
-    monkeypatch.setattr(WiredKit, "__init__", with_librarian)
+    monkeypatch.setattr(RunKit, "__init__", with_librarian)
     model = ScriptedModel(planner={"steps": [TOKYO]}, synthesizer=script)
     result = await run_goal(model, Tools())
     assert result.answer == script[-1] and result.ok == ok

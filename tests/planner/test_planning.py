@@ -7,7 +7,7 @@ import pytest
 from goalgraph import events as ev
 from goalgraph.models.protocol import Reply
 from goalgraph.testing import ScriptedModel, call, reply
-from goalgraph.tools.definition import tool
+from goalgraph.tools.define.tool import tool
 from tests.support.agents import Tools, direct, engine_for, events_of, last_text, run_goal, streamed_ids
 from tests.support.model_server import ModelServer, delta, events
 from tests.support.runs import ended

@@ -5,7 +5,7 @@ import pytest
 
 from goalgraph import events as ev
 from goalgraph.testing import ModelError, ScriptedModel, call
-from goalgraph.tools.definition import tool
+from goalgraph.tools.define.tool import tool
 from tests.support.agents import Tools, direct, engine_for, events_of, last_text, run_goal
 from tests.support.model_server import ModelServer
 from tests.support.runs import ended

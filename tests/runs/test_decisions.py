@@ -4,7 +4,7 @@ import pytest
 
 from goalgraph import Engine, Hooks, InputError, arun
 from goalgraph import events as ev
-from goalgraph.journal.errors import RunConflict
+from goalgraph.errors import RunConflict
 from goalgraph.journal.store import Store
 from goalgraph.testing import ScriptedModel, call
 from tests.support.runs import ended, goal_of, statuses, step, until

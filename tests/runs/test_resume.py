@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from goalgraph import Engine, InputError, arun, tool
-from goalgraph.journal.errors import RunConflict
+from goalgraph.errors import RunConflict
 from goalgraph.testing import ScriptedModel, call, reply
 from tests.support.model_server import ModelServer, error
 from tests.support.runs import Desk, ended, goal_of, statuses, step

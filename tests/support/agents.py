@@ -2,7 +2,7 @@
 
 from goalgraph import events as ev
 from goalgraph.engine import Engine
-from goalgraph.tools.definition import tool
+from goalgraph.tools.define.tool import tool
 from tests.support.runs import ended
 
 PEOPLE = {"Tokyo": 37, "Paris": 11, "Lima": 10}

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 
 from goalgraph.errors import InputError
-from goalgraph.memory.embeddings import Embedder, open_embedder
-from goalgraph.memory.index import Index
-from goalgraph.memory.search import Searcher
-from goalgraph.memory.words import terms
+from goalgraph.memory.documents.index import Index
+from goalgraph.memory.documents.search import Searcher
+from goalgraph.memory.retrieval.embeddings import Embedder, open_embedder
+from goalgraph.memory.retrieval.words import terms
 from tests.support.needs import need
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from goalgraph import events as ev
 from goalgraph.models.pool import ModelPool
 from goalgraph.plan.goal import Goal
-from goalgraph.record import RunLog, Scope, decode_event, encode_event, fold
+from goalgraph.record import Recorder, Scope, decode_event, encode_event, fold
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -18,7 +18,7 @@ def tool_spec(name):
 class ModelRun:
     def __init__(self, models, record=None):
         self.models = models
-        self.log = RunLog(record)
+        self.log = Recorder(record)
         self.record = self.log.record
 
     def scope(self, step=None):

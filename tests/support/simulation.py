@@ -17,7 +17,7 @@ from goalgraph.plan.patching import compile_patch
 from goalgraph.plan.steps import Patch, Plan
 from goalgraph.plan.validation import Rules, compile_plan
 from goalgraph.record.fold import fold, fold_event
-from goalgraph.record.log import RunLog
+from goalgraph.record.scope import Recorder
 
 RESOURCES = {"x": 1, "y": 2}
 
@@ -51,7 +51,7 @@ def random_plan(rng, rich, depth=0, most=10, prefix="s"):
     return steps
 
 
-class Simulation(RunLog):
+class Simulation(Recorder):
     def __init__(
         self,
         rng,

@@ -12,11 +12,11 @@ from goalgraph.patterns import Agent
 from goalgraph.plan.editor_schema import goal_schema
 from goalgraph.plan.model_settings import ROLES
 from goalgraph.runs.handle import StoredRun
+from goalgraph.server.access import AccessRules
 from goalgraph.server.app import create_app
-from goalgraph.server.guard import Access
 from goalgraph.testing import ScriptedModel
 from goalgraph.tools.builtin import BUILTINS
-from goalgraph.tools.options import Options
+from goalgraph.tools.define.tool import Options
 from tests.support.cli import goalgraph, write_goal
 
 MODULES = ("goalgraph", "goalgraph.events", "goalgraph.patterns", "goalgraph.testing")
@@ -136,7 +136,7 @@ def goal_keys(path, schema, forms, within=()):
 
 
 def routes():
-    document = create_app(None, Access([])).openapi()
+    document = create_app(None, AccessRules([])).openapi()
     for path, methods in document["paths"].items():
         for method, route in methods.items():
             body = route.get("requestBody", {}).get("content", {}).get("application/json", {})

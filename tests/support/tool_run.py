@@ -9,7 +9,7 @@ import psutil
 from goalgraph import events as ev
 from goalgraph.plan.goal import Goal
 from goalgraph.record.fold import fold
-from goalgraph.record.log import RunLog, Scope
+from goalgraph.record.scope import Recorder, Scope
 from goalgraph.tools.call.toolbox import open_toolbox
 from goalgraph.tools.find.registry import Registry
 
@@ -19,7 +19,7 @@ TOOLBOX_OPTIONS = ("deps", "role", "hooks", "hidden", "extra", "load_code")
 class ToolRun:
     def __init__(self, toolbox, events):
         self.toolbox = toolbox
-        self.log = RunLog(fold(events))
+        self.log = Recorder(fold(events))
         self.record = self.log.record
         self._numbers = count(1)
         self.log.emit(

@@ -7,9 +7,9 @@ import pytest
 
 from goalgraph import Engine, Hooks, InputError
 from goalgraph import events as ev
+from goalgraph.errors import RunConflict
 from goalgraph.executor.machine.transitions import apply
 from goalgraph.journal import mirror
-from goalgraph.journal.errors import RunConflict
 from goalgraph.journal.store import Store
 from goalgraph.temporal.client import remote_run, workflow_client
 from goalgraph.temporal.shared.connection import TemporalSettings

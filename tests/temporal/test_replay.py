@@ -10,7 +10,7 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from goalgraph.journal.storage import Storage
+from goalgraph.journal.shared_log import SharedStorage
 from goalgraph.temporal.shared.connection import data_converter
 from goalgraph.temporal.worker.worker import RUNNER
 from goalgraph.temporal.worker.workflow import RunWorkflow
@@ -24,7 +24,7 @@ KEPT = Path(__file__).with_name("history.json")
 
 
 async def replay(history, folder):
-    converter = data_converter(Storage(str(folder)))
+    converter = data_converter(SharedStorage(str(folder)))
     replayer = Replayer(
         workflows=[RunWorkflow], workflow_runner=RUNNER, data_converter=converter, debug_mode=True
     )

@@ -9,8 +9,7 @@ import pytest
 from goalgraph import InputError
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
-from goalgraph.journal.segments import Segments
-from goalgraph.journal.storage import Storage
+from goalgraph.journal.shared_log import Segments, SharedStorage
 from goalgraph.record import Scope, decode_event, fold
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared.messages import Job
@@ -21,7 +20,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 def segments(tmp_path):
-    return Segments(Storage(str(tmp_path)), "0/0")
+    return Segments(SharedStorage(str(tmp_path)), "0/0")
 
 
 @pytest.fixture
@@ -66,7 +65,7 @@ def test_a_log_of_another_format_is_not_misread(segments):
 
 def test_storage_that_cannot_create_atomically_is_refused():
     with pytest.raises(InputError, match="can't be created atomically"):
-        Storage("ftp://127.0.0.1/runs")
+        SharedStorage("ftp://127.0.0.1/runs")
 
 
 async def test_a_worker_that_was_taken_over_can_neither_write_nor_start_a_call(enter, segments):

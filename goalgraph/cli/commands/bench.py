@@ -94,7 +94,7 @@ def bench(source: str | None, shapes: list[str], steps: int | None, chart: str |
 
     from goalgraph.bench.measuring import measure
     from goalgraph.bench.report import report_chart, report_text
-    from goalgraph.bench.workloads import shaped
+    from goalgraph.bench.workloads import from_shape
 
     if source is not None and (shapes or steps):
         raise click.UsageError("--shape and --steps make up graphs, so they can't go with a file or a run")
@@ -102,7 +102,7 @@ def bench(source: str | None, shapes: list[str], steps: int | None, chart: str |
         raise click.BadParameter(f"the folder of {chart} does not exist", param_hint="--chart")
     progress = (lambda text: None) if flags["quiet"] else echo_err
     if source is None:
-        made = [shaped(shape, steps or 16, _MEAN_STEP_SECONDS) for shape in shapes or _SHAPES]
+        made = [from_shape(shape, steps or 16, _MEAN_STEP_SECONDS) for shape in shapes or _SHAPES]
     else:
         made = [_workload(source, flags, progress)]
     workloads = [each.scaled(flags["scale"] or _fitting_scale(each)) for each in made]

@@ -52,7 +52,7 @@ def doctor(ctx: click.Context, model: str | None, ping: bool, as_json: bool) -> 
 
 
 def _checks_text(checks: list[Check]) -> str:
-    from goalgraph.views.phrases import GLYPHS, one_line
+    from goalgraph.views.formatting import GLYPHS, one_line
     from goalgraph.views.terminal import paint, table
 
     marks = [paint(GLYPHS[_MARKS[check.status]], _MARKS[check.status]) for check in checks]
@@ -99,7 +99,7 @@ def _models(model: str | None, ping: bool) -> Iterator[Check]:
 
 
 def _model_choice(model: str | None) -> Check:
-    from goalgraph.models.choice import by_role, choose
+    from goalgraph.models.pool import by_role, choose
     from goalgraph.models.providers import PROVIDERS, split_name
     from goalgraph.plan.model_settings import ModelSettings
 
@@ -132,7 +132,7 @@ def _model_choice(model: str | None) -> Check:
 def _ping(model: str | None) -> Check:
     from goalgraph.cli.runner import CommandRunner
     from goalgraph.record import RunRecord
-    from goalgraph.views.phrases import duration
+    from goalgraph.views.formatting import duration
 
     plan = {"steps": [{"id": "ping", "description": "Reply with the word: ready"}], "answer": "{{ping}}"}
     goal: dict[str, Any] = {
@@ -185,7 +185,7 @@ def _missing_packages() -> dict[str, list[str]]:
 def _tools() -> Iterator[Check]:
     import shutil
 
-    from goalgraph.tools.builtin.sandbox import unavailable
+    from goalgraph.tools.builtin.commands.sandbox import unavailable
 
     if reason := unavailable():
         yield Check("tools", "sandbox", "absent", f"{reason}; `shell` and `python` will ask at every call")

@@ -16,7 +16,7 @@ from goalgraph.errors import InputError
 if TYPE_CHECKING:
     from goalgraph.engine import Engine
     from goalgraph.record import RunRecord
-    from goalgraph.tools.definition import Tool
+    from goalgraph.tools.define.tool import Tool
 
 _MAX_STEPS_DRAWN = 60
 
@@ -189,7 +189,7 @@ def _tool_json(tool: Tool) -> dict[str, Any]:
 
 
 def _tool_text(tool: Tool) -> str:
-    from goalgraph.views.phrases import one_line
+    from goalgraph.views.formatting import one_line
     from goalgraph.views.terminal import paint
 
     traits = [

@@ -36,9 +36,8 @@ if TYPE_CHECKING:
 def show(run: str, step: str | None, planning: bool, full: bool, as_json: bool) -> None:
     """Show a run's result, or one step's inputs, transcript, tool calls and output."""
     from goalgraph.record import result_json
-    from goalgraph.views.details import Details
+    from goalgraph.views.details import StepDetails, details_text
     from goalgraph.views.terminal import result_text
-    from goalgraph.views.transcript import details_text
 
     if planning and step is not None:
         raise click.UsageError("give a step or --planning, not both")
@@ -49,7 +48,7 @@ def show(run: str, step: str | None, planning: bool, full: bool, as_json: bool) 
         else:
             echo(result_text(record, color=True), styled=True)
         return
-    details = Details(record).of_planning() if step is None else Details(record).of_step(step)
+    details = StepDetails(record).of_planning() if step is None else StepDetails(record).of_step(step)
     if as_json:
         echo_json(details)
     else:
@@ -124,8 +123,7 @@ def history(run: str, as_json: bool) -> None:
 @json_option
 def why(run: str, as_json: bool) -> None:
     """Explain where a run's time went, what would save most, and what a failure took down with it."""
-    from goalgraph.views.why import why_json
-    from goalgraph.views.why_text import why_text
+    from goalgraph.views.why import why_json, why_text
 
     record = load_record(run)
     if as_json:

@@ -12,7 +12,7 @@ from goalgraph.cli.display.output import echo, echo_err, echo_json
 from goalgraph.cli.options import examples, json_option, load_record, model_option, run_argument
 
 if TYPE_CHECKING:
-    from goalgraph.memory.spaces import Entry, Kind, Memory, Space
+    from goalgraph.memory.long_term.database import Entry, Kind, MemoryDatabase, Space
 
 
 def _duration(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
@@ -36,13 +36,13 @@ embeddings_option = click.option(
 
 
 @contextmanager
-def _memory() -> Iterator[Memory]:
+def _memory() -> Iterator[MemoryDatabase]:
     from goalgraph.journal.store import Store
-    from goalgraph.memory.spaces import Memory
+    from goalgraph.memory.long_term.database import MemoryDatabase
 
     with Store() as store:
         assert store.folder is not None
-        with closing(Memory(store.folder)) as database:
+        with closing(MemoryDatabase(store.folder)) as database:
             yield database
 
 
@@ -51,8 +51,8 @@ def _space(name: str, embeddings: str | None = "none", *, may_be_new: bool = Fal
     from pathlib import Path
 
     from goalgraph.errors import did_you_mean
-    from goalgraph.memory.embeddings import open_embedder
-    from goalgraph.memory.spaces import Space
+    from goalgraph.memory.long_term.database import Space
+    from goalgraph.memory.retrieval.embeddings import open_embedder
     from goalgraph.plan.memory_settings import MemorySettings
 
     MemorySettings.read({"space": name}, what="the space")
@@ -122,7 +122,7 @@ def list_entries(space: str, kind: Kind | None, as_json: bool) -> None:
 @json_option
 def show(space: str, entry_id: int, as_json: bool) -> None:
     """Show one entry in full. An episode reads as the planner is told it."""
-    from goalgraph.memory.episodes import describe
+    from goalgraph.memory.long_term.episodes import describe
 
     with _space(space) as opened:
         entry = opened.get(entry_id)
@@ -227,7 +227,7 @@ def learn(
     import asyncio
 
     from goalgraph.cli.process.streams import reserve_stdout
-    from goalgraph.memory.long_term import learn_afterwards
+    from goalgraph.memory.long_term.tools import learn_afterwards
 
     record = load_record(run)
     with _space(space, embeddings, may_be_new=True) as opened, reserve_stdout():

@@ -125,14 +125,14 @@ def rerun(
 
 
 def _preview_text(preview: dict[str, Any], repeat: bool) -> str:
-    from goalgraph.views.phrases import call_phrase, names, one_line
+    from goalgraph.views.formatting import call_phrase, id_list, one_line
     from goalgraph.views.terminal import table
     from goalgraph.wording import count
 
     lines = [f"Would run {count(len(preview['run']), 'step')}"]
     lines += table([[one_line(step["id"]), one_line(step["why"])] for step in preview["run"]])
     if preview["reuse"]:
-        lines += [f"Would reuse {count(len(preview['reuse']), 'step')}", f"  {names(preview['reuse'], 30)}"]
+        lines += [f"Would reuse {count(len(preview['reuse']), 'step')}", f"  {id_list(preview['reuse'], 30)}"]
     if effects := preview["side_effects"]:
         lines.append("Would repeat these calls" if repeat else "Would ask before repeating these calls")
         lines += table(

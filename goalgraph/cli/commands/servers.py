@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from goalgraph.plan.goal import Goal
     from goalgraph.server.access import AccessRules
-    from goalgraph.temporal.worker import Worker
+    from goalgraph.temporal.worker.worker import Worker
 
 operator_options = combine(
     click.argument("settings_file", metavar="[GOAL_FILE]", required=False),
@@ -257,10 +257,10 @@ def worker(**flags: Any) -> None:
 def _make_worker(flags: dict[str, Any], operator: Goal) -> Worker:
     from dataclasses import replace
 
-    from goalgraph.temporal.backend import Backend
-    from goalgraph.temporal.worker import Worker
+    from goalgraph.temporal.shared.connection import TemporalSettings
+    from goalgraph.temporal.worker.worker import Worker
 
-    backend = Backend.read(flags["backend"])
+    backend = TemporalSettings.read(flags["backend"])
     backend = replace(backend, task_queue=flags["task_queue"] or backend.task_queue)
     options = {name: flags[name] for name in ("role", "slots", "grace", "takeover")}
     return Worker(str(backend), operator, local_fallback=True, progress=_print_progress, **options)
@@ -285,9 +285,9 @@ async def _run_worker(worker: Worker, flags: dict[str, Any]) -> None:
     async with worker:
         for number in STOP_SIGNALS:
             signal.signal(number, on_signal)
-        backend, offer = worker.backend, worker.site.offer
+        backend, policy = worker.backend, worker.policy
         echo_err(f"Working for the task queue {backend.task_queue!r} of Temporal at {backend.address}")
-        echo_err(f"Workspace: {offer.operator.workspace}\nStorage: {backend.storage}")
-        echo_err(f"Tools: {', '.join(offer.tools) or 'none'}")
+        echo_err(f"Workspace: {policy.operator.workspace}\nStorage: {backend.storage}")
+        echo_err(f"Tools: {', '.join(policy.tools) or 'none'}")
         await stop.wait()
         echo_err(f"Stopping. Running steps have {flags['grace']:g} s to finish")

@@ -20,7 +20,7 @@ from goalgraph.cli.options import (
 from goalgraph.cli.process import streams
 
 if TYPE_CHECKING:
-    from goalgraph.journal.listing import RunSummary
+    from goalgraph.journal.store import RunSummary
 
 _PAGE = 50
 
@@ -92,8 +92,8 @@ def runs(limit: int, page: int, every: bool, as_json: bool, **filters: Any) -> N
 def _runs_table(found: list[RunSummary]) -> str:
     import shutil
 
-    from goalgraph.views.phrases import duration, one_line
-    from goalgraph.views.terminal import cells, paint, table
+    from goalgraph.views.formatting import duration, one_line
+    from goalgraph.views.terminal import paint, table, text_width
 
     rows = [[paint(title, "bold") for title in ("RUN", "STATUS", "BEGUN", "TOOK", "STEPS")]]
     for run in found:
@@ -102,7 +102,7 @@ def _runs_table(found: list[RunSummary]) -> str:
         rows.append([run.run_id, paint(run.status, run.status), begun, duration(run.seconds), steps])
     lines = table(rows, indent="", right=[3, 4])
     room = (
-        max(shutil.get_terminal_size().columns - cells(lines[0]) - 2, 20)
+        max(shutil.get_terminal_size().columns - text_width(lines[0]) - 2, 20)
         if streams.real_stdout().isatty()
         else 200
     )

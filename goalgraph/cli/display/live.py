@@ -24,7 +24,15 @@ from goalgraph import events as ev
 from goalgraph.cli.display.progress import PlainDisplay
 from goalgraph.cli.process import streams
 from goalgraph.record import RunRecord
-from goalgraph.views.phrases import action, call_phrase, duration, one_line, safe, tally, usage_phrase
+from goalgraph.views.formatting import (
+    call_phrase,
+    duration,
+    one_line,
+    printable,
+    status_counts,
+    step_label,
+    usage_phrase,
+)
 
 _FRAME_SECONDS = 0.1
 _MAX_HELD_LINES = 2000
@@ -146,11 +154,11 @@ class LiveDisplay(PlainDisplay):
         if len(active) > room:
             parts.append(Text(f"  and {len(active) - room:,} more", "dim"))
         if self._answer:
-            written = Text(safe("".join(self._answer)[-_MAX_ANSWER_CHARACTERS:]))
+            written = Text(printable("".join(self._answer)[-_MAX_ANSWER_CHARACTERS:]))
             lines = written.wrap(self._console, self._console.width)
             parts += lines[-max(self._console.height - len(parts) - 3, 1) :]
         if (record := self._record) and record.steps:
-            figures = [tally(step.status for step in list(record.steps.values()) if step.in_plan)]
+            figures = [status_counts(step.status for step in list(record.steps.values()) if step.in_plan)]
             figures += [usage_phrase(record.usage)] if record.usage.model_calls else []
             parts.append(Text("; ".join(figures), "dim", no_wrap=True, overflow="ellipsis"))
         return Group(*parts)
@@ -159,7 +167,7 @@ class LiveDisplay(PlainDisplay):
         now = monotonic()
         doing = work.doing
         if not doing and step is not None and self._record:
-            doing = action(self._record.steps[step].node)
+            doing = step_label(self._record.steps[step].node)
         mark = self._spinner[int(now / _FRAME_SECONDS) % len(self._spinner)]
         label = Text.assemble(
             (f"  {mark} ", "cyan"),

@@ -82,7 +82,7 @@ def _printable(text: str, styled: bool, colour: bool) -> str:
     if styled:
         text = text if colour else click.unstyle(text)
     elif not text.replace("\n", "").isprintable():
-        from goalgraph.views.phrases import safe
+        from goalgraph.views.formatting import printable
 
-        text = safe(text)
+        text = printable(text)
     return text if text.endswith("\n") else text + "\n"

@@ -9,7 +9,15 @@ from typing import Any, Self
 from goalgraph import events as ev
 from goalgraph.cli.display.output import echo_err
 from goalgraph.record import RunRecord
-from goalgraph.views.phrases import GLYPHS, action, duration, names, one_line, safe, tally
+from goalgraph.views.formatting import (
+    GLYPHS,
+    duration,
+    id_list,
+    one_line,
+    printable,
+    status_counts,
+    step_label,
+)
 from goalgraph.views.terminal import outcome, paint
 from goalgraph.wording import count
 
@@ -56,7 +64,7 @@ class QuietDisplay(Display):
     def __call__(self, record: RunRecord, event: ev.Event) -> None:
         if type(event) is ev.Noted and event.level == "warning" and event.text not in self._warned:
             self._warned.add(event.text)
-            self.show(f"{paint('Warning:', 'waiting')} {safe(event.text)}")
+            self.show(f"{paint('Warning:', 'waiting')} {printable(event.text)}")
 
 
 class BriefDisplay(QuietDisplay):
@@ -115,7 +123,7 @@ class PlainDisplay(BriefDisplay):
                 self.show(line)
         elif self.shows_starts and event.at - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
             self._counted_at = event.at
-            self.show(f"  … {tally(step.status for step in record.plan_steps())}")
+            self.show(f"  … {status_counts(step.status for step in record.plan_steps())}")
 
 
 def models_line(models: Mapping[str, str]) -> str:
@@ -129,7 +137,8 @@ def _step_line(record: RunRecord, event: ev.StepEvent) -> str:
     name = one_line(step.id, 60)
     match event:
         case ev.StepStarted() if len(step.attempts[event.attempt].spans) == 1:
-            return f"  {paint(GLYPHS['running'], 'running')} {name} started  {action(step.node, 80)}".rstrip()
+            label = step_label(step.node, 80)
+            return f"  {paint(GLYPHS['running'], 'running')} {name} started  {label}".rstrip()
         case ev.StepSuspended() if event.questions:
             kinds = {record.questions[key].asked.kind for key in event.questions if key in record.questions}
             awaited = "a message" if kinds == {"message"} else "a person"
@@ -158,11 +167,11 @@ def _run_line(record: RunRecord, event: Any) -> str:
         case ev.PlanPatched(cause="replan" | "check"):
             revision = record.revisions[-1]
             changes = {"added": revision.added, "changed": revision.changed, "removed": revision.removed}
-            listed = "; ".join(f"{change} {names(ids)}" for change, ids in changes.items() if ids)
+            listed = "; ".join(f"{change} {id_list(ids)}" for change, ids in changes.items() if ids)
             reason = f"  {one_line(event.reason, 200)}" if event.reason else ""
             return f"{paint(f'Revision {revision.number}', 'changed')} ({listed or 'a new answer'}){reason}"
         case ev.ReplanStarted():
-            cause = f"{names(event.failures)} failed" if event.failures else "new information came"
+            cause = f"{id_list(event.failures)} failed" if event.failures else "new information came"
             return f"{paint('Replanning', 'changed')} because {cause}"
         case ev.ReplanAbandoned():
             return f"{paint('No replan:', 'changed')} {one_line(event.reason, 200)}"

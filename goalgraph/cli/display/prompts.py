@@ -19,7 +19,7 @@ from goalgraph.cli.process import streams
 from goalgraph.errors import InputError
 from goalgraph.plan.loading import parse_data
 from goalgraph.plan.text import decode_text
-from goalgraph.views.phrases import in_full, one_line, safe
+from goalgraph.views.formatting import full_text, one_line, printable
 from goalgraph.views.terminal import indented, paint
 
 _CHOICES = {
@@ -58,20 +58,20 @@ class TerminalPrompter:
 def _question_text(asked: ev.Asked) -> str:
     """Format a question in full, since an approval must cover exactly what was shown."""
     who = "The run" if asked.step is None else f"Step {one_line(asked.step)}"
-    lines = ["", f"{paint(who + ' asks:', 'waiting')} {safe(asked.text)}"]
+    lines = ["", f"{paint(who + ' asks:', 'waiting')} {printable(asked.text)}"]
     if asked.tool:
-        lines.append(f"  {paint(safe(asked.tool), 'bold')}")
+        lines.append(f"  {paint(printable(asked.tool), 'bold')}")
         lines += [
             indented(f"{one_line(name)}: {_shown(value)}", "    ")
             for name, value in (asked.args or {}).items()
         ]
     if asked.proposal is not None:
-        lines.append(indented(in_full(asked.proposal)))
+        lines.append(indented(full_text(asked.proposal)))
     return "\n".join(lines)
 
 
 def _shown(value: Any) -> str:
-    return safe(json_text(value, indent=False).rstrip())
+    return printable(json_text(value, indent=False).rstrip())
 
 
 async def _decision(asked: ev.Asked) -> dict[str, Any] | None:

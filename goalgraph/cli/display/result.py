@@ -9,7 +9,7 @@ from goalgraph.cli.process import streams
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, result_json
 from goalgraph.record.summary import open_questions
-from goalgraph.views.phrases import in_full, safe, usage_phrase
+from goalgraph.views.formatting import full_text, printable, usage_phrase
 from goalgraph.views.terminal import headline, paint, result_text
 
 _MAX_QUESTION_HINTS = 3
@@ -21,7 +21,7 @@ def print_result(record: RunRecord, *, as_json: bool, summary: bool, hints: bool
         echo_json(result_json(record))
     elif record.answer is not None:
         spaced = hints and streams.real_stdout().isatty()
-        echo(f"\n{in_full(record.answer)}\n\n" if spaced else in_full(record.answer))
+        echo(f"\n{full_text(record.answer)}\n\n" if spaced else full_text(record.answer))
     if summary and record.status != "succeeded":
         echo_err("\n" + result_text(record, answer=False, color=True), styled=True)
     elif hints:
@@ -82,4 +82,4 @@ def _decision_commands(run: str, asked: Asked, named: bool) -> list[tuple[str, s
 
 
 def _quoted(step_id: str) -> str:
-    return shlex.quote(safe(step_id))
+    return shlex.quote(printable(step_id))

@@ -61,7 +61,7 @@ def prepare_fast_exit() -> None:
     """End the child processes, and have `exit_process` wait only a moment for threads."""
     global _grace_seconds
     if owns_process():
-        from goalgraph.tools.processes import end_descendants
+        from goalgraph.tools.execute.processes import end_descendants
 
         _grace_seconds = 0.2
         end_descendants()

@@ -109,7 +109,7 @@ def relay_lines_to(show: Callable[[str], None]) -> Iterator[None]:
 
 
 def _start_relay() -> None:
-    from goalgraph.views.phrases import safe
+    from goalgraph.views.formatting import printable
 
     reading, writing = os.pipe()
     os.dup2(writing, 2)
@@ -121,9 +121,9 @@ def _start_relay() -> None:
             text = decoder.decode(data)
             if show := _streams.show_printed:
                 for line in filter(None, text.splitlines()):
-                    show(safe(line))
+                    show(printable(line))
             else:
-                write(real_stderr(), safe(text))
+                write(real_stderr(), printable(text))
 
     _streams.relay = threading.Thread(target=relay, name="goalgraph-relay", daemon=True)
     _streams.relay.start()

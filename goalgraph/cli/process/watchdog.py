@@ -27,8 +27,8 @@ from goalgraph.cli.process import streams
 from goalgraph.cli.process.exit import STOP_SIGNALS
 from goalgraph.host import owns_process
 from goalgraph.plan.goal import Limits
-from goalgraph.tools.blocking import Unblocked, blocking_tool
-from goalgraph.tools.processes import end_descendants
+from goalgraph.tools.execute.blocking import ToolInterrupted, blocking_tool
+from goalgraph.tools.execute.processes import end_descendants
 
 if TYPE_CHECKING:
     from goalgraph.record import RunRecord
@@ -146,7 +146,7 @@ class Watchdog:
                 end_descendants()
         finally:
             self._unblocking = False
-        raise Unblocked
+        raise ToolInterrupted
 
     def _stop_is_due(self) -> bool:
         return bool(self.signal_reason or self._stopping or self._out_of_time())

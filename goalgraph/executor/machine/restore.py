@@ -9,7 +9,7 @@ from goalgraph import events as ev
 from goalgraph.executor.machine import graph, locks, people
 from goalgraph.executor.machine.commands import RunOwnWork
 from goalgraph.executor.machine.state import ERROR_LENGTH, ReplanRequest, Settings, Slot, State
-from goalgraph.record.shapes import RunRecord, StepRecord
+from goalgraph.record.types import RunRecord, StepRecord
 
 
 def restore(record: RunRecord, settings: Settings, now: float) -> State:

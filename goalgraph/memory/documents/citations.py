@@ -10,7 +10,7 @@ from typing import Any
 from goalgraph.errors import did_you_mean
 from goalgraph.memory.briefs import FOLLOW_UP_TOPIC
 from goalgraph.memory.documents.readers import DOCUMENT_SUFFIXES
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.types import RunRecord
 
 SEARCH_TOOL = "search_documents"
 NOT_FOUND = "Not in the documents"

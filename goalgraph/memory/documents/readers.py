@@ -18,7 +18,7 @@ from goalgraph.errors import GoalgraphError, missing_extra
 from goalgraph.memory.documents.chunks import Section
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text
-from goalgraph.tools.builtin.csv_layout import find_delimiter, read_rows
+from goalgraph.tools.builtin.tables.csv_layout import find_delimiter, read_rows
 from goalgraph.wording import some_of
 
 Warn = Callable[[str], None]
@@ -107,7 +107,7 @@ def _read_markdown(text: str, title: str, warn: Warn) -> Iterator[Section]:
 def _read_html(text: str, title: str, warn: Warn) -> Iterator[Section]:
     from bs4.element import NavigableString, Tag
 
-    from goalgraph.tools.builtin.html_text import parse_html
+    from goalgraph.tools.builtin.web.html_text import parse_html
 
     page = parse_html(text)
     stated = [" ".join(tag.get_text().split()) for name in ("title", "h1") if (tag := page.find(name))]

@@ -13,7 +13,7 @@ from goalgraph.memory.documents.readers import DOCUMENT_SUFFIXES
 from goalgraph.memory.retrieval.words import storable
 from goalgraph.plan.goal import Goal
 from goalgraph.tools.builtin.workspace import Workspace, matches
-from goalgraph.tools.definition import ToolError
+from goalgraph.tools.define.tool import ToolError
 from goalgraph.wording import some_of
 
 _WILDCARD = re.compile(r"[*?]")

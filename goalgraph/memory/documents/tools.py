@@ -22,10 +22,11 @@ from goalgraph.memory.retrieval.words import storable
 from goalgraph.models.calls import RunModels
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
-from goalgraph.record.log import Scope
+from goalgraph.record.scope import Scope
 from goalgraph.threads import in_thread
-from goalgraph.tools.context import Context, in_run
-from goalgraph.tools.definition import Tool, ToolError, tool
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError, tool
+from goalgraph.tools.execute.context import in_run
 from goalgraph.wording import clipped
 
 _RERANKED = 20

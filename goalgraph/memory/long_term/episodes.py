@@ -12,7 +12,7 @@ from goalgraph.hashing import digest
 from goalgraph.memory.long_term.database import Entry, Space
 from goalgraph.memory.retrieval.words import keyword_text, terms
 from goalgraph.plan.references import map_strings
-from goalgraph.record.shapes import Attempt, Revision, RunRecord, StepRecord, ToolCall
+from goalgraph.record.types import Attempt, Revision, RunRecord, StepRecord, ToolCall
 from goalgraph.wording import capped, clipped
 
 _MAX_STEPS = 12

@@ -26,12 +26,13 @@ from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
-from goalgraph.record.log import RunLog, Scope
-from goalgraph.record.shapes import RunRecord
+from goalgraph.record.scope import Recorder, Scope
+from goalgraph.record.types import RunRecord
 from goalgraph.redaction import Redactor
 from goalgraph.threads import in_thread
-from goalgraph.tools.context import Context, in_run
-from goalgraph.tools.definition import Tool, ToolError, tool
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError, tool
+from goalgraph.tools.execute.context import in_run
 from goalgraph.wording import clipped, count
 
 Value = TypeVar("Value")
@@ -102,7 +103,7 @@ class LongTermMemory:
 
     async def _recall_for_planner(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
         try:
-            facts, episodes = await in_thread(self._relevant, scope.log.record.goal.get("goal", ""))
+            facts, episodes = await in_thread(self._relevant, scope.record.goal.get("goal", ""))
         except GoalgraphError as error:
             scope.note(f"Nothing could be recalled: {error}", "warning", "memory")
             facts, episodes = [], []
@@ -130,7 +131,7 @@ class LongTermMemory:
         return facts, most_useful(self.space, goal, self._settings.episodes)
 
     async def write_back(self, scope: Scope, models: RunModels, redact: Callable[[str], str]) -> None:
-        record = scope.log.record
+        record = scope.record
         if self._settings.episodes:
             episode, fingerprint = episode_of(record, redact)
             goal, keep = redact(record.goal.get("goal", "")), self._settings.expire
@@ -149,7 +150,7 @@ async def learn(
     """Has a model extract facts from the scope's finished run, and stores them. Raises WorkError."""
     if not models.has("synthesizer"):
         raise WorkError("drawing facts from a run needs a model")
-    record, most = scope.log.record, min(half_context(models, "synthesizer"), _LEARNING_CHARACTERS)
+    record, most = scope.record, min(half_context(models, "synthesizer"), _LEARNING_CHARACTERS)
     text = paragraphs(goal_and_answer(record, most // 3), trim_to_fit(outputs_of(record), most * 2 // 3))
     key = f"memory:learn:{len(record.events)}"
     drawn = await ask_for_list(scope, models, "synthesizer", key, "learn", text, "facts", str)
@@ -173,7 +174,7 @@ async def learn_afterwards(
         if not models.has("synthesizer"):
             raise InputError("drawing facts from a run needs a model: name one with --model")
         return await learn(
-            Scope(RunLog(record)), models, space, keep, Redactor(models.secrets).redact_message
+            Scope(Recorder(record)), models, space, keep, Redactor(models.secrets).redact_message
         )
 
 

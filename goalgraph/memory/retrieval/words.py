@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from goalgraph.tools.values import clean_text
+from goalgraph.tools.define.values import clean_text
 
 # This module finds the words; SQLite only splits them at spaces and stems them.
 TOKENIZER = "porter ascii"

@@ -25,7 +25,7 @@ from goalgraph.temporal.client.workflow_client import WorkflowClient
 from goalgraph.temporal.shared import manifests
 from goalgraph.temporal.shared.connection import TemporalSettings
 from goalgraph.threads import in_thread
-from goalgraph.tools.hooks import Hooks
+from goalgraph.tools.call.hooks import Hooks
 
 if TYPE_CHECKING:
     from temporalio.client import Client

@@ -10,9 +10,9 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
-from goalgraph.executor.asking import Asker, Asking
+from goalgraph.executor.questions import QuestionCallback, QuestionForwarder
 from goalgraph.journal.store import Store
-from goalgraph.record import RunLog, RunRecord, fold_event
+from goalgraph.record import Recorder, RunRecord, fold_event
 from goalgraph.runs.handle import POLL_SECONDS, Canceller, Listener, ListenerGroup, RunHandle
 from goalgraph.runs.result import Result
 from goalgraph.temporal.client.workflow_client import WorkflowClient
@@ -32,13 +32,13 @@ class RemoteRun(RunHandle):
         *,
         canceller: Canceller,
         listeners: Sequence[Listener],
-        ask: Asking | None,
+        ask: QuestionCallback | None,
     ) -> None:
         super().__init__(workflow.run_id, record, canceller, started_here=True)
         self._store, self._workflow = store, workflow
         self._listeners = ListenerGroup(listeners, record, self._warn)
         self._on_question = ask
-        self._asker = Asker(_Replies(record, self._reply), self._on_question, self._decline)
+        self._asker = QuestionForwarder(_Replies(record, self._reply), self._on_question, self._decline)
         self._settled: set[str] = set()  # questions that the workflow has been told about, or is about to be
         self._sending: set[asyncio.Task[Any]] = set()
         self._advanced, self._ended = asyncio.Event(), asyncio.Event()
@@ -142,7 +142,7 @@ class RemoteRun(RunHandle):
         task.add_done_callback(self._sending.discard)
 
 
-class _Replies(RunLog):
+class _Replies(Recorder):
     """Hands a person's answers to a callback instead of recording them."""
 
     def __init__(self, record: RunRecord, reply: Callable[[ev.Event], None]) -> None:

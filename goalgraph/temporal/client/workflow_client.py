@@ -15,8 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError
-from goalgraph.journal.segments import END, Segments
-from goalgraph.journal.storage import Storage
+from goalgraph.journal.shared_log import END, Segments, SharedStorage
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import encode_event, fold
 from goalgraph.runs.secrets import SecretMasker
@@ -47,7 +46,7 @@ class WorkflowClient:
 
     def __init__(self, store: Store, settings: TemporalSettings, client: Client, launch: str) -> None:
         self.run_id = launch.partition("/")[0]
-        self.segments = Segments(Storage(settings.storage), launch)
+        self.segments = Segments(SharedStorage(settings.storage), launch)
         self._store, self._settings, self._client = store, settings, client
         self._workflow = client.get_workflow_handle(msg.workflow_id(launch))
         self._untaken: dict[int, float] = {}  # a task's scheduled time -> when it was first seen here

@@ -29,7 +29,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalgraph.errors import InputError, StoreError, did_you_mean
-from goalgraph.journal.storage import Storage
+from goalgraph.journal.shared_log import SharedStorage
 from goalgraph.journal.store import default_folder
 from goalgraph.record.codec import encode
 from goalgraph.redaction import URL_PASSWORD
@@ -88,7 +88,7 @@ class TemporalSettings:
         """Connect to Temporal, or raise InputError within seconds."""
         settings = _environment_settings()
         settings.update(target_host=self.address, namespace=self.namespace)
-        converter = data_converter(Storage(self.storage))
+        converter = data_converter(SharedStorage(self.storage))
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 client = await Client.connect(**settings, data_converter=converter)
@@ -141,7 +141,7 @@ def _cause(error: Exception) -> str:
     return quoted[-1] if quoted else str(error)
 
 
-def data_converter(storage: Storage) -> DataConverter:
+def data_converter(storage: SharedStorage) -> DataConverter:
     """Encodes messages as JSON. A large one goes to shared storage, and is sent by reference."""
     return DataConverter(payload_converter_class=_Json, payload_codec=_ByReference(storage))
 
@@ -160,7 +160,7 @@ class _Json(PayloadConverter):
 class _ByReference(PayloadCodec, WithSerializationContext):
     """Keeps large payloads as files in their run's folder, so that they are deleted with the run."""
 
-    def __init__(self, storage: Storage, launch: str = "") -> None:
+    def __init__(self, storage: SharedStorage, launch: str = "") -> None:
         self._storage, self._launch = storage, launch
 
     def with_context(self, context: SerializationContext) -> Self:

@@ -15,7 +15,7 @@ from typing import Self
 
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
-from goalgraph.journal.segments import END, Segments, is_event
+from goalgraph.journal.shared_log import END, Segments, is_event
 from goalgraph.record import decode_event
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared.control import ControlLine, Epoch

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError
-from goalgraph.journal.segments import FORMAT, Segments
+from goalgraph.journal.shared_log import FORMAT, Segments
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
 from goalgraph.record.codec import encode

@@ -8,10 +8,10 @@ from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.executor.machine.commands import RunOwnWork
 from goalgraph.executor.machine.restore import restore
-from goalgraph.executor.opening import settings_of
-from goalgraph.journal.segments import END
+from goalgraph.executor.preparation import settings_of
+from goalgraph.journal.shared_log import END
 from goalgraph.plan.goal import Goal
-from goalgraph.record import RunLog, Scope, decode_event, encode_event, fold, fold_event
+from goalgraph.record import Recorder, Scope, decode_event, encode_event, fold, fold_event
 from goalgraph.record.summary import waiting_reason
 from goalgraph.runs.backend import LaunchRequest, opening_events
 from goalgraph.runs.rerun import Rerun
@@ -22,7 +22,7 @@ from goalgraph.temporal.shared import control, manifests
 from goalgraph.temporal.shared import messages as msg
 from goalgraph.temporal.worker.session import Session
 from goalgraph.threads import in_thread
-from goalgraph.tools.hooks import refusal
+from goalgraph.tools.call.hooks import refusal
 
 
 async def open_run(session: Session) -> msg.Snapshot | None:
@@ -139,7 +139,7 @@ async def _last_lines(session: Session, finished: ev.RunFinished) -> list[bytes]
     if session.context.policy.operator.memory:
         with suppress(GoalgraphError):
             kit, known = await session.kit(), session.recorder.record.events
-            aside = RunLog(fold([*known, finished]))
+            aside = Recorder(fold([*known, finished]))
             await kit.after_run(Scope(aside))
             lines += [session.recorder.mask(encode_event(e)) for e in aside.record.events[len(known) + 1 :]]
     return [*lines, END]

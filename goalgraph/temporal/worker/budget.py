@@ -27,7 +27,7 @@ class SharedBudget(Budget):
     async def allowance(
         self, scope: Scope, route: Route, prompt: int, outgrown: int
     ) -> AsyncIterator[Allowance]:
-        shared_log, name, since = self._shared_log, os.urandom(6).hex(), scope.log.now()
+        shared_log, name, since = self._shared_log, os.urandom(6).hex(), scope.recorder.now()
         if current_claim.get(None) is None:  # after the run's end, no other worker spends
             self._held = []
             async with super().allowance(scope, route, prompt, outgrown) as alone:
@@ -53,7 +53,7 @@ class SharedBudget(Budget):
 
         def compose() -> list[bytes]:
             nonlocal found
-            usage, reserved = scope.log.record.usage, self._shared_log.reservations.values()
+            usage, reserved = scope.record.usage, self._shared_log.reservations.values()
             self._held = [Allowance(each.tokens, each.cost, 0, False) for each in reserved]
             self._checked |= bool(usage.model_calls)
             try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
-from goalgraph.executor.cancelling import CANCELLED, GRACE
+from goalgraph.executor.cancellation import CANCELLED, GRACE
 from goalgraph.executor.work import Work
 from goalgraph.record import Scope, decode_event, encode_event
 from goalgraph.temporal.shared import control

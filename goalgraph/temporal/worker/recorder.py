@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
-from goalgraph.executor.cancelling import has_side_effect_in_flight
+from goalgraph.executor.cancellation import has_side_effect_in_flight
 from goalgraph.executor.machine.transitions import INPUTS
-from goalgraph.journal.segments import Segments
-from goalgraph.record import Question, RunLog, RunRecord, Scope, StepRecord, encode_event, fold_event
+from goalgraph.journal.shared_log import Segments
+from goalgraph.record import Question, Recorder, RunRecord, Scope, StepRecord, encode_event, fold_event
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared.log import PendingWrite, SharedLog
 from goalgraph.temporal.shared.messages import Job
@@ -53,7 +53,7 @@ class Claim:
 current_claim: ContextVar[Claim] = ContextVar("claim")
 
 
-class WorkerRecorder(RunLog):
+class WorkerRecorder(Recorder):
     """Writes the events of this worker's jobs to the shared log, and folds everyone else's.
 
     `read` decodes an event's line, and `mask` hides the secrets in one. `is_sensitive` says whether a tool's

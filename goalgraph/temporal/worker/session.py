@@ -10,7 +10,7 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, Suspended
-from goalgraph.journal.segments import Segments
+from goalgraph.journal.shared_log import Segments
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, decode_event
 from goalgraph.runs.goals import without_plan

@@ -18,10 +18,9 @@ from temporalio.service import RPCError
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from goalgraph.errors import GoalgraphError, InputError
-from goalgraph.journal.segments import Segments
-from goalgraph.journal.storage import Storage
+from goalgraph.journal.shared_log import Segments, SharedStorage
 from goalgraph.journal.store import Store
-from goalgraph.models.pool import Progress
+from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.runs.goals import read_goal
 from goalgraph.runs.resources import Resources
@@ -35,7 +34,7 @@ from goalgraph.temporal.worker.recorder import TakenOver
 from goalgraph.temporal.worker.session import Session, WorkerContext
 from goalgraph.temporal.worker.workflow import RunWorkflow
 from goalgraph.threads import in_thread
-from goalgraph.tools.hooks import Hooks
+from goalgraph.tools.call.hooks import Hooks
 
 _LAUNCH = re.compile(rf"{msg.WORKFLOW}/([0-9a-f]+/[0-9a-f]+)")
 _IDLE_SECONDS = 120  # an unused session keeps the run's record and MCP servers for this long
@@ -68,7 +67,7 @@ class Worker:
     ) -> None:
         store = Store()
         self.backend = TemporalSettings.read(backend, store.folder)
-        self._storage = Storage(self.backend.storage)
+        self._storage = SharedStorage(self.backend.storage)
         self._resources = Resources(
             tools=tools,
             model=model,

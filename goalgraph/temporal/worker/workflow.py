@@ -18,7 +18,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import is_cancelled_exception
 
 from goalgraph import events as ev
-from goalgraph.executor.cancelling import CANCELLED
+from goalgraph.executor.cancellation import CANCELLED
 from goalgraph.executor.machine import commands as cmd
 from goalgraph.executor.machine.state import State
 from goalgraph.executor.machine.transitions import apply

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from goalgraph.tools.definition import Tool
+from goalgraph.tools.define.tool import Tool
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

@@ -18,7 +18,7 @@ from goalgraph.errors import did_you_mean
 from goalgraph.plan.bounds import MAX_NESTING
 from goalgraph.plan.references import Inserted, as_text
 from goalgraph.threads import in_thread
-from goalgraph.tools.definition import ToolError, tool
+from goalgraph.tools.define.tool import ToolError, tool
 from goalgraph.wording import clipped
 
 Number = Fraction | float

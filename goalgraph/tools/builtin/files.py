@@ -16,8 +16,8 @@ from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text, is_binary
 from goalgraph.tools.builtin.workspace import Workspace, as_tool_error, matches, open_regular
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import ToolError, tool
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import ToolError, tool
 
 _MAX_LISTED = 100_000
 _EXCERPT = 300

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from goalgraph.errors import did_you_mean
-from goalgraph.tools.context import Context, in_run
-from goalgraph.tools.definition import ToolError
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import ToolError
+from goalgraph.tools.execute.context import in_run
 
 SECRET_NAMES = (
     *(".env", ".env.*", "*.env", ".envrc", ".git", ".git-credentials", ".netrc", "_netrc", ".pgpass"),

@@ -10,8 +10,8 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import Suspended
-from goalgraph.record.log import RunLog, Scope
-from goalgraph.record.shapes import Question, RunRecord, ToolCall
+from goalgraph.record.scope import Recorder, Scope
+from goalgraph.record.types import Question, RunRecord, ToolCall
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.tool import Tool
 
@@ -25,7 +25,7 @@ def ask_approval(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any], t
 
 def ask_once_per_run(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any]) -> ev.Answered | None:
     """The decision on this call, or None if the approval of another call of the tool covers it."""
-    record = scope.log.record
+    record = scope.record
     questions = [
         record.questions[key] for key in record.approvals.get(tool.name, ()) if key in record.questions
     ]
@@ -47,7 +47,7 @@ def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:
 
 
 def unknown_duplicate(
-    log: RunLog,
+    log: Recorder,
     in_flight: set[CallKey],
     normalized_args: NormalizedArgs,
     own: CallKey,

@@ -13,12 +13,11 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iter
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-from weakref import WeakKeyDictionary
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
-from goalgraph.record.log import RunLog, Scope
-from goalgraph.record.shapes import ToolCall
+from goalgraph.record.scope import Scope
+from goalgraph.record.types import ToolCall
 from goalgraph.redaction import REDACTED, Redactor, environment_secrets, secrets_in
 from goalgraph.retrying import RetryPolicy
 from goalgraph.tools.call import approvals
@@ -75,7 +74,6 @@ class Toolbox:
         self._redactor = Redactor([*environment_secrets(), *secrets_in(deps), *servers])
         self.redact, self.redact_message = self._redactor.redact, self._redactor.redact_message
         self._caches = {"run": Cache(), "engine": registry._cache}
-        self._in_flight: WeakKeyDictionary[RunLog, set[CallKey]] = WeakKeyDictionary()
         self.normalized_args: NormalizedArgs = {}  # of the calls whose outcome is unknown
 
     @property
@@ -124,11 +122,6 @@ class Toolbox:
         # The order is stable and search results come last, so that the prompt's prefix stays the same.
         search = self.tools.get(search_tools.name, search_tools)
         return list(dict.fromkeys([*(tool for tool in tools if tool in chosen), search, *found]))
-
-    def in_flight(self, log: RunLog) -> set[CallKey]:
-        """The record's unsettled calls that are still running, as opposed to cut off."""
-        calls = self._in_flight.get(log)
-        return self._in_flight.setdefault(log, set()) if calls is None else calls
 
 
 @asynccontextmanager
@@ -208,7 +201,7 @@ class GuardedCall:
                 result = TryResult("cancelled", error="cancelled", cancel=cancel)
             finally:
                 if self._start_recorded and tool and not tool.idempotent:
-                    self.toolbox.in_flight(self.scope.log).discard(self._key)
+                    self.scope.recorder.in_flight.discard(self._key)
             returned = self._record_result(name, tool, result)
             if result.cancel:
                 raise result.cancel
@@ -293,19 +286,17 @@ class GuardedCall:
             raise self._invalid(error) from None
         if reason := forbidden_argument(self.tool, args):
             raise _NotRun("refused", reason)
-        call = ProposedCall(
-            self.tool.name, args, scope.log.record.run_id, scope.step, toolbox.role, toolbox.deps
-        )
+        call = ProposedCall(self.tool.name, args, scope.record.run_id, scope.step, toolbox.role, toolbox.deps)
         if reason := await refusal(toolbox.hooks.on_call, call):
             raise _NotRun("refused", f"the call was refused: {reason}")
 
     def _refuse_unknown_duplicate(self) -> None:
-        record, in_flight = self.scope.log.record, self.toolbox.in_flight(self.scope.log)
+        record, in_flight = self.scope.record, self.scope.recorder.in_flight
         if len(record.unsettled) <= len(in_flight) or self._retry_approved:
             return
         args = self.toolbox.redact(self.args)
         if duplicate := approvals.unknown_duplicate(
-            self.scope.log, in_flight, self.toolbox.normalized_args, self._key, self.tool, args
+            self.scope.recorder, in_flight, self.toolbox.normalized_args, self._key, self.tool, args
         ):
             where = f" in step {duplicate.called.step}" if duplicate.called.step is not None else ""
             raise _NotRun(
@@ -366,7 +357,7 @@ class GuardedCall:
         def on_wait(failed: TryResult, seconds: float) -> None:
             detail = f"{self.tool.name}: {self.toolbox.redact_message(failed.error)[:200]}"
             self.scope.emit(
-                ev.Waited(reason="retry", since=self.scope.log.now(), seconds=seconds, detail=detail)
+                ev.Waited(reason="retry", since=self.scope.recorder.now(), seconds=seconds, detail=detail)
             )
 
         async def again() -> TryResult:
@@ -406,7 +397,7 @@ class GuardedCall:
                 self._record_start()
             # The start of a call with side effects must survive a power cut, so it is synced to disk.
             # Otherwise it is enough that earlier results survive a tool that crashes the process.
-            await self.scope.log.flush(not tool.idempotent)
+            await self.scope.recorder.flush(not tool.idempotent)
             context = CallContext(toolbox, self.scope, self.call_id, self.only)
             result = await run_once(tool, self._values, self.args, context, timeout)
             if result.abandoned:
@@ -417,7 +408,7 @@ class GuardedCall:
                 limiter.release()
 
     async def _acquire_limits(self, held: list[ConcurrencyLimiter], stuck_timeout: float | None) -> None:
-        since = self.scope.log.now()
+        since = self.scope.recorder.now()
         for limiter in self.tool.concurrency_limiters:
             if not await limiter.acquire(stuck_timeout):
                 raise _NotRun("error", f"{self.tool.name} is still busy with calls that could not be stopped")
@@ -428,7 +419,7 @@ class GuardedCall:
         self._note_wait("rate_limit", since)
 
     def _note_wait(self, reason: Literal["concurrency", "rate_limit"], since: float) -> float:
-        now = self.scope.log.now()
+        now = self.scope.recorder.now()
         if now - since > _NOTICEABLE_WAIT:
             self.scope.waited(reason, since, self.tool.name)
         return now
@@ -439,7 +430,7 @@ class GuardedCall:
         self._emit_called(self.tool.name, self.tool.idempotent)
         self._start_recorded = True
         if not self.tool.idempotent:
-            self.toolbox.in_flight(self.scope.log).add(self._key)
+            self.scope.recorder.in_flight.add(self._key)
 
     def _emit_called(self, name: str, idempotent: bool) -> None:
         args = self.toolbox.redact(self.args) if isinstance(self.args, dict) else {}

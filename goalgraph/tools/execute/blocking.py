@@ -11,7 +11,7 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from goalgraph.record.log import Scope
+from goalgraph.record.scope import Scope
 from goalgraph.tools.execute.context import warn_once
 
 _BLOCKING_SECONDS = 0.25

@@ -22,7 +22,7 @@ from goalgraph.tools.define.values import clean_text, json_form
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
-    from goalgraph.record.log import Scope
+    from goalgraph.record.scope import Scope
 
 # A tool that reports from a tight loop must not flood the journal.
 _UNTHROTTLED_REPORTS = 100
@@ -55,8 +55,8 @@ class CallContext(Context):
     def __init__(self, toolbox: ToolboxView, scope: Scope, call: str, only: Collection[str] | None) -> None:
         self.toolbox, self.scope, self.call, self.only = toolbox, scope, call, only
         self._deps, self.workspace = toolbox.deps, toolbox.workspace
-        self.run_id, self.step = scope.log.record.run_id, scope.step
-        self._values = scope.log.record.state
+        self.run_id, self.step = scope.record.run_id, scope.step
+        self._values = scope.record.state
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
 
     @property
@@ -117,7 +117,7 @@ def in_run(context: Context) -> CallContext:
 
 def warn_once(scope: Scope, topic: str, tool: str, text: str) -> None:
     """Record a warning, at most once per run for each topic and tool."""
-    if not any(note.topic == topic and note.data == tool for note in scope.log.record.notes):
+    if not any(note.topic == topic and note.data == tool for note in scope.record.notes):
         scope.note(text, "warning", topic, tool)
 
 

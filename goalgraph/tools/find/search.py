@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
-from goalgraph.record.log import Scope
+from goalgraph.record.scope import Scope
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, tool
 from goalgraph.tools.execute.context import in_run

@@ -17,8 +17,8 @@ import mcp_types as types
 from goalgraph.errors import GoalgraphError, InputError, did_you_mean
 from goalgraph.plan.mcp_settings import ServerSettings
 from goalgraph.plan.references import as_text
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError
 from goalgraph.tools.mcp.server import Server
 from goalgraph.wording import some_of
 

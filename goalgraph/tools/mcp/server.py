@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from goalgraph.errors import GoalgraphError
 from goalgraph.plan.mcp_settings import ServerSettings
-from goalgraph.tools.definition import ConnectionLost, Retry, ToolError
+from goalgraph.tools.define.tool import ConnectionLost, Retry, ToolError
 from goalgraph.tools.mcp.transports import Transport, transport_for
 
 _WATCH_SECONDS = 0.25

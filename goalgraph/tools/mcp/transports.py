@@ -25,7 +25,7 @@ from goalgraph.errors import InputError
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.mcp_settings import ServerSettings, expand_variables
 from goalgraph.threads import in_thread
-from goalgraph.tools.processes import is_alive, process_tree, signal_group
+from goalgraph.tools.execute.processes import is_alive, process_tree, signal_group
 
 # The SDK would wait two seconds and then two more, but a run has to stop within one.
 _SECONDS_TO_EXIT = 0.4

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from goalgraph.plan.references import fill
 from goalgraph.tools.builtin.calculator import calculator, evaluate
-from goalgraph.tools.definition import ToolError
+from goalgraph.tools.define.tool import ToolError
 from tests.support.tool_run import tool_run
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

@@ -14,8 +14,8 @@ import psutil
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.text import decode_text
 from goalgraph.threads import in_thread
-from goalgraph.tools.definition import ToolError
-from goalgraph.tools.processes import process_tree, signal_group
+from goalgraph.tools.define.tool import ToolError
+from goalgraph.tools.execute.processes import process_tree, signal_group
 
 _MAX_PROCESSES = 256
 _WATCH_SECONDS = 0.2

@@ -13,7 +13,7 @@ from pathlib import Path
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import SandboxSettings
 from goalgraph.tools.builtin.workspace import Workspace, list_folder
-from goalgraph.tools.definition import ToolError
+from goalgraph.tools.define.tool import ToolError
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")

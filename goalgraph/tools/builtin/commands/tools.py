@@ -21,8 +21,8 @@ from goalgraph.tools.builtin.commands.process import run_capped
 from goalgraph.tools.builtin.commands.python_quoting import join_code
 from goalgraph.tools.builtin.commands.shell_quoting import join_command
 from goalgraph.tools.builtin.workspace import Workspace
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from goalgraph.plan.text import decode_text, is_binary
-from goalgraph.tools.definition import ToolError
+from goalgraph.tools.define.tool import ToolError
 
 _END_MARKER = "\n\x1e"
 _DELIMITERS = ",;\t|"

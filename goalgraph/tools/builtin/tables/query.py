@@ -26,8 +26,8 @@ from goalgraph.tools.builtin.tables.csv_layout import distinct_names, extract_ta
 from goalgraph.tools.builtin.tables.csv_types import TypedTable
 from goalgraph.tools.builtin.tables.sql_quoting import join_sql, quoted
 from goalgraph.tools.builtin.workspace import Workspace, as_tool_error, matches
-from goalgraph.tools.context import Context
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.tool import Tool, ToolError
 from goalgraph.wording import some_of
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from goalgraph.plan.text import decode_text, is_binary
 from goalgraph.threads import in_thread
 from goalgraph.tools.builtin.web import http
 from goalgraph.tools.builtin.web.html_text import html_to_text
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.tool import Tool, ToolError
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal

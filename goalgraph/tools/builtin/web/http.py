@@ -10,8 +10,8 @@ from functools import cache
 import certifi
 import httpx2
 
-from goalgraph.retrying import is_passing, retry_after
-from goalgraph.tools.definition import Retry, ToolError
+from goalgraph.retrying import is_transient, retry_after
+from goalgraph.tools.define.tool import Retry, ToolError
 
 HEADERS = {"User-Agent": "goalgraph", "Accept": "*/*", "Accept-Encoding": "gzip"}
 
@@ -54,7 +54,7 @@ def status_error(response: httpx2.Response, who: str, detail: str = "") -> ToolE
     message = f"{who} answered {response.status_code} {response.reason_phrase}".rstrip()
     if detail := " ".join(detail.split())[:300]:
         message += f": {detail}"
-    if is_passing(response.status_code):
+    if is_transient(response.status_code):
         return Retry(message, after=retry_after(response.headers))
     return ToolError(message)
 

@@ -17,7 +17,7 @@ from goalgraph.plan.builtin_settings import WebSearchSettings
 from goalgraph.redaction import REDACTED
 from goalgraph.threads import in_thread
 from goalgraph.tools.builtin.web import http
-from goalgraph.tools.definition import Tool, ToolError
+from goalgraph.tools.define.tool import Tool, ToolError
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
