@@ -51,11 +51,12 @@ class RunModels:
         specialists: Sequence[tuple[Any, Routes]],
         limits: Limits,
         recording: Recording | None = None,
+        budget: Budget | None = None,
     ) -> None:
         self._roles, self._specialists, self._recording = roles, specialists, recording
         self._retries = limits.retries
         self._needs_prices = limits.max_cost is not None
-        self.budget = (
+        self.budget = budget or (
             Budget(limits.max_tokens, limits.max_cost) if limits.max_tokens or limits.max_cost else None
         )
         self.names = {role: roles[role][0].model.name if roles[role] else "none" for role in ROLES}

@@ -12,6 +12,7 @@ import anyio
 from pydantic import Field
 
 from goalgraph.errors import InputError
+from goalgraph.models.budget import Budget
 from goalgraph.models.calls import RunModels
 from goalgraph.models.protocol import Model, Progress, Traits
 from goalgraph.models.providers import PROVIDERS, split_name
@@ -73,7 +74,9 @@ class ModelPool:
             if self._connector:
                 await self._connector.close()
 
-    async def for_run(self, goal: Goal, *, deps: Any = None, needed: bool = True) -> RunModels:
+    async def for_run(
+        self, goal: Goal, *, deps: Any = None, needed: bool = True, budget: Budget | None = None
+    ) -> RunModels:
         """The goal's models, downloaded and loaded. Raises InputError.
 
         `needed` is False for a given plan of direct calls, which can run without a model.
@@ -84,7 +87,8 @@ class ModelPool:
         else:
             routes, by_name = await self._routes(goal, choices, deps, needed)
         recording = self._writer.begin(goal.goal, routes, by_name) if self._writer else None
-        return RunModels(routes, [(choices[name], by_name[name]) for name in choices], goal.limits, recording)
+        specialists = [(choices[name], by_name[name]) for name in choices]
+        return RunModels(routes, specialists, goal.limits, recording, budget)
 
     async def _routes(
         self, goal: Goal, choices: Mapping[str, Any], deps: Any, needed: bool

@@ -5,10 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import (
-    AsyncIterator,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -24,10 +21,11 @@ from goalgraph.runs.backend import LaunchRequest, call_on_waiting, create_run, o
 from goalgraph.runs.decisions import OnQuestion, asking, is_open, require_open
 from goalgraph.runs.handle import Canceller, Listener, ListenerGroup, RunHandle
 from goalgraph.runs.rerun import Provenance, Rerun
-from goalgraph.runs.resources import Confirm, Resources, RunKit, masker_for
+from goalgraph.runs.resources import Resources, RunKit, masker_for
 from goalgraph.runs.result import Result
 from goalgraph.runs.resume import Decider, Resume, UnstoredInputs, check_edits
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.toolbox import Confirm
 
 StopStatus = Literal["interrupted", "timed_out"]
 

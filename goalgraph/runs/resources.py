@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,15 +19,12 @@ from goalgraph.record import RunRecord, Scope
 from goalgraph.runs.goals import without_plan
 from goalgraph.runs.secrets import SecretMasker
 from goalgraph.tools.call.hooks import Hooks
-from goalgraph.tools.call.toolbox import open_toolbox
+from goalgraph.tools.call.toolbox import Confirm, RequireQueue, open_toolbox
 from goalgraph.tools.find.registry import Registry, tools_in
 
 if TYPE_CHECKING:
     from goalgraph.memory.run_memory import RunMemory
     from goalgraph.models.budget import Budget
-
-# Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
-Confirm = Callable[[str | None, str, dict[str, Any]], str | None]
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class Resources:
         needs_model: bool | None = None,
         only_check: bool = False,
         confirm: Confirm | None = None,
-        require_queue: Callable[[str], None] | None = None,
+        require_queue: RequireQueue | None = None,
         budget: Budget | None = None,
     ) -> AsyncIterator[RunKit]:
         """Load a goal's tools, start its MCP servers, connect its models and index its documents.
@@ -157,9 +154,10 @@ class Resources:
                         *(memory.tools if memory else ()),
                     ],
                     load_code=load_code,
+                    confirm=confirm,
+                    require_queue=require_queue,
                 )
             )
-            toolbox.confirm, toolbox.require_queue = confirm, require_queue
             # A pattern that is offered as a tool brings the agents that it runs.
             brought = (getattr(tool, "specialists", {}) for tool in toolbox.tools.values())
             if agents := {name: agent for each in brought for name, agent in each.items()}:
@@ -168,8 +166,7 @@ class Resources:
                 models = await ModelPool(_PlaceholderModel()).for_run(goal)
             else:
                 needed = _needs_model(goal) if needs_model is None else needs_model
-                models = await self._pool.for_run(goal, deps=deps, needed=needed)
-            models.budget = budget or models.budget
+                models = await self._pool.for_run(goal, deps=deps, needed=needed, budget=budget)
             toolbox.add_secrets(models.secrets)
             if memory:
                 memory.use_models(models)

@@ -6,12 +6,7 @@ The store holds no secrets and no Python objects, so a resume first restores the
 from __future__ import annotations
 
 import os
-from collections.abc import (
-    Callable,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache

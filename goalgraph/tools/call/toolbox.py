@@ -46,14 +46,14 @@ _LONGEST_RETRY_WAIT = 15.0
 _LONGEST_ERROR = 4000
 _NOTICEABLE_WAIT = 0.002
 
+# Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
+Confirm = Callable[[str | None, str, dict[str, Any]], str | None]
+# Given a tool's task queue, it raises Suspended unless this process works for that queue.
+RequireQueue = Callable[[str], None]
+
 
 class Toolbox:
     """A run's tools, and the state that their calls share."""
-
-    # Given a step, a tool that is not idempotent and its arguments, it may return why to ask a person first.
-    confirm: Callable[[str | None, str, dict[str, Any]], str | None] | None = None
-    # Given a tool's task queue, it raises Suspended unless this process works for that queue.
-    require_queue: Callable[[str], None] | None = None
 
     def __init__(
         self,
@@ -61,13 +61,16 @@ class Toolbox:
         registry: Registry,
         own: list[Tool],
         *,
-        deps: Any,
-        role: str | None,
-        hooks: Hooks,
-        hidden: Iterable[Path],
+        deps: Any = None,
+        role: str | None = None,
+        hooks: Hooks | None = None,
+        hidden: Iterable[Path] = (),
+        confirm: Confirm | None = None,
+        require_queue: RequireQueue | None = None,
     ) -> None:
         self.goal, self.workspace = goal, goal.workspace
-        self.deps, self.role, self.hooks = deps, role, hooks
+        self.deps, self.role, self.hooks = deps, role, hooks or Hooks()
+        self.confirm, self.require_queue = confirm, require_queue
         self.hidden = tuple(hidden)  # paths that the file tools must not see
         self.tools = Catalog(goal, registry, own, role)
         servers = (secret for server in goal.mcp_servers.values() for secret in server.secrets)
@@ -126,19 +129,12 @@ class Toolbox:
 
 @asynccontextmanager
 async def open_toolbox(
-    goal: Goal,
-    registry: Registry,
-    *,
-    deps: Any = None,
-    role: str | None = None,
-    hooks: Hooks | None = None,
-    hidden: Iterable[Path] = (),
-    extra: Iterable[Tool] = (),
-    load_code: bool = True,
+    goal: Goal, registry: Registry, *, extra: Iterable[Tool] = (), load_code: bool = True, **settings: Any
 ) -> AsyncIterator[Toolbox]:
     """Load the goal's tools and start its MCP servers. Raises InputError.
 
-    Without `load_code` the goal is not trusted to name files, modules or programs.
+    Without `load_code` the goal is not trusted to name files, modules or programs. `settings` are the
+    keyword arguments of Toolbox.
     """
     programs = [name for name, server in goal.mcp_servers.items() if server.command and not server.disabled]
     if programs and not load_code:
@@ -149,7 +145,7 @@ async def open_toolbox(
             from goalgraph.tools.mcp.client import open_servers
 
             own += await stack.enter_async_context(open_servers(goal.mcp_servers, goal.workspace))
-        yield Toolbox(goal, registry, own, deps=deps, role=role, hooks=hooks or Hooks(), hidden=hidden)
+        yield Toolbox(goal, registry, own, **settings)
 
 
 class _NotRun(Exception):
