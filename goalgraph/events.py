@@ -17,7 +17,7 @@ RunStatus = Literal[
     "running", "waiting", "interrupted", "succeeded", "partial", "failed", "timed_out", "cancelled"
 ]
 StepStatus = Literal["pending", "running", "waiting", "done", "failed", "skipped", "cancelled"]
-PatchCause = Literal["plan", "stream", "replan", "check", "children"]
+PatchCause = Literal["plan", "stream", "replan", "check", "round", "children"]
 ToolOutcome = Literal["ok", "error", "invalid", "refused", "timeout", "cancelled"]
 # A `message` is awaited from another agent, and the others from a person.
 QuestionKind = Literal["approval", "unknown_outcome", "ask", "review", "message"]
@@ -122,7 +122,7 @@ class PlanRefused(WorkEvent, kw_only=True):
 
 
 class PlanPatched(WorkEvent, kw_only=True):
-    """Every change to the plan: the first plan, a streamed step, a replan, a step's children.
+    """Every change to the plan: the first plan, a streamed step, a replan, a round, a step's children.
 
     For children, `step` is the parent, `key` tells its batches apart, and `answer` is the batch's own.
     """
@@ -135,6 +135,9 @@ class PlanPatched(WorkEvent, kw_only=True):
     reason: str = ""
     key: str = ""
     reused: dict[str, Any] = {}  # outputs taken over from an earlier run, by step
+    more: bool = False  # the planner is to see the results when these steps have ended
+    unmet: str = ""  # why the goal can't be reached in full
+    unread: list[str] = []  # steps without effect that nothing reads, for which the answer does not wait
 
 
 class ReplanStarted(Event, kw_only=True):
@@ -153,6 +156,7 @@ class ReplanClashed(Event, kw_only=True):
 
 class ReplanAbandoned(Event, kw_only=True):
     reason: str
+    unmet: str = ""  # why the goal can't be reached in full
 
 
 class PlanningSuspended(Event, kw_only=True):
@@ -168,6 +172,7 @@ class AnswerStarted(Event, kw_only=True):
 class AnswerWritten(Event, kw_only=True):
     answer: Any = None
     error: str | None = None  # why the answer is missing or falls short
+    unmet: bool = False  # the error is a model's word that the goal was not reached
 
 
 # Steps

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from goalgraph.interpreter import Interpreter
 from goalgraph.plan.validation import Rules
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Kit:
     toolbox: Toolbox
     advisers: Sequence[Adviser] = ()
     estimates: Mapping[str, float] = field(default_factory=dict)  # tool -> seconds in earlier runs
+    interpreter: Interpreter = field(default_factory=Interpreter, kw_only=True)
 
     def rules(self, *, model_written: bool = False) -> Rules:
         """What a plan or patch for this run is validated against."""

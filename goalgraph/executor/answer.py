@@ -1,26 +1,49 @@
-"""The run's answer: its template filled in, else a model's writing, else the last outputs."""
+"""The run's answer: its template filled in, else a model's writing, else the last outputs.
+
+If the planner has asked to see the results, it sees them first, and either adds steps or gives the template.
+"""
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
 from goalgraph.errors import WorkError
-from goalgraph.executor.inputs import lookup_for
-from goalgraph.plan.references import fill
+from goalgraph.executor.inputs import lineage, lookup_for
+from goalgraph.plan.references import as_text, fill
+from goalgraph.plan.scoping import names_read
 from goalgraph.tools.call.hooks import refusal
-from goalgraph.wording import some_of
+from goalgraph.wording import clipped, some_of
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
 
+_FAILURE = re.compile(
+    r"^\W*(error|fail(ed|ure)|invalid|unable to|cannot|can't|could not|couldn't)\b"
+    r"|\b(not (found|provided|valid|allowed|sent)|denied|failed|does not exist|missing \w+)\W*($|[.:])",
+    re.IGNORECASE,
+)
+_LONGEST_NOTICE = 300  # characters; a longer text is content, and may speak of failures for any reason
+
 
 async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatched:
     """The answer, or more steps if its check finds a gap. Raises Suspended while those are reviewed."""
-    written = await _answer(scope, kit)
     record, reflect = scope.record, kit.goal.reflect
+    closing = Closing(None if _template_is_stale(record) else record.answer_template, record.answer_needs)
+    closing.unmet = record.unmet
+    if record.more:
+        from goalgraph.executor.synthesizer import state_key
+        from goalgraph.replanner.rounds import next_round
+
+        looked = await next_round(scope, kit, f"round{state_key(scope)}")
+        if isinstance(looked, ev.PlanPatched):
+            return looked
+        closing = Closing(looked.answer, looked.answer_needs, looked.unmet)
+    written = await _answer(scope, kit, closing)
     checks = sum(revision.patch.cause == "check" for revision in record.revisions)
     if (
         reflect.answer
@@ -31,17 +54,45 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
         from goalgraph.executor.synthesizer import state_key
         from goalgraph.replanner.replanning import check_answer
 
-        return await check_answer(scope, kit, f"check{state_key(scope)}", written.answer) or written
+        if patch := await check_answer(scope, kit, f"check{state_key(scope)}", written.answer):
+            return patch
+    if closing.unmet:
+        return ev.AnswerWritten(answer=written.answer, error=closing.unmet, unmet=True)
+    if kit.goal.expect is not None and written.error is None:
+        from goalgraph.executor.code import unmet_expectation
+
+        lookup = lookup_for(record, kit.goal.context)
+        written.error = await unmet_expectation(scope, kit, kit.goal.expect, lookup, written.answer, "answer")
     return written
 
 
-async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
+@dataclass
+class Closing:
+    """What the planner has said about the answer."""
+
+    template: Any
+    needs: list[str]
+    unmet: str = ""
+
+
+async def _answer(scope: Scope, kit: Kit, closing: Closing) -> ev.AnswerWritten:
     record = scope.record
-    has_template = record.answer_template is not None and not _template_is_stale(record)
+    has_template = closing.template is not None
     can_write = _synthesizer_can_write(record, kit)
+    if closing.unmet and not has_template and not can_write:
+        return ev.AnswerWritten()
+    # A planner that has seen the results has checked them itself.
+    if has_template and not record.more and (doubt := _unchecked_failure(record)):
+        is_given = kit.goal.plan is not None
+        instead = "" if is_given or not can_write else "; the synthesizer writes the answer instead"
+        scope.note(doubt + instead, "warning", "answer")
+        has_template = not instead
+    is_blank = closing.needs and all(record.steps[need].status == "skipped" for need in closing.needs)
+    if is_blank and can_write and kit.goal.plan is None:  # the planner did not foresee this branch
+        has_template = False
     if has_template or not can_write:
         try:
-            answer = _from_template(record, kit) if has_template else _last_outputs(record)
+            answer = _from_template(record, kit, closing) if has_template else _last_outputs(record)
             _check(answer, record, kit)
         except WorkError as error:
             if not can_write:
@@ -58,7 +109,8 @@ async def _answer(scope: Scope, kit: Kit) -> ev.AnswerWritten:
 
 
 def _synthesizer_can_write(record: RunRecord, kit: Kit) -> bool:
-    if not kit.models.has("synthesizer") or not any(step.status == "done" for step in record.plan_steps()):
+    statuses = {step.status for step in record.plan_steps()}
+    if not kit.models.has("synthesizer") or not ("done" in statuses or not (statuses or record.unmet)):
         return False
     # A small model does not say what is missing: it makes something up.
     gaps = (step.falls_short for step in record.plan_steps() if step.node.parent is None)
@@ -75,14 +127,40 @@ def _template_is_stale(record: RunRecord) -> bool:
     return False
 
 
-def _from_template(record: RunRecord, kit: Kit) -> Any:
-    missing = [step_id for step_id in record.answer_needs if record.steps[step_id].falls_short]
+def _unchecked_failure(record: RunRecord) -> str | None:
+    """Many tools report a failure as an ordinary value. A template would claim success in spite of it."""
+    suspects = [
+        (step, call)
+        for step in record.plan_steps()
+        if step.status == "done" and step.attempt and "expect" not in step.node.spec
+        for call in step.attempts[step.attempt].tool_calls.values()
+        if not call.called.idempotent and call.returned and _reads_like_failure(call.returned.value)
+    ]
+    read = {name for step in record.plan_steps() for name in names_read(step.node.spec)} if suspects else ()
+    for step, call in suspects:
+        family = list(lineage(record, step.id))
+        is_checked = any(each.id in read or "expect" in each.node.spec for each in family)
+        if not is_checked and not step.attempts[step.attempt].model_calls and call.returned:
+            said = clipped(as_text(call.returned.value), 200)
+            return f"{call.called.tool} in step {step.id!r} may have failed, and no step checked it: {said}"
+    return None
+
+
+def _reads_like_failure(value: Any) -> bool:
+    if isinstance(value, dict):
+        said_no = value.get("ok") is False or value.get("success") is False
+        return said_no or bool(value.get("error")) or value.get("status") in ("error", "failed")
+    return isinstance(value, str) and len(value) <= _LONGEST_NOTICE and bool(_FAILURE.search(value))
+
+
+def _from_template(record: RunRecord, kit: Kit, closing: Closing) -> Any:
+    missing = [step_id for step_id in closing.needs if record.steps[step_id].falls_short]
     if missing:
         raise WorkError(
             f"the answer template needs {some_of([*map(repr, missing)], 10)}, which did not finish"
         )
     try:
-        return fill(record.answer_template, lookup_for(record, kit.goal.context))
+        return fill(closing.template, lookup_for(record, kit.goal.context))
     except WorkError as error:
         raise WorkError(f"the answer template can't be filled in: {error}") from None
 

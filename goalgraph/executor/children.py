@@ -89,6 +89,8 @@ def run_plan(scope: Scope, kit: Kit, key: str, data: dict[str, Any], inputs: Col
             specs = [node.spec for node in compile_plan(plan, kit.rules(), [*inputs, *earlier]).nodes]
         except InputError as error:
             raise WorkError(str(error)) from None
+        if plan.unmet:
+            raise WorkError(f"it can't be done: {plan.unmet}")
         if taken := [spec["id"] for spec in specs if spec["id"] in earlier]:
             raise WorkError(f"the id {taken[0]!r} was used by an earlier step within {scope.step!r}")
         _add_specs(scope, kit, key, specs, plan.answer, earlier, written=False)

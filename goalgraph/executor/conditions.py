@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from goalgraph.plan.references import Lookup, as_text, fill, references
-from goalgraph.plan.scoping import BOUND_NAMES
+from goalgraph.plan.references import Lookup, as_text, fill
+from goalgraph.plan.scoping import BOUND_NAMES, condition_reads
 
 _NO = ("", "false", "no", "null")  # a sub-agent's output is text
 
 
 def is_per_item(when: Any) -> bool:
-    return any(reference.name in BOUND_NAMES for reference in references(when))
+    return any(reference.name in BOUND_NAMES for reference in condition_reads(when))
 
 
 def why_false(when: Any, lookup: Lookup) -> str | None:

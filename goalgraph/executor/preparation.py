@@ -7,7 +7,7 @@ from goalgraph.errors import InputError
 from goalgraph.events import PlanPatched
 from goalgraph.executor.machine.state import Settings
 from goalgraph.plan.rules import schema_faults
-from goalgraph.plan.validation import compile_plan
+from goalgraph.plan.validation import compile_plan, expect_faults
 
 
 def first_plan(kit: Kit) -> PlanPatched | None:
@@ -15,16 +15,14 @@ def first_plan(kit: Kit) -> PlanPatched | None:
     goal = kit.goal
     if goal.output_schema is not None and (faults := schema_faults(goal.output_schema)):
         raise InputError("the goal is not valid", faults)
+    if goal.expect is not None and (faults := expect_faults(goal.expect)):
+        raise InputError("the goal is not valid", faults)
     if goal.plan is None:
         if not kit.models.has("planner"):
             raise InputError("the goal has no `plan`, and with the model 'none' nothing can write one")
         return None
-    nodes, _, answer, answer_needs = compile_plan(goal.plan, kit.rules())
-    if goal.review:
-        return None
-    return PlanPatched(
-        cause="plan", nodes=nodes, answer=answer, answer_needs=answer_needs, reason="given plan"
-    )
+    change = compile_plan(goal.plan, kit.rules())
+    return None if goal.review else PlanPatched(cause="plan", reason="given plan", **change._asdict())
 
 
 def settings_of(kit: Kit) -> Settings:

@@ -1,4 +1,4 @@
-"""Doing one step: a direct call, a sub-agent, a question, or steps of its own."""
+"""Doing one step: a direct call, code, a sub-agent, a question, or steps of its own."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from goalgraph.executor.conditions import is_per_item, why_false
 from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_for
 from goalgraph.plan.bounds import MAX_SUBGOAL_DEPTH
 from goalgraph.plan.references import Lookup, as_text, fill, fill_arguments
+from goalgraph.plan.scoping import is_code_condition
 from goalgraph.plan.steps import Step
 from goalgraph.record.scope import Scope
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.record.types import ToolCall
@@ -28,7 +30,7 @@ async def run_step(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped
     spec = node.spec
     lookup = lookup_for(scope.record, kit.goal.context, node)
     is_tested = "when" in spec and not ("for_each" in spec and is_per_item(spec["when"]))
-    if is_tested and (reason := why_false(spec["when"], lookup)):
+    if is_tested and (reason := await _why_ruled_out(scope, kit, spec["when"], lookup)):
         return StepSkipped(step=node.id, attempt=scope.attempt, reason=reason)
 
     output: Any
@@ -36,6 +38,8 @@ async def run_step(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped
         output = children.fan_out(scope, node, lookup)
     elif "tool" in spec:
         output = await _call(scope, kit, node, lookup)
+    elif "code" in spec:
+        output = await _checked(scope, kit, node, lookup, await _run_code(scope, kit, spec, lookup))
     elif "steps" in spec:
         output = await _checked(scope, kit, node, lookup, children.run_group(scope, kit, node))
     elif "subgoal" in spec:
@@ -44,7 +48,40 @@ async def run_step(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped
         output = await _checked(scope, kit, node, lookup, _ask(scope, node, lookup))
     else:
         output = await _delegate(scope, kit, _task(scope, node, lookup))
+    if "expect" in spec and "for_each" not in spec:  # a fan-out's items each check their own output
+        await _check_expectation(scope, kit, spec["expect"], lookup, output)
     return StepDone(step=node.id, attempt=scope.attempt, output=output)
+
+
+async def _why_ruled_out(scope: Scope, kit: Kit, when: Any, lookup: Lookup) -> str | None:
+    if not is_code_condition(when):
+        return why_false(when, lookup)
+    from goalgraph.executor.code import run_code
+
+    try:
+        value = await run_code(scope, kit, when["code"], lookup)
+    except WorkError as error:
+        raise WorkError(f"its `when` could not be checked: {error}") from None
+    if isinstance(value, str):  # in Python the text "No" is true, so it is read like a plain reference
+        value = why_false("{{code}}", lambda _: value) is None
+    return None if value else f"its `when` is false: {clipped(when['code'].strip(), 200)}"
+
+
+async def _run_code(scope: Scope, kit: Kit, spec: dict[str, Any], lookup: Lookup) -> Any:
+    from goalgraph.executor.code import run_code
+
+    tools = spec.get("tools", ())
+    if "agent" in spec and (permitted := kit.goal.agents[spec["agent"]].tools) is not None:
+        tools = [tool.name for tool in kit.toolbox.matching(tools) if tool.is_among(permitted)]
+    return await run_code(scope, kit, spec["code"], lookup, tools=tools, retries=spec.get("retries"))
+
+
+async def _check_expectation(scope: Scope, kit: Kit, expect: str, lookup: Lookup, output: Any) -> None:
+    from goalgraph.executor.code import unmet_expectation
+
+    if fault := await unmet_expectation(scope, kit, expect, lookup, output):
+        _await_accepted_plan(scope)
+        raise WorkError(fault)
 
 
 async def _call(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:

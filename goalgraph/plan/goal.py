@@ -28,6 +28,7 @@ class Limits(Form):
     tool_timeout: TimeLimit = Field(30, description="Seconds for a call of a tool that sets none itself.")
     max_parallel: CountLimit = Field(32, description="Steps that execute at once.")
     max_replans: Annotated[Count | None, "null_lifts"] = Field(3, description="Replans in the whole run.")
+    max_rounds: CountLimit = Field(8, description="Rounds of steps that the planner adds under `more`.")
     max_turns: CountLimit = Field(10, description="Model turns of one step's sub-agent.")
     max_steps: CountLimit = Field(25, description="Steps in a plan or patch that a model writes.")
     retries: Annotated[Count | None, "null_lifts"] = Field(
@@ -73,6 +74,9 @@ class Goal(ToolKeys, MemoryKeys):
         "dependents", description="Which failed steps go to the replanner."
     )
     output_schema: dict[str, Any] | None = Field(None, description="JSON Schema that the answer must fit.")
+    expect: str | None = Field(
+        None, description="A Python expression over the answer, as `output`. If false, the run is partial."
+    )
     plan: Plan | None = Field(None, description="A ready plan. The planner is not called.")
     resources: dict[str, PositiveCount] = Field(
         default_factory=dict, description="Slots of the resources that steps name in `locks`. Default: one."

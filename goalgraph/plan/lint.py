@@ -32,6 +32,7 @@ def lint(
     """
     plan = {node.id: node for node in (nodes.values() if isinstance(nodes, Mapping) else nodes)}
     effectless = {step_id for step_id, node in plan.items() if node.spec.get("tool") in read_only}
+    effectless |= {step_id for step_id, node in plan.items() if _is_pure_code(node)}
     remarks = [
         *_needless_edges(plan, effectless),
         *_duplicates(plan),
@@ -41,9 +42,13 @@ def lint(
     return capped(remarks, _MOST_REMARKS)
 
 
+def _is_pure_code(node: Node) -> bool:
+    return "code" in node.spec and not node.spec.get("tools") and "expect" not in node.spec
+
+
 def _unread_needs(node: Node) -> list[str]:
-    """A sub-agent reads all its inputs, and a direct call only those that it refers to."""
-    if "tool" not in node.spec or node.spec.get("join") == "any":
+    """A sub-agent reads all its inputs, and a direct call or code only those that it refers to."""
+    if not ("tool" in node.spec or "code" in node.spec) or node.spec.get("join") == "any":
         return []
     read = {reference.name for reference in mentions(node.spec)[1]}
     return [need for need in node.needs if need not in read]
@@ -95,7 +100,8 @@ def _unread_outputs(
     if not answer_needs:  # without a template, the answer is made from all outputs
         return
     for step_id, dependents in dependents_of(edges_of(plan)).items():
-        may_act = "tool" in plan[step_id].spec and step_id not in effectless
+        spec = plan[step_id].spec
+        may_act = "expect" in spec or (("tool" in spec or "code" in spec) and step_id not in effectless)
         if not dependents and step_id not in answer_needs and not may_act:
             yield f"step {step_id!r}: neither a step nor the answer reads its output"
 
@@ -104,7 +110,7 @@ def _catch_all(plan: dict[str, Node]) -> Iterator[str]:
     if len(plan) != 1:
         return
     (node,) = plan.values()
-    if node.spec.keys().isdisjoint(("tool", "for_each", "steps", "subgoal", "ask")):
+    if node.spec.keys().isdisjoint(("tool", "code", "for_each", "steps", "subgoal", "ask")):
         jobs = len([part for part in _NEXT_JOB.split(node.spec.get("description", "")) if part.strip()])
         if jobs >= _JOBS_IN_ONE:
             yield f"step {node.id!r} does everything: as separate steps, its parts could run and fail apart"

@@ -63,7 +63,18 @@ def compile_patch(
         check.faults.append("the patched plan has no steps")
     check.acyclic(_waits_for(after))
     check.finish("the patch")
-    return Change(compiled, list(drop), patch.answer, answer_needs if patch.answer is not None else [])
+    answer_needs = answer_needs if patch.answer is not None else []
+    return Change(compiled, list(drop), patch.answer, answer_needs, patch.more, patch.unmet)
+
+
+def compile_answer(patch: Patch, rules: Rules, steps: Mapping[str, Any]) -> Change:
+    """A reply without steps, whose answer may refer to these. Raises InputError."""
+    check = Validator(rules)
+    if patch.more and patch.answer is None and not patch.unmet:
+        check.faults.append('"more" needs further steps to look at')
+    needs = check.answer(patch.answer, steps)
+    check.finish("the reply")
+    return Change([], [], patch.answer, needs, unmet=patch.unmet)
 
 
 def _waits_for(nodes: Mapping[str, Node]) -> dict[str, list[str]]:
@@ -147,5 +158,5 @@ class _RunningPlan:
 
 def _action(spec: dict[str, Any]) -> dict[str, Any]:
     """What a step does, without the wording that a model changes when it restates one."""
-    ignored = (*_EDGE_KEYS, *_REMARKS, *(("description",) if "tool" in spec else ()))
+    ignored = (*_EDGE_KEYS, *_REMARKS, *(("description",) if "tool" in spec or "code" in spec else ()))
     return {key: value for key, value in spec.items() if key not in ignored}

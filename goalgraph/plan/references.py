@@ -38,6 +38,18 @@ class Reference(NamedTuple):
         return f"{{{{{_written(self.name)}{path}}}}}"
 
 
+class Variable(Reference):
+    """A name that code reads."""
+
+    __slots__ = ()
+
+
+class OptionalReference(Reference):
+    """A name in code that is a step if one has that id, and otherwise a built-in or a local variable."""
+
+    __slots__ = ()
+
+
 class Inserted(NamedTuple):
     """A referenced value among the literal pieces of a string."""
 

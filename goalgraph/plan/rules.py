@@ -9,11 +9,12 @@ from typing import Any, Protocol
 
 from goalgraph.errors import did_you_mean
 from goalgraph.plan.references import BadReference, whole_reference
+from goalgraph.plan.scoping import code_in
 from goalgraph.plan.steps import ONLY_WITH
 from goalgraph.plan.tool_settings import is_pattern
 from goalgraph.wording import some_of
 
-_ACTIONS = ("tool", "steps", "subgoal", "ask")
+_ACTIONS = ("tool", "code", "steps", "subgoal", "ask")
 _NO_HINT = ("none", "null", "no_tool", "llm", "model", "agent", "reasoning")
 _LIKE_A_NAME = re.compile(r"[\w.-]*\w")
 _TOOLS_LISTED = 30
@@ -45,7 +46,7 @@ def step_faults(spec: dict[str, Any], rules: Rules) -> list[str]:
     """The faults that a step has whatever the other steps are."""
     if "tool" in spec and _PLAIN_CALL.issuperset(spec):
         return _call_faults(spec, rules)
-    faults = [*_action_faults(spec, rules), *_control_faults(spec)]
+    faults = [*_action_faults(spec, rules), *_control_faults(spec), *code_faults(spec, rules)]
     if "tool" in spec:
         faults += _call_faults(spec, rules)
     if rules.tools is not None:
@@ -63,6 +64,33 @@ def schema_faults(schema: dict[str, Any]) -> list[str]:
     except jsonschema.SchemaError as error:
         return [f"output_schema is not a JSON Schema: {error.message[:200]}"]
     return []
+
+
+def code_faults(spec: dict[str, Any], rules: Rules) -> Iterator[str]:
+    """The faults in a step's `code`, `expect` and `when`, apart from the names that they read."""
+    for key, code in code_in(spec):
+        faults = list(code.faults)
+        if code.calls_tools and key != "code":
+            faults.append("it can't call tools")
+        elif code.calls_tools and not spec.get("tools"):
+            faults.append('it calls tools, so the step must list them in "tools"')
+        elif not (faults or code.has_value or code.calls_tools):
+            faults.append("its last line must be an expression, whose value is the result")
+        else:
+            for name, args in code.calls:
+                faults += _code_call_faults(name, args, spec["tools"], rules)
+        yield from (f"{key}: {fault}" for fault in faults)
+
+
+def _code_call_faults(name: str, args: dict[str, Any] | None, listed: list[str], rules: Rules) -> list[str]:
+    if rules.tools is None:
+        return []
+    tool = rules.tools.get(name)
+    if tool is None:
+        return [_unknown_tool(name, rules.tools)]
+    if not tool.is_among(listed):
+        return [f'it calls {name!r}, which is not in the step\'s "tools"']
+    return [] if args is None else [f"{name}: {fault}" for fault in tool.argument_faults(args)]
 
 
 def _call_faults(spec: dict[str, Any], rules: Rules) -> list[str]:
@@ -99,13 +127,16 @@ def _control_faults(spec: dict[str, Any]) -> Iterator[str]:
     if isinstance(spec.get("for_each"), str) and not _is_reference(spec["for_each"]):
         yield "for_each must be a list, or exactly one reference such as {{files}}"
     when = spec.get("when", True)
-    if isinstance(when, dict):
+    if isinstance(when, dict) and "code" in when:
+        if len(when) > 1 or not isinstance(when["code"], str):
+            yield 'when must be just {"code": "an expression"}, with no other key'
+    elif isinstance(when, dict):
         if sorted(when) not in (["ref"], ["equals", "ref"], ["not_equals", "ref"]):
             yield 'when must have the key "ref", and at most one of "equals" and "not_equals"'
         elif not _is_reference(when["ref"]):
             yield "when.ref must be exactly one reference, such as {{check.kind}}"
     elif isinstance(when, str) and not _is_reference(when):
-        yield 'when must be exactly one reference, or {"ref": "{{check.kind}}", "equals": "x"}'
+        yield 'when must be exactly one reference, {"ref": "{{a.kind}}", "equals": "x"} or {"code": "a > 3"}'
 
 
 def _is_reference(value: Any) -> bool:

@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from goalgraph.plan.references import Reference, references, rename
+from goalgraph.plan.references import OptionalReference, Reference, references, rename
+
+if TYPE_CHECKING:
+    from goalgraph.plan.code import Code
 
 BOUND_NAMES = ("item", "index")
 _BODY_TEMPLATES = ("description", "args", "when", "subgoal", "ask")
+
+
+def code_in(spec: Mapping[str, Any]) -> Iterator[tuple[str, Code]]:
+    """The step's own pieces of Python, each with its key."""
+    for key in ("code", "expect", "when"):
+        source = spec.get(key)
+        if key == "when":
+            source = source.get("code") if isinstance(source, dict) else None
+        if isinstance(source, str):
+            from goalgraph.plan.code import read_code
+
+            yield key, read_code(source)
+
+
+def condition_reads(when: Any) -> list[Reference]:
+    return mentions({"when": when})[1]
 
 
 def stated_needs(spec: dict[str, Any]) -> list[str]:
@@ -20,8 +39,11 @@ def mentions(spec: dict[str, Any]) -> tuple[list[str], list[Reference]]:
     stated = stated_needs(spec)
     found: list[Reference] = []
     for key in _BODY_TEMPLATES:
-        if key in spec:
+        if key in spec and not (key == "when" and is_code_condition(spec[key])):
             found += references(spec[key])
+    if "code" in spec or "expect" in spec or "when" in spec:
+        for key, code in code_in(spec):
+            found += (read for read in code.reads if not _is_own_name(read, key, spec))
     if "steps" in spec:
         siblings = {child["id"] for child in spec["steps"]}
         inner = references(spec.get("answer"))
@@ -33,6 +55,24 @@ def mentions(spec: dict[str, Any]) -> tuple[list[str], list[Reference]]:
     if "for_each" in spec:
         found = [*references(spec["for_each"]), *(each for each in found if each.name not in BOUND_NAMES)]
     return stated, found
+
+
+def names_read(spec: dict[str, Any]) -> set[str]:
+    """The steps whose outputs this one gets. A direct call or code gets none for a mere `depends_on`."""
+    stated, found = mentions(spec)
+    return {*(() if "tool" in spec or "code" in spec else stated), *(each.name for each in found)}
+
+
+def is_code_condition(when: Any) -> bool:
+    return isinstance(when, dict) and "code" in when
+
+
+def _is_own_name(read: Reference, key: str, spec: Mapping[str, Any]) -> bool:
+    """Whether the name is the step's output, in `expect`, or only happens to be the same as its id."""
+    is_own_id = read.name == spec.get("id")
+    if key == "expect" and (read.name == "output" or (is_own_id and "for_each" not in spec)):
+        return True
+    return is_own_id and type(read) is OptionalReference
 
 
 def renamed(spec: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
@@ -48,6 +88,12 @@ def renamed(spec: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
     for key in _BODY_TEMPLATES:
         if key in spec:
             step[key] = rename(spec[key], names)
+    for key, code in code_in(spec):
+        outer = {read.name for read in code.reads if not _is_own_name(read, key, spec)}
+        if key == "expect" and spec["id"] != "output":
+            outer.add(spec["id"])
+        source = code.renamed({name: names[name] for name in outer if name in names})
+        step[key] = {"code": source} if key == "when" else source
     if "steps" in spec:
         siblings = {child["id"] for child in spec["steps"]}
         names = {old: new for old, new in names.items() if old not in siblings}

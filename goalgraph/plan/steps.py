@@ -84,6 +84,12 @@ class Step(Form):
     args: Annotated[dict[str, Any], BeforeValidator(_decoded)] = Field(
         default_factory=dict, description="The arguments of `tool`. They may hold references."
     )
+    code: str | None = Field(
+        None, description="Python whose last expression is the output. Other steps' outputs are variables."
+    )
+    expect: str | None = Field(
+        None, description="A Python expression over `output`. If it is false, the step fails."
+    )
     on_error: Literal["agent", "fail"] = Field(
         "agent", description="Whether the sub-agent takes over when `tool` fails, or the step fails."
     )
@@ -101,7 +107,7 @@ class Step(Form):
     max_failures: Count = Field(0, description="How many `for_each` items may fail and leave null.")
     max_parallel: PositiveCount | None = Field(None, description="How many `for_each` items run at once.")
     when: str | bool | dict[str, Any] | None = Field(
-        None, description="A reference, or `{ref, equals}` or `{ref, not_equals}`. False skips the step."
+        None, description="A reference, `{ref, equals}`, `{ref, not_equals}` or `{code}`. False skips it."
     )
     locks: Names = Field(default_factory=list, description="Resources that the step takes, all at once.")
     join: Literal["all", "any"] = Field("all", description="Wait for all dependencies, or for the first.")
@@ -153,6 +159,8 @@ class Plan(Form):
 
     steps: list[Step] = Field(description="The steps, in any order. Also read as `tasks`.")
     answer: Any = Field(None, description="A template for the answer. Without one, a model writes it.")
+    more: bool = Field(False, description="The planner is shown the results, and may add steps.")
+    unmet: str = Field("", description="Why the goal can't be reached in full. The run won't succeed.")
     goal: str = Field("", description="The goal that the plan was made for. It is only a remark.")
 
     _accept_other_shapes = model_validator(mode="before")(_steps_key)
@@ -166,6 +174,8 @@ class Patch(Form):
     steps: list[Step] = Field(default_factory=list)
     drop: StepIds = Field(default_factory=list)
     answer: Any = None
+    more: bool = False
+    unmet: str = ""
     # A bare array stands for all the steps not yet started.
     replaces_unstarted: bool = Field(False, exclude=True)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from goalgraph.errors import InputError, did_you_mean
@@ -11,16 +12,17 @@ from goalgraph.plan.analysis import Edges, cycles
 from goalgraph.plan.bounds import MAX_RUN_STEPS
 from goalgraph.plan.gc import gc_paused
 from goalgraph.plan.node import Node
-from goalgraph.plan.references import BadReference, Reference, follow, references
+from goalgraph.plan.references import BadReference, OptionalReference, Reference, Variable, follow, references
 from goalgraph.plan.rules import Rules as Rules
-from goalgraph.plan.rules import step_faults
-from goalgraph.plan.scoping import BOUND_NAMES, mentions, stated_needs
+from goalgraph.plan.rules import code_faults, step_faults
+from goalgraph.plan.scoping import BOUND_NAMES, code_in, mentions, stated_needs
 from goalgraph.plan.steps import Plan, Step
 from goalgraph.wording import capped
 
 _MOST_FAULTS = 100
 _MOST_HINTED = 2000  # searching more ids than this for a near one takes too long
 _CYCLE_SHOWN = 20
+_REPORTED_ABOVE = re.compile("reference |is no step's id")
 
 
 class Change(NamedTuple):
@@ -30,6 +32,8 @@ class Change(NamedTuple):
     drop: list[str]
     answer: Any
     answer_needs: list[str]
+    more: bool = False
+    unmet: str = ""
 
 
 @gc_paused()
@@ -40,13 +44,27 @@ def compile_plan(plan: Plan, rules: Rules, outer: Collection[str] = ()) -> Chang
     check.size(specs)
     ids = dict.fromkeys(spec["id"] for spec in specs)
     known = ChainMap(ids, dict.fromkeys(outer)) if outer else ids
-    nodes = check.graph(specs, known)
+    is_only_a_reply = not specs and (plan.answer is not None or plan.unmet)
+    nodes = [] if is_only_a_reply else check.graph(specs, known)
+    if plan.more and nodes and not rules.has_planner:
+        check.faults.append("`more` needs a model to look at the results, and the model is 'none'")
     if outer:
         for node in nodes:
             node.needs = [need for need in node.needs if need in ids]
     answer_needs = check.answer(plan.answer, known)
     check.finish("the plan")
-    return Change(nodes, [], plan.answer, [need for need in answer_needs if need in ids])
+    answer_needs = [need for need in answer_needs if need in ids]
+    return Change(nodes, [], plan.answer, answer_needs, plan.more and bool(nodes), plan.unmet)
+
+
+def expect_faults(expect: str) -> list[str]:
+    """The faults of an expression over a run's answer, which may read `output` and `context`."""
+    spec = {"expect": expect}
+    unknown = (read.name for read in mentions(spec)[1] if type(read) is Variable)
+    return [
+        *code_faults(spec, Rules()),
+        *(f"expect: the name {name!r} is not defined; it can read output and context" for name in unknown),
+    ]
 
 
 def compile_step(step: Step, rules: Rules) -> Node:
@@ -116,6 +134,8 @@ class Validator:
         if len(needs) < len(stated):
             unknown = (name for name in stated_needs(spec) if name not in known)
             faults = [*faults, *(f"depends on unknown step {n!r}{self._hint(n, known)}" for n in unknown)]
+        if "code" in spec or "expect" in spec or "when" in spec:
+            faults = [*_references_in_code(spec, known), *faults]
         if found:
             faults = [*faults, *self._resolve(found, known, bound, needs)]
         if faults or "steps" in spec:
@@ -140,7 +160,9 @@ class Validator:
         siblings = dict.fromkeys(child["id"] for child in spec["steps"])
         inner.graph(spec["steps"], ChainMap(siblings, known), place, bound)  # type: ignore[arg-type]
         # A child's bad reference reaches outside, so it has been reported for the parent.
-        self.faults += (fault for fault in inner.faults if "reference " not in fault.removeprefix(place))
+        self.faults += (
+            fault for fault in inner.faults if not _REPORTED_ABOVE.search(fault.removeprefix(place))
+        )
 
     def _resolve(
         self, found: list[Reference], known: Mapping[str, Any], bound: bool, needs: list[str]
@@ -153,6 +175,11 @@ class Validator:
                 continue
             if name in known:
                 needs.append(name)
+            elif type(reference) is OptionalReference:
+                continue
+            elif type(reference) is Variable:
+                hint = " outside for_each" if name in BOUND_NAMES else self._hint(name, known)
+                faults.append(f"the name {name!r} in its code is no step's id, and is not defined{hint}")
             elif name == "context":
                 try:
                     follow(reference, lambda _: self.rules.context)
@@ -170,6 +197,14 @@ class Validator:
         if len(self.faults) > _MOST_FAULTS or len(known) > _MOST_HINTED:
             return ""
         return did_you_mean(name, known)
+
+
+def _references_in_code(spec: dict[str, Any], known: Mapping[str, Any]) -> Iterator[str]:
+    for key, code in code_in(spec):
+        for text, name in code.templates():
+            if name in known or name in ("context", "output", *BOUND_NAMES):
+                variable = name if name.isidentifier() else f'steps["{name}"]'
+                yield f"{key}: {text} is not filled in within code; use the variable {variable}"
 
 
 def _count(specs: Sequence[dict[str, Any]]) -> int:

@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
-from goalgraph.agent.briefing import advice
 from goalgraph.agent.checks import verdict
 from goalgraph.agent.conversation import REPAIRS, Conversation, json_in, retry_mark
 from goalgraph.agent.prompting import bullets, prompt, section, system, to_json, user
 from goalgraph.errors import InputError, WorkError
+from goalgraph.plan.analysis import edges_of, topological
 from goalgraph.plan.lint import lint
 from goalgraph.plan.steps import Plan
-from goalgraph.plan.validation import compile_plan
-from goalgraph.planner.replies import holds_steps, without_blanks
-from goalgraph.planner.request import Objective, capabilities, plan_request
+from goalgraph.plan.validation import Change, compile_plan
+from goalgraph.planner.replies import holds_steps, is_plan, without_blanks
+from goalgraph.planner.request import Objective, capabilities, plan_request, run_objective, step_rules
 from goalgraph.planner.review import Proposal, reviewed
 from goalgraph.planner.streaming import EarlyStarter
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
     from goalgraph.record.scope import Scope
+
+_MAY_MATTER = frozenset(("tool", "code", "steps", "subgoal", "ask", "expect"))
 
 
 async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
@@ -32,22 +34,32 @@ async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
     if goal.plan is not None:
         proposal = _persons_proposal(goal.plan, kit, "given in the goal")
     else:
-        written_answer = any(adviser.answer_rules for adviser in kit.advisers)
-        objective = Objective(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
-        planner = _Planner(scope, kit, key, objective)
+        planner = _Planner(scope, kit, key, await run_objective(scope, kit))
         unchecked = not (goal.review or goal.reflect.plan)
         proposal = await planner.plan(EarlyStarter(scope, kit) if unchecked else None)
     if goal.review:
         revise = planner.revise if planner else None
         proposal = await reviewed(scope, key, "plan", proposal, lambda data: _edited(data, kit), revise)
-    change = proposal.change
-    return ev.PlanPatched(
-        cause="plan",
-        nodes=change.nodes,
-        answer=change.answer,
-        answer_needs=change.answer_needs,
-        reason=proposal.reason,
-    )
+    patch = ev.PlanPatched(cause="plan", reason=proposal.reason, **proposal.change._asdict())
+    if planner and not goal.review:  # a person who wrote or approved a step may want its output
+        patch.unread = _unread_steps(proposal.change, kit)
+    return patch
+
+
+def _unread_steps(change: Change, kit: Kit) -> list[str]:
+    """The sub-agents that can call no tool and check nothing, and whose output nothing reads."""
+    if change.answer is None or change.more:
+        return []
+    nodes, wanted = {node.id: node for node in change.nodes}, set(change.answer_needs)
+    unread = []
+    for step_id in reversed(topological(edges_of(nodes))):
+        spec = nodes[step_id].spec
+        tools = spec.get("tools", kit.goal.agents[spec["agent"]].tools if "agent" in spec else None)
+        if step_id not in wanted and _MAY_MATTER.isdisjoint(spec) and not kit.toolbox.matching(tools):
+            unread.append(step_id)
+        else:
+            wanted.update(nodes[step_id].needs)
+    return unread
 
 
 async def plan_subgoal(scope: Scope, kit: Kit, text: str, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -59,10 +71,10 @@ class _Planner:
     def __init__(self, scope: Scope, kit: Kit, key: str, objective: Objective) -> None:
         self._scope, self._kit, self._key, self._objective = scope, kit, key, objective
         self._conversation = Conversation(scope, kit, "planner", key)
-        opening, self._schema = plan_request(self._conversation, kit, objective)
-        self._conversation.open(*opening)
 
     async def plan(self, starter: EarlyStarter | None) -> Proposal:
+        opening, self._schema = await plan_request(self._conversation, self._kit, self._objective)
+        self._conversation.open(*opening)
         try:
             proposal = await self._write(starter)
         except InputError as error:
@@ -86,8 +98,11 @@ class _Planner:
         return proposal
 
     def _read(self, reply: Reply) -> Proposal:
-        data = without_blanks(json_in(reply, holds_steps, 'JSON object with "steps"'))
+        data = without_blanks(json_in(reply, is_plan, 'JSON object with "steps"'))
+        data = {"steps": [], **data} if not holds_steps(data) else data
         plan, rules = Plan.read(data, lenient=True), self._kit.rules(model_written=True)
+        if plan.more and self._objective.inputs is not None:
+            raise InputError('a part of a larger plan can\'t use "more": use a sub-agent that looks and acts')
         change = compile_plan(plan, rules, self._objective.inputs or ())
         return Proposal(plan.to_dict(), change, "written by the planner")
 
@@ -114,7 +129,7 @@ class _Planner:
         small = critic.traits.small
         instructions = system(
             prompt("planner", "critic"),
-            "" if small else prompt("planner", "steps"),
+            "" if small else step_rules(kit),
             capabilities(kit, kit.toolbox.select(self._objective.text), small=small),
         )
         request = user(

@@ -19,9 +19,11 @@ def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any
         "id": _TEXT,
         "description": _TEXT,
         "expected_output": _TEXT,
-        "tool_hint": _TEXT,
+        "tools": _NAMES,
         "tool": _TEXT,
         "args": {"type": "object", "additionalProperties": True},
+        "code": _TEXT,
+        "expect": _TEXT,
         "ask": _TEXT,
         "subgoal": _TEXT,
         **({"agent": {"type": "string", "enum": list(agents)}} if agents else {}),
@@ -29,7 +31,7 @@ def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any
         "for_each": {"anyOf": [_TEXT, {"type": "array", "items": {}}]},
         **({"steps": steps_schema(agents, nested=False)} if nested else {}),
         "max_failures": {"type": "integer"},
-        "when": {"anyOf": [_TEXT, closed_object({"ref": _TEXT, "equals": {}})]},
+        "when": {"anyOf": [_TEXT, closed_object({"code": _TEXT})]},
         "optional": {"type": "boolean"},
         "join": {"type": "string", "enum": ["all", "any"]},
         "locks": _NAMES,
@@ -39,7 +41,8 @@ def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any
 
 
 def plan_schema(agents: Sequence[str]) -> dict[str, Any]:
-    return closed_object({"steps": steps_schema(agents), "answer": _TEXT}, optional=("answer",))
+    fields = {"steps": steps_schema(agents), "answer": _TEXT, "more": {"type": "boolean"}, "unmet": _TEXT}
+    return closed_object(fields, optional=tuple(fields)[1:])
 
 
 _IDS = "abcdefgh"
@@ -133,14 +136,25 @@ def holds_steps(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(s, dict) and "id" in s for s in value)
 
 
+def is_plan(value: Any) -> bool:
+    """A reply that only answers, or only says no, may leave its empty list of steps out."""
+    is_only_a_reply = isinstance(value, dict) and bool(value) and value.keys() <= {"answer", "unmet", "more"}
+    return is_only_a_reply or holds_steps(value)
+
+
 def without_blanks(written: Any) -> Any:
     """A plan, patch or step without the fields that a model filled in only because the schema has them."""
     if isinstance(written, list):
         return [without_blanks(step) for step in written]
     if not isinstance(written, dict):
         return written
-    # An empty list does mean something as a plan's steps, and in a step that really loops.
-    meant = ("steps", "tasks") if "id" not in written else ("for_each",) * ("{{item" in to_json(written))
+    # An empty list does mean something as a plan's steps, as a step's tools, and in a step that really loops.
+    meant = ["steps", "tasks"]
+    if "id" in written:
+        loops = "{{item" in to_json(written) or re.search(r"\bitem\b", str(written.get("code", "")))
+        meant = ["tools", "for_each"] if loops else ["tools"]
+        if written.get("tools") == [] and written.get("tool"):  # no tool apart from the one that it calls
+            written = {**written, "tools": [written["tool"]]}
     return {
         key: without_blanks(value) if key in ("steps", "tasks") else value
         for key, value in written.items()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.briefing import background
+from goalgraph.agent.briefing import advice, background
 from goalgraph.agent.prompting import (
     bullets,
     paragraphs,
@@ -25,6 +25,8 @@ from goalgraph.wording import clipped
 if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
     from goalgraph.agent.kit import Kit
+    from goalgraph.plan.goal import Limits
+    from goalgraph.record.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -45,25 +47,42 @@ class Objective:
         )
 
 
-def plan_request(
+async def run_objective(scope: Scope, kit: Kit) -> Objective:
+    """The run's own goal."""
+    goal, written_answer = kit.goal, any(adviser.answer_rules for adviser in kit.advisers)
+    return Objective(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
+
+
+async def plan_request(
     conversation: Conversation, kit: Kit, objective: Objective
 ) -> tuple[list[Message], dict[str, Any]]:
     """The opening messages, and the schema of the reply."""
+    agents = list(kit.goal.open_agents)
+    if not conversation.traits.small:
+        return await full_plan_request(conversation, kit, objective), plan_schema(agents)
     tools, known = kit.toolbox.select(objective.text), objective.known(conversation, kit)
-    agents, most_steps = list(kit.goal.open_agents), kit.goal.limits.max_steps
-    if conversation.traits.small:
-        request = "\n".join(
-            filter(None, [capabilities(kit, tools, small=True), known, f"Goal: {objective.text}"])
-        )
-        template = not (objective.written_answer or objective.output_schema)
-        return (
-            [system(prompt("planner", "planner_small")), *worked_examples("planner"), user(request)],
-            SmallSchemas(tools, agents).plan(most_steps, template=template),
-        )
-    instructions = system(prompt("planner", "planner"), prompt("planner", "steps"), capabilities(kit, tools))
-    return [instructions, user(known, _answer_note(objective), f"Goal: {objective.text}")], plan_schema(
-        agents
+    request = "\n".join(
+        filter(None, [capabilities(kit, tools, small=True), known, f"Goal: {objective.text}"])
     )
+    template = not (objective.written_answer or objective.output_schema)
+    return (
+        [system(prompt("planner", "planner_small")), *worked_examples("planner"), user(request)],
+        SmallSchemas(tools, agents).plan(kit.goal.limits.max_steps, template=template),
+    )
+
+
+async def full_plan_request(conversation: Conversation, kit: Kit, objective: Objective) -> list[Message]:
+    """The opening messages for a model that can use every kind of step."""
+    tools = kit.toolbox.select(objective.text)
+    instructions = system(prompt("planner", "planner"), step_rules(kit), capabilities(kit, tools))
+    known = objective.known(conversation, kit)
+    return [instructions, user(known, _answer_note(objective, kit), f"Goal: {objective.text}")]
+
+
+def step_rules(kit: Kit) -> str:
+    """How steps are written, without the kinds that this run can't do."""
+    absent = () if kit.models.has("executor") else ("- A sub-agent:",)
+    return "\n".join(line for line in prompt("planner", "steps").split("\n") if not line.startswith(absent))
 
 
 def capabilities(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
@@ -81,17 +100,33 @@ def capabilities(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) ->
         section("Tools", tool_list(tools)) or "There are no tools.",
         section('Specialists. Give a sub-agent step to one with "agent": "name"', specialists),
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
-        "" if kit.models.has("executor") else "There are no sub-agents in this run: use direct calls.",
+        "" if kit.models.has("executor") else "There are no sub-agents in this run: use calls and code.",
         "" if kit.models.has("synthesizer") else 'There is no writer in this run: a plan needs an "answer".',
-        f"Write at most {goal.limits.max_steps} steps." if goal.limits.max_steps else "",
+        _limits(goal.limits),
     )
 
 
-def _answer_note(objective: Objective) -> str:
+def _limits(limits: Limits) -> str:
+    named = {
+        "{} steps in a reply": limits.max_steps,
+        '{} rounds of "more"': limits.max_rounds,
+        "{:g} s for a call": limits.tool_timeout,
+        "{:g} s for a step": limits.step_timeout,
+        "{} turns for a sub-agent": limits.max_turns,
+    }
+    listed = ", ".join(text.format(limit) for text, limit in named.items() if limit)
+    return f"Limits: {listed}." if listed else ""
+
+
+def _answer_note(objective: Objective, kit: Kit) -> str:
     if objective.inputs is not None:
         return prompt("planner", "subgoal")
+    notes = []
     if objective.output_schema:
-        return (
-            f'Leave "answer" out. A writer will compose it in this form: {to_json(objective.output_schema)}'
-        )
-    return 'A writer will compose the answer, so leave "answer" out.' if objective.written_answer else ""
+        schema = to_json(objective.output_schema)
+        notes.append(f'The answer must fit this schema, so build it in code or leave "answer" out: {schema}')
+    if objective.written_answer:
+        notes.append('The answer has rules of its own that a writer follows, so leave "answer" out.')
+    if kit.goal.expect:
+        notes.append(f"The answer, as `output`, must pass this check: {kit.goal.expect}")
+    return "\n".join(notes)

@@ -71,6 +71,8 @@ def _answer_written(record: RunRecord, event: ev.AnswerWritten) -> None:
 
 
 def _plan_patched(record: RunRecord, event: ev.PlanPatched) -> None:
+    if event.cause in ("round", "check"):
+        _keep_effects(record, [step.id for step in record.plan_steps() if step.status == "failed"])
     replaced: dict[str, ev.Node] = {}
     for node in event.nodes:
         step = record.steps.get(node.id)
@@ -93,8 +95,12 @@ def _plan_patched(record: RunRecord, event: ev.PlanPatched) -> None:
             attempt.batches = {}
         attempt.batches[event.key] = event
     elif event.cause != "stream":
-        if event.answer is not None:
+        if event.answer is not None or event.cause == "round":  # an earlier round's template is out of date
             record.answer_template, record.answer_needs = event.answer, event.answer_needs
+        if event.cause in ("plan", "round"):
+            record.more, record.unmet = event.more, event.unmet
+        else:  # a repair does not take back what the planner has said
+            record.more, record.unmet = record.more or event.more, event.unmet or record.unmet
         _add_revision(record, event, replaced)
 
 
@@ -127,10 +133,36 @@ def _replan_started(record: RunRecord, event: ev.ReplanStarted) -> None:
     errors = {step_id: record.steps[step_id].error or "" for step_id in event.failures}
     statuses = {step.id: step.status for step in record.plan_steps()}
     record.replans.append(Replan(event, errors, statuses))
+    _keep_effects(record, event.failures)
+
+
+def _keep_effects(record: RunRecord, failures: Iterable[str]) -> None:
+    """A model is about to write steps in place of these, which must not repeat their effects unasked."""
+    for step_id in failures:
+        for call in effects_of_failure(record, step_id):
+            record.effects_of_failures.setdefault(call.called.tool, []).append(call.called)
+
+
+def effects_of_failure(record: RunRecord, step_id: str) -> list[ToolCall]:
+    """The calls that took effect in a failed step with `code` or `expect`, and in the steps within it."""
+    step = record.steps[step_id]
+    if "code" not in step.node.spec and "expect" not in step.node.spec:
+        return []
+    calls: list[ToolCall] = []
+    steps = [step]
+    for each in steps:
+        if attempt := each.attempts.get(each.attempt):
+            calls += attempt.tool_calls.values()
+            steps += (
+                record.steps[node.id] for batch in (attempt.batches or {}).values() for node in batch.nodes
+            )
+    return [c for c in calls if not c.called.idempotent and c.returned and c.returned.outcome == "ok"]
 
 
 def _replan_ended(record: RunRecord, event: ev.Event) -> None:
     record.replans[-1].ended = event
+    if isinstance(event, ev.ReplanAbandoned) and event.unmet:
+        record.unmet = event.unmet
 
 
 def _step_started(record: RunRecord, event: ev.StepStarted) -> None:

@@ -162,6 +162,8 @@ class RunRecord(Struct):
     answer_template: Any = None
     answer_needs: list[str] = []
     answer: Any = None
+    more: bool = False  # the planner has asked to see the results
+    unmet: str = ""  # the planner's or the replanner's word on why the goal was not reached
     own: Attempt = field(default_factory=Attempt)  # the planning, replanning and answering
     revisions: list[Revision] = []
     replans: list[Replan] = []
@@ -169,6 +171,8 @@ class RunRecord(Struct):
     questions: dict[str, Question] = {}
     approvals: dict[str | None, dict[str, None]] = {}  # tool -> the questions that ask to call it
     unsettled: dict[tuple[str | None, int, str], ToolCall] = {}  # in flight or unknown, and not idempotent
+    # By tool, the calls that took effect in a step whose code or `expect` then failed.
+    effects_of_failures: dict[str, list[ev.ToolCalled]] = {}
     notes: list[ev.Noted] = []
     state: dict[str, Any] = {}
     usage: Usage = field(default_factory=Usage)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
@@ -11,7 +12,7 @@ from goalgraph.agent.conversation import REPAIRS, Conversation, json_in
 from goalgraph.agent.prompting import bullets, section
 from goalgraph.errors import InputError, WorkError
 from goalgraph.plan.lint import work_of
-from goalgraph.plan.patching import compile_patch
+from goalgraph.plan.patching import compile_answer, compile_patch
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
 from goalgraph.planner.replies import holds_steps, without_blanks
@@ -31,13 +32,11 @@ if TYPE_CHECKING:
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import Replan
 
-_NO_CHANGE = Change([], [], None, [])
-
 
 async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched | ev.ReplanAbandoned:
     """Ask the replanner for a patch. Raises Suspended while the patch is under review."""
     record, number = scope.record, replan.started.number
-    patcher = _Patcher(scope, kit, f"replan{number}", replan.statuses, replan.errors, number)
+    patcher = Patcher(scope, kit, f"replan{number}", replan.statuses, replan.errors, number)
     conversation = patcher.conversation
     try:
         if conversation.traits.small and not replan.started.information:
@@ -56,16 +55,17 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
         proposal = await patcher.review(await patcher.write(request))
     except WorkError as error:
         return ev.ReplanAbandoned(reason=str(error))
-    if proposal.change is _NO_CHANGE:
-        return ev.ReplanAbandoned(reason=proposal.reason or "it sent an empty patch")
-    return _patched("replan", proposal)
+    if not proposal.data:
+        unmet = proposal.change.unmet
+        return ev.ReplanAbandoned(reason=proposal.reason or unmet or "it sent an empty patch", unmet=unmet)
+    return patched("replan", proposal)
 
 
 async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.PlanPatched | None:
     """Steps that get what the answer lacks, or None. A check that goes wrong holds nothing up."""
     record = scope.record
     statuses = {step.id: step.status for step in record.plan_steps()}
-    patcher = _Patcher(scope, kit, key, statuses, (), 0)
+    patcher = Patcher(scope, kit, key, statuses, (), 0)
     conversation = patcher.conversation
     errors = {step.id: step.error or "" for step in record.plan_steps() if step.status == "failed"}
     try:
@@ -82,8 +82,8 @@ async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.Plan
         tried = {work_of(step.node) for step in record.steps.values() if step.attempts}
         if not tried.issuperset(map(work_of, proposal.change.nodes)):
             proposal = await patcher.review(proposal)
-            if proposal.change is not _NO_CHANGE:
-                return _patched("check", proposal)
+            if proposal.data:
+                return patched("check", proposal)
     except WorkError as error:
         scope.note(f"the check of the answer added nothing: {error}", "warning", "check")
     else:
@@ -93,7 +93,7 @@ async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.Plan
     return None
 
 
-class _Patcher:
+class Patcher:
     """Writes one patch against a snapshot of the statuses, so that re-entry finds the same faults."""
 
     def __init__(
@@ -104,11 +104,14 @@ class _Patcher:
         statuses: Mapping[str, str],
         failures: Collection[str],
         number: int,
+        *,
+        role: str = "replanner",
     ) -> None:
         self._scope, self._kit, self._key, self._number = scope, kit, key, number
         self._statuses, self._failures = statuses, failures
+        self._role = role
         self._schema: dict[str, Any] = {}
-        self.conversation = Conversation(scope, kit, "replanner", key)
+        self.conversation = Conversation(scope, kit, role, key)
 
     async def write(self, request: PatchRequest) -> Proposal:
         opening, self._schema = request
@@ -117,11 +120,11 @@ class _Patcher:
             return await self._next_proposal()
         except InputError as error:
             raise WorkError(
-                f"the replanner wrote no valid patch in {REPAIRS + 1} tries: {'; '.join(error.faults)}"
+                f"the {self._role} wrote no valid patch in {REPAIRS + 1} tries: {'; '.join(error.faults)}"
             ) from None
 
     async def review(self, proposal: Proposal) -> Proposal:
-        if not self._kit.goal.review or proposal.change is _NO_CHANGE:
+        if not self._kit.goal.review or not proposal.data:
             return proposal
         return await reviewed(self._scope, self._key, "patch", proposal, self._edited, self._revise)
 
@@ -148,14 +151,21 @@ class _Patcher:
         return self._proposal(patch, model_written=False)
 
     def _proposal(self, patch: Patch, *, model_written: bool) -> Proposal:
-        if patch.gives_up:
-            return Proposal({}, _NO_CHANGE, patch.reason)
+        """Its `data` is empty if the patch changes nothing."""
         record = self._scope.record
+        nothing = Proposal({}, Change([], [], None, [], unmet=patch.unmet), patch.reason)
+        if self._role == "planner" and not patch.steps:  # its last word leaves each failure standing
+            return replace(nothing, change=compile_answer(patch, self._kit.rules(), self._statuses))
+        if patch.gives_up:
+            return nothing
         nodes = {step_id: record.steps[step_id].node for step_id in self._statuses}
         rules = self._kit.rules(model_written=model_written)
-        change = compile_patch(patch, rules, nodes, self._statuses, self._failures, record.answer_template)
+        template = None if self._role == "planner" else record.answer_template  # each round gives its own
+        change = compile_patch(patch, rules, nodes, self._statuses, self._failures, template)
+        if self._role == "planner" and not change.nodes:
+            raise InputError("these steps have been done already: write new ones, or finish with the answer")
         if not (change.nodes or change.drop or change.answer is not None):  # it only restates the plan
-            return Proposal({}, _NO_CHANGE, patch.reason)
+            return nothing
         data = patch.to_dict()
         if patch.replaces_unstarted:  # spelled out, so that a reviewer sees what goes
             data["drop"] = [step_id for step_id in change.drop if nodes[step_id].parent is None]
@@ -163,13 +173,10 @@ class _Patcher:
 
 
 def _is_patch(value: Any) -> bool:
-    if isinstance(value, dict) and value.keys() <= {"reason", "drop", "answer"}:
+    if isinstance(value, dict) and value.keys() <= {"reason", "drop", "answer", "more", "unmet"}:
         return True
     return value == [] or holds_steps(value)
 
 
-def _patched(cause: ev.PatchCause, proposal: Proposal) -> ev.PlanPatched:
-    nodes, drop, answer, answer_needs = proposal.change
-    return ev.PlanPatched(
-        cause=cause, nodes=nodes, drop=drop, answer=answer, answer_needs=answer_needs, reason=proposal.reason
-    )
+def patched(cause: ev.PatchCause, proposal: Proposal) -> ev.PlanPatched:
+    return ev.PlanPatched(cause=cause, reason=proposal.reason, **proposal.change._asdict())

@@ -23,7 +23,8 @@ from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
 from goalgraph.planner.replies import SmallSchemas, steps_schema
-from goalgraph.planner.request import capabilities
+from goalgraph.planner.request import capabilities, step_rules
+from goalgraph.record.fold import effects_of_failure
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def patch_request(
     instructions = system(
         prompt("replanner", job),
         prompt("replanner", "patch"),
-        prompt("planner", "steps"),
+        step_rules(kit),
         capabilities(kit, tools),
     )
     request = user(
@@ -63,8 +64,10 @@ def patch_request(
         "steps": steps_schema(list(goal.open_agents)),
         "drop": {"type": "array", "items": {"type": "string"}},
         "answer": {"type": "string"},
+        "more": {"type": "boolean"},
+        "unmet": {"type": "string"},
     }
-    return [instructions, request], closed_object(fields, optional=("drop", "answer"))
+    return [instructions, request], closed_object(fields, optional=("drop", "answer", "more", "unmet"))
 
 
 def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> PatchRequest:
@@ -118,7 +121,7 @@ def plan_state(
 ) -> str:
     """The plan with its statuses and outputs. Of a large plan, the part around the failures."""
     shown = _steps_to_show(record, statuses, failures)
-    lines = [f"[{statuses[step_id]}] {_written(record.steps[step_id].node)}" for step_id in shown]
+    lines = [f"[{statuses[step_id]}] {written_step(record.steps[step_id].node)}" for step_id in shown]
     if len(shown) < len(statuses):
         lines.append(f"… and {len(statuses) - len(shown)} more steps, which are kept")
     outputs = {step_id: record.steps[step_id].output for step_id in shown if statuses[step_id] == "done"}
@@ -126,6 +129,7 @@ def plan_state(
     return paragraphs(
         section("The plan", lines),
         section("The answer template", "" if template is None else to_json(template)),
+        "The planner will see the results of this plan, and go on from there." if record.more else "",
         section("Outputs so far", conversation.excerpts.show_all(outputs, conversation.room_for_outputs)),
     )
 
@@ -144,7 +148,7 @@ def _steps_to_show(record: RunRecord, statuses: Mapping[str, str], failures: Col
     return [step_id for step_id in nodes if step_id in chosen]
 
 
-def _written(node: ev.Node) -> str:
+def written_step(node: ev.Node) -> str:
     bound = f" with {clipped(to_json(node.bindings), 300)}" if node.bindings else ""
     return clipped(to_json({**node.spec, "id": node.id}), 2000) + bound
 
@@ -154,12 +158,20 @@ def failures_section(excerpts: Excerpts, record: RunRecord, errors: Mapping[str,
     for step_id, error in list(errors.items())[:_MOST_FAILURES]:
         step = record.steps[step_id]
         calls = list(step.attempts[step.attempt].tool_calls.values()) if step.attempt else []
+        effects = effects_of_failure(record, step_id)
+        calls = [call for call in calls if all(call is not effect for effect in effects)]
         made = [
             f"{call.called.tool} {clipped(to_json(call.called.args), 300)}: {call.returned.outcome}"
             for call in calls[-_MOST_CALLS:]
             if call.returned
         ]
         reports.append(f"Step {to_json(step_id)} failed:\n{excerpts.show(f'error of {step_id}', error)}")
+        if effects:
+            took = bullets(
+                f"{call.called.tool} {clipped(to_json(call.called.args), 300)}" for call in effects
+            )
+            title = "These calls of it were made, and to repeat one needs a person's approval"
+            reports.append(section(title, excerpts.show(f"calls of {step_id}", took)))
         reports.append(section("Its last calls, of which those that are ok have taken effect", bullets(made)))
     if len(errors) > _MOST_FAILURES:
         reports.append(f"These failed too: {clipped(to_json(list(errors)[_MOST_FAILURES:]), 2000)}")

@@ -15,7 +15,17 @@ from goalgraph.plan.goal import Goal, Limits, Specialist
 from goalgraph.plan.model_settings import ModelChoice, ModelSettings, RoleModels
 from goalgraph.plan.steps import Patch
 
-_FREE_KEYS = {"goal", "context", "plan", "schedule", "replan", "output_schema", "reflect", "schema_url"}
+_FREE_KEYS = {
+    "goal",
+    "context",
+    "plan",
+    "schedule",
+    "replan",
+    "output_schema",
+    "expect",
+    "reflect",
+    "schema_url",
+}
 _FREE_MODEL_SETTINGS = {"name", "stream", "temperature", "top_p", "seed"}
 _STEP_LIMITS = {"timeout": "step_timeout", "retries": "retries"}
 

@@ -16,11 +16,11 @@ from goalgraph.executor.preparation import first_plan
 from goalgraph.journal.store import Store
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of, topological
 from goalgraph.plan.goal import Goal
-from goalgraph.plan.references import follow, references
-from goalgraph.plan.scoping import nested
+from goalgraph.plan.references import follow
+from goalgraph.plan.scoping import mentions, nested
 from goalgraph.record import RunRecord
 from goalgraph.runs.goals import with_keys
-from goalgraph.runs.resources import Confirm, RunKit
+from goalgraph.runs.resources import RunKit
 from goalgraph.runs.resume import ResumeOptions, StepNames, UnstoredInputs, lineage_ids, listed, restore_run
 from goalgraph.runs.secrets import SecretMasker
 from goalgraph.runs.start import (
@@ -32,6 +32,7 @@ from goalgraph.runs.start import (
     tool_digests,
 )
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.toolbox import Confirm
 
 RERUN_TOPIC = "rerun"
 MODEL_CALL = ""  # a pseudo tool name: a model helped to make the step's output
@@ -93,7 +94,9 @@ def last_plan(record: RunRecord) -> dict[str, Any] | None:
     # A `join: any` step may still name a loser that a replan has dropped. A stub makes it read as null.
     dropped = dict.fromkeys(need for node in nodes for need in node.needs if not record.steps[need].in_plan)
     steps = [*(node.spec for node in nodes), *({"id": step_id, **_NEVER_RUN} for step_id in dropped)]
-    return {"steps": steps} | ({} if record.answer_template is None else {"answer": record.answer_template})
+    answer = {} if record.answer_template is None else {"answer": record.answer_template}
+    said = {"more": record.more, "unmet": record.unmet}
+    return {"steps": steps, **answer, **{key: value for key, value in said.items() if value}}
 
 
 class Reuse:
@@ -231,7 +234,7 @@ class Reuse:
         try:
             return any(
                 follow(reference, lambda _: before) != follow(reference, lambda _: now)
-                for reference in references(node.spec)
+                for reference in mentions(node.spec)[1]
                 if reference.name == "context"
             )
         except WorkError:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from goalgraph import events as ev
 from goalgraph.agent.kit import Adviser, Kit
 from goalgraph.errors import InputError
+from goalgraph.interpreter import Interpreter
 from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import Progress, Reply, Request
 from goalgraph.plan.goal import Goal
@@ -60,7 +61,7 @@ class _PlaceholderModel:
 
 
 class Resources:
-    """The tool registry, hooks and model pool that the runs of an engine or a worker share.
+    """The tool registry, hooks, model pool and code interpreter that an engine's or a worker's runs share.
 
     `folder` holds the document index and long-term memory. No tool sees the `hidden` paths.
     """
@@ -86,12 +87,14 @@ class Resources:
             model, record=record, replay=replay, local_fallback=local_fallback, progress=progress
         )
         self._folder, self._hidden, self._progress = folder, hidden, progress
+        self._interpreter = Interpreter()
 
     async def __aenter__(self) -> Self:
         await self._pool.__aenter__()
         return self
 
     async def __aexit__(self, *details: object) -> None:
+        await self._interpreter.close()
         await self._pool.__aexit__(*details)
 
     @asynccontextmanager
@@ -170,7 +173,9 @@ class Resources:
             toolbox.add_secrets(models.secrets)
             if memory:
                 memory.use_models(models)
-            yield RunKit(goal, models, toolbox, advisers, estimates or {}, memory)
+            yield RunKit(
+                goal, models, toolbox, advisers, estimates or {}, memory, interpreter=self._interpreter
+            )
 
     def _without_registered(self, goal: Goal) -> Goal:
         """Leave out the engine's own tools, which a goal names only so that another process can resume it."""
@@ -182,16 +187,20 @@ class Resources:
 
 
 def _needs_model(goal: Goal) -> bool:
-    return goal.plan is None or any_step_needs_model(goal, (vars(step) for step in goal.plan.steps))
+    return (
+        goal.plan is None
+        or goal.plan.more
+        or any_step_needs_model(goal, (vars(step) for step in goal.plan.steps))
+    )
 
 
 def any_step_needs_model(goal: Goal, specs: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether the steps need a model. Direct calls and questions don't, unless a call may run an agent."""
+    """Whether the steps need a model. Calls, code and questions don't, unless a call may run an agent."""
     if goal.agents or goal.reflect.plan or goal.reflect.steps or goal.reflect.answer:
         return True
     return any(
         any_step_needs_model(goal, (step if isinstance(step, dict) else vars(step) for step in spec["steps"]))
         if spec.get("steps")
-        else not (spec.get("tool") or spec.get("ask"))
+        else not (spec.get("tool") or spec.get("code") or spec.get("ask"))
         for spec in specs
     )

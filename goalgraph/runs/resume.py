@@ -121,6 +121,8 @@ def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
     now = tool_digests(kit)
     unfinished = _unfinished(record)
     needed = {spec["tool"] for step in unfinished for spec in nested(step.node.spec) if "tool" in spec}
+    specs = (spec for step in unfinished for spec in nested(step.node.spec) if "code" in spec)
+    needed |= {name for spec in specs for name in spec.get("tools", ())}
     needed |= {asked.tool for asked in record.open_questions() if asked.tool}
     needed |= {
         call.called.tool
@@ -154,7 +156,7 @@ def _unfinished(record: RunRecord) -> list[StepRecord]:
 def _needs_model(goal: Goal, record: RunRecord) -> bool | None:
     if not record.revisions:
         return None
-    return any_step_needs_model(goal, (step.node.spec for step in _unfinished(record)))
+    return record.more or any_step_needs_model(goal, (step.node.spec for step in _unfinished(record)))
 
 
 def launch_events(record: RunRecord) -> list[ev.RunStarted | ev.RunResumed]:

@@ -16,12 +16,12 @@ from goalgraph.temporal.worker.workflow import RunWorkflow
 FIELDS = {
     State: """settings now slots planned has_races open ready executing executing_at_level taken parked clocks
         timer spent running_since questions waiters work work_suspended replan replans_started replans_used
-        failures information no_repair stopping finished commands""",
+        failures information no_repair stopping finished commands more unread""",
     Slot: """id needs parent rule estimate arrival attempt begun in_plan phase status cause error winner
         wanted lost judged fate recorded begun_in_replan dependents children open_needs undone_needs
         open_children failed_items beaten asked level priority holds woken_by busy spent""",
     Settings: "schedule replan max_parallel max_replans step_timeout total_timeout resources",
-    Rule: "optional races locks timeout max_failures max_parallel",
+    Rule: "optional races locks timeout max_failures max_parallel has_code",
     ReplanRequest: "number failures information held",
     msg.Snapshot: "state own_work created takeover",
     msg.WorkflowInput: "launch attended declined opened entries batches heard awaits_people queued",

@@ -6,7 +6,7 @@ from itertools import islice
 
 from goalgraph.events import AnswerWritten, RunStatus, StepCancelled, StepSuspended, StopRequested
 from goalgraph.executor.machine.commands import CancelOwnWork, Finish
-from goalgraph.executor.machine.flow import cancel_executing
+from goalgraph.executor.machine.flow import abort, cancel_executing
 from goalgraph.executor.machine.state import ERROR_LENGTH, Slot, State
 from goalgraph.wording import some_of
 
@@ -55,16 +55,16 @@ def on_answer(state: State, event: AnswerWritten) -> None:
         state.work = None
         state.commands.append(event)
         if not state.information:
-            finish_settled(state, event.error)
+            finish_settled(state, event)
 
 
 def has_something_to_say(state: State) -> bool:
-    return _partial_or_failed(state) == "partial" or not _shortfalls(state)
+    return state.more or _partial_or_failed(state) == "partial" or not _shortfalls(state)
 
 
-def finish_settled(state: State, answer_error: str | None = None) -> None:
+def finish_settled(state: State, answer: AnswerWritten | None = None) -> None:
     """Finish a run in which every step has ended."""
-    short = _shortfalls(state)
+    short, answer_error = _shortfalls(state), answer.error if answer else None
     if not short and answer_error is None:
         whole = all(slot.status == "done" for slot in state.plan())
         _finish(state, "succeeded", "all steps are done" if whole else "all steps that were needed are done")
@@ -78,11 +78,21 @@ def finish_settled(state: State, answer_error: str | None = None) -> None:
         )
     if len(short) > len(failed):
         reasons.append(f"{_listed([slot.id for slot in short if slot.status != 'failed'])} could not run")
-    if short and state.no_repair:
+    if short and state.no_repair and not (answer_error and state.no_repair.endswith(answer_error)):
         reasons.append(state.no_repair)
     if answer_error is not None:
-        reasons.append(answer_error)
-    _finish(state, _partial_or_failed(state), "; ".join(reasons))
+        reasons.insert(0 if answer and answer.unmet else len(reasons), answer_error)
+    needed_no_step = not state.slots and answer and answer.answer is not None and not answer.unmet
+    _finish(state, "partial" if needed_no_step else _partial_or_failed(state), "; ".join(reasons))
+
+
+def abort_unread(state: State) -> None:
+    """Cancel the steps that nothing reads, once they are all that the answer would wait for."""
+    unread = [slot for step_id in state.unread if (slot := state.slots[step_id]).phase != "ended"]
+    if state.open == len(unread) + sum(slot.open_children for slot in unread):
+        state.unread = []
+        for slot in unread:
+            abort(state, slot, "nothing reads its output, so the answer did not wait for it")
 
 
 def _shortfalls(state: State) -> list[Slot]:

@@ -28,7 +28,7 @@ def _worth_repair(state: State, slot: Slot) -> bool:
     # A parent that fails because of a child was already considered with that child.
     if any(_is_lasting_failure(state.slots[child]) for child in slot.children):
         return False
-    needed = state.settings.replan == "always"
+    needed = state.settings.replan == "always" or slot.rule.has_code
     for each in (slot, *state.ancestors(slot)):
         if each.rule.optional or _is_tolerated_item(state, each) or _has_rival(state, each):
             return False

@@ -11,7 +11,7 @@ from goalgraph.executor.machine.flow import cancel_executing
 from goalgraph.executor.machine.people import void_questions
 from goalgraph.executor.machine.state import Slot, State
 
-_WORK_BEHIND = {"plan": "plan", "stream": "plan", "replan": "replan", "check": "answer"}
+_WORK_BEHIND = {"plan": "plan", "stream": "plan", "replan": "replan", "check": "answer", "round": "answer"}
 
 
 def on_patch(state: State, event: PlanPatched) -> None:
@@ -25,7 +25,8 @@ def on_patch(state: State, event: PlanPatched) -> None:
         if event.cause == "replan" and _clashed(state, event):
             return
         end_own_work(state)
-        state.planned = True
+        state.planned, state.unread = True, event.unread
+        state.more = event.more or (state.more and event.cause != "round")
 
     named = [*(node.id for node in event.nodes), *event.drop]
     old = [slot for step_id in named if (slot := state.slots.get(step_id))]
@@ -37,7 +38,7 @@ def on_patch(state: State, event: PlanPatched) -> None:
     added = [state.add(node) for node in event.nodes]
     for step_id in event.reused:
         state.slots[step_id].phase, state.slots[step_id].status = "ended", "done"
-    if event.answer is not None and event.cause != "children":
+    if (event.answer is not None and event.cause != "children") or event.cause == "round":
         for slot in state.slots.values():
             slot.wanted = slot.wanted and slot.parent is not None
     for step_id in event.answer_needs:

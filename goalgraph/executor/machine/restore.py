@@ -14,7 +14,8 @@ from goalgraph.record.types import RunRecord, StepRecord
 
 def restore(record: RunRecord, settings: Settings, now: float) -> State:
     """Build the state. The first `apply`, which may be given a Tick, returns its first commands."""
-    state = State(settings, now, planned=bool(record.revisions))
+    state = State(settings, now, planned=bool(record.revisions), more=record.more)
+    state.unread = record.revisions[-1].patch.unread if record.revisions else []
     for step in record.steps.values():
         slot = state.add(step.node)
         if step.attempts or step.status != "pending" or not step.in_plan:

@@ -17,6 +17,7 @@ from msgspec import Struct, field
 
 from goalgraph.events import Node, RunStatus, StepStatus
 from goalgraph.executor.machine.commands import OwnWork
+from goalgraph.plan.scoping import is_code_condition
 
 Phase = Literal["blocked", "ready", "parked", "held", "executing", "suspended", "failing", "ended"]
 ERROR_LENGTH = 200
@@ -42,10 +43,24 @@ class Rule(Struct, frozen=True, omit_defaults=True, gc=False):
     timeout: float | None = None  # the step's own, which also covers its children
     max_failures: int = 0
     max_parallel: int | None = None
+    has_code: bool = False  # its failure goes to the replanner, whether or not another step needs it
 
 
 _PLAIN = Rule()
-RULE_KEYS = frozenset(("optional", "join", "locks", "timeout", "for_each", "max_failures", "max_parallel"))
+RULE_KEYS = frozenset(
+    (
+        "optional",
+        "join",
+        "locks",
+        "timeout",
+        "for_each",
+        "max_failures",
+        "max_parallel",
+        "code",
+        "expect",
+        "when",
+    )
+)
 
 
 def rule_of(spec: dict[str, Any]) -> Rule:
@@ -59,6 +74,7 @@ def rule_of(spec: dict[str, Any]) -> Rule:
         timeout=None if fans_out else spec.get("timeout"),
         max_failures=spec.get("max_failures", 0),
         max_parallel=spec.get("max_parallel"),
+        has_code="code" in spec or "expect" in spec or is_code_condition(spec.get("when")),
     )
 
 
@@ -143,6 +159,8 @@ class State(Struct):
     stopping: tuple[RunStatus, str] | None = None
     finished: bool = False
     commands: list[Any] = field(default_factory=list)  # collected during one `apply`
+    more: bool = False  # the planner is to see the results, also if every step has failed
+    unread: list[str] = []  # steps for which the answer does not wait, later ones first
 
     def add(self, node: Node) -> Slot:
         """Put the step in the plan, replacing any step with the same id."""

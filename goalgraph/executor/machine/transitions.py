@@ -33,6 +33,8 @@ def _advance(state: State) -> None:
         return
     if state.work is None and (state.failures or state.information) and state.planned:
         start_replan(state)
+    if state.unread and state.open and state.work is None:
+        ending.abort_unread(state)
     start_ready_steps(state)
     if not state.executing and (state.work is None or state.work_suspended):
         _on_idle(state)

@@ -76,6 +76,16 @@ def unknown_duplicate(
     return None
 
 
+def repeat_of_failed_step(record: RunRecord, tool: Tool, args: dict[str, Any]) -> str | None:
+    """The question to ask if this very call took effect in a step whose code or `expect` then failed."""
+    earlier = record.effects_of_failures.get(tool.name, ())
+    normalized = _normalized(tool, args) if earlier else None
+    same = next((called for called in earlier if _normalized(tool, called.args) == normalized), None)
+    if same is None:
+        return None
+    return f"Step {same.step!r} called {tool.name} with these arguments before it failed. Call it again?"
+
+
 def _normalized(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
     """The arguments in a form in which "3" equals 3, and an omitted default equals a stated one."""
     try:

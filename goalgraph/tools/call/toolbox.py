@@ -241,7 +241,8 @@ class GuardedCall:
             await self._check_arguments()
         if not tool.idempotent:
             self._refuse_unknown_duplicate()
-        if (tool.permission != "safe" or self.toolbox.confirm) and self._get_approval():
+        may_ask = tool.permission != "safe" or toolbox.confirm or self.scope.record.effects_of_failures
+        if may_ask and self._get_approval():
             self._validate()
             if checked:
                 await self._check_arguments()
@@ -309,6 +310,8 @@ class GuardedCall:
         text = None
         if toolbox.confirm and not tool.idempotent:
             text = toolbox.confirm(self.scope.step, tool.name, args)
+        if not text and not tool.idempotent:
+            text = approvals.repeat_of_failed_step(self.scope.record, tool, args)
         permission = "safe" if tool.is_among(toolbox.goal.allow) else tool.permission
         answer = None
         if text or permission == "dangerous":
