@@ -53,7 +53,17 @@ _FORMAT_1 = (
     "CREATE INDEX live_mirrors ON mirrors (run) WHERE live",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)
+_FORMAT_2 = (
+    # What each tool's results have looked like. `text` is the shape as the planner reads it.
+    """CREATE TABLE tool_shapes (
+        tool TEXT PRIMARY KEY,
+        fingerprint TEXT NOT NULL,
+        shape BLOB NOT NULL,
+        text TEXT NOT NULL
+    )""",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)
 
 
 SCHEMA = Schema("the store", int.from_bytes(b"goal"), MIGRATIONS)
