@@ -62,6 +62,7 @@ class Traits(NamedTuple):
     native_tools: bool = True
     context_tokens: int = 32_768
     small: bool = False  # it needs short prompts, worked examples and tight schemas
+    vision: bool = False  # it can see `image_url` parts, in user and tool messages
 
 
 class ToolSpec(Protocol):
