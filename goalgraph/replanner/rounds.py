@@ -13,7 +13,7 @@ from goalgraph.agent.briefing import information_section, unknown_outcomes_secti
 from goalgraph.agent.conversation import Conversation
 from goalgraph.agent.prompting import assistant, bullets, paragraphs, prompt, section, to_json, user
 from goalgraph.errors import WorkError
-from goalgraph.plan.scoping import mentions
+from goalgraph.plan.scoping import names_read
 from goalgraph.plan.validation import Change
 from goalgraph.planner.replies import plan_schema
 from goalgraph.planner.request import full_plan_request, run_objective
@@ -117,11 +117,9 @@ def _results(conversation: Conversation, kit: Kit, previous: ModelCall | None) -
     )
 
 
-def _data_read_by(step: StepRecord) -> list[str]:
+def _data_read_by(step: StepRecord) -> set[str]:
     """The outputs that went into the step's own. A check of an output does not pass it on."""
-    spec = {key: value for key, value in step.node.spec.items() if key not in ("when", "expect")}
-    stated, found = mentions(spec)
-    return [*(() if "tool" in spec or "code" in spec else stated), *(each.name for each in found)]
+    return names_read({key: value for key, value in step.node.spec.items() if key not in ("when", "expect")})
 
 
 def _is_empty(output: object) -> bool:

@@ -185,7 +185,11 @@ async def test_results_reach_the_code_in_the_order_of_its_calls_whichever_ends_f
 
 
 async def test_the_clock_stands_at_the_runs_start_and_chance_is_seeded():
-    source = "a = datetime.datetime.now()\nawait asyncio.sleep(0.03)\n[a == datetime.datetime.now(), a.timestamp(), random.random()]"  # noqa: E501
+    source = """
+        began = datetime.datetime.now()
+        await asyncio.sleep(0.03)
+        [began == datetime.datetime.now(), began.timestamp(), random.random()]
+    """
     one, two = [await ran(code("a", source)) for _ in range(2)]
     assert one.answer == [True, pytest.approx(one.record.started.created, abs=1e-3), two.answer[2]]
 
@@ -219,13 +223,18 @@ KILLED = """
         "End the process."
         os._exit(9)
 
-    source = "sent = await gather(*[call('send', n=n) for n in (1, 2)])\\\\nawait call('die')\\\\nsent + [await call('send', n=1)]"
-    run({"goal": "g", "plan": {"steps": [{"id": "a", "code": source, "tools": ["send", "die"]}]}}, tools=[send, die], store=sys.argv[1], model="none")
-"""  # noqa: E501
+    plan = {"steps": [{"id": "a", "code": sys.argv[2], "tools": ["send", "die"]}]}
+    run({"goal": "g", "plan": plan}, tools=[send, die], store=sys.argv[1], model="none")
+"""
 
 
 async def test_after_a_crash_code_goes_on_without_repeating_an_effect(tmp_path):
-    with python(KILLED.replace("\\\\n", "\\n"), tmp_path) as child:
+    source = """
+        sent = await gather(*[call("send", n=n) for n in (1, 2)])
+        await call("die")
+        sent + [await call("send", n=1)]
+    """
+    with python(KILLED, tmp_path, source) as child:
         assert child.wait() == 9
     sent = []
 
