@@ -174,6 +174,7 @@ class RunRecord(Struct):
     # By tool, the calls that took effect in a step whose code or `expect` then failed.
     effects_of_failures: dict[str, list[ev.ToolCalled]] = {}
     notes: list[ev.Noted] = []
+    remarks: dict[str, list[ev.Noted]] = {}  # the notes on tools' results, by step
     state: dict[str, Any] = {}
     usage: Usage = field(default_factory=Usage)
     usage_by_role: dict[str, Usage] = {}

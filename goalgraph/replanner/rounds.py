@@ -12,11 +12,13 @@ from goalgraph import events as ev
 from goalgraph.agent.briefing import information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation
 from goalgraph.agent.prompting import assistant, bullets, paragraphs, prompt, section, to_json, user
+from goalgraph.agent.remarks import remarks_section
 from goalgraph.errors import WorkError
 from goalgraph.plan.scoping import names_read
 from goalgraph.plan.validation import Change
 from goalgraph.planner.replies import plan_schema
 from goalgraph.planner.request import full_plan_request, run_objective
+from goalgraph.record.remarks import REMARK_TOPIC
 from goalgraph.replanner.replanning import Patcher, patched
 from goalgraph.replanner.request import failures_section, written_step
 from goalgraph.wording import some_of
@@ -103,11 +105,14 @@ def _results(conversation: Conversation, kit: Kit, previous: ModelCall | None) -
     errors = {step.id: step.error or "" for step in steps if step.status == "failed"}
     not_run = [f"{step.id}: {step.skip_reason}" for step in steps if step.status in ("skipped", "cancelled")]
     warnings = dict.fromkeys(
-        note.text for note in record.notes if note.level == "warning" and note.at > since
+        note.text
+        for note in record.notes
+        if note.level == "warning" and note.at > since and note.topic != REMARK_TOPIC
     )
     return paragraphs(
         section("Steps as others changed them", [written_step(s.node) for s in steps if s.id in foreign]),
         section("Outputs", excerpts.show_all(outputs, conversation.room_for_outputs)),
+        remarks_section(excerpts, record, [step.id for step in steps]),
         section("Done too", some_of([step.id for step in done if step.id not in outputs], _MOST_NAMED)),
         failures_section(excerpts, record, errors),
         section("Not run", bullets(not_run[:_MOST_NAMED])),

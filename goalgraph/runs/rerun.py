@@ -19,6 +19,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.plan.references import follow
 from goalgraph.plan.scoping import mentions, nested
 from goalgraph.record import RunRecord
+from goalgraph.record.remarks import remarks_of
 from goalgraph.runs.goals import with_keys
 from goalgraph.runs.resources import RunKit
 from goalgraph.runs.resume import ResumeOptions, StepNames, UnstoredInputs, lineage_ids, listed, restore_run
@@ -152,6 +153,9 @@ class Reuse:
         provenance = self._provenance.passed_on({**outputs, **children}, repeat=self._repeat)
         text = f"Rerun of {self._original.run_id}: reusing {len(outputs)} of {len(self._nodes)} steps"
         events.append(ev.Noted(text=text, topic=RERUN_TOPIC, data=msgspec.to_builtins(provenance)))
+        for step_id in (*outputs, *children):  # what was assumed in making an output still holds
+            remarks = remarks_of(self._original, [step_id])
+            events += (msgspec.structs.replace(note, at=0.0, step=step_id, attempt=0) for note in remarks)
         return [*events, *state_events({write.key: write.value for write in provenance.writes})]
 
     def _outputs(self, nodes: Iterable[ev.Node]) -> dict[str, Any]:

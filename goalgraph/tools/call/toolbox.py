@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.record.remarks import REMARK_TOPIC
 from goalgraph.record.scope import Scope
 from goalgraph.record.types import ToolCall
 from goalgraph.redaction import REDACTED, Redactor, environment_secrets, secrets_in
@@ -399,6 +400,7 @@ class GuardedCall:
             await self.scope.recorder.flush(not tool.idempotent)
             context = CallContext(toolbox, self.scope, self.call_id, self.only)
             result = await run_once(tool, self._values, self.args, context, timeout)
+            result.remarks = context.remarks
             if result.abandoned:
                 held.clear()  # the runner releases the slots when the work ends
             return result
@@ -440,6 +442,11 @@ class GuardedCall:
         if not self._start_recorded:
             self._emit_called(redact(name)[:200] if tool is None else tool.name, idempotent)
         if result.outcome == "ok":
+            for text, warn in result.remarks:
+                level: Literal["info", "warning"] = "warning" if warn else "info"
+                self.scope.emit(
+                    ev.Noted(text=redact(text), level=level, topic=REMARK_TOPIC, data=self.call_id)
+                )
             returned = ev.ToolReturned(
                 call=self.call_id, value=self._without_secrets(result.value), cached=result.cached
             )

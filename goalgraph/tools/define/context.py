@@ -39,6 +39,12 @@ class Context(Generic[Deps]):
     def progress(self, text: str = "", fraction: float | None = None) -> None:
         """Say how far the call has come, from any thread. `fraction` runs from 0 to 1."""
 
+    def remark(self, text: str, *, warn: bool = False) -> None:
+        """Say what the call left out, converted or assumed. Every model that sees its result is told.
+
+        With `warn` the user is told too, in the run's warnings. Use it if an answer could depend on it.
+        """
+
     def _change_state(self, key: str, change: Callable[[], Any]) -> Any:
         self._values[key] = value = json_form(change())
         return value

@@ -19,6 +19,7 @@ from goalgraph.threads import post
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool
 from goalgraph.tools.define.values import clean_text, json_form
+from goalgraph.wording import clipped, count
 
 if TYPE_CHECKING:
     from goalgraph.plan.goal import Goal
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _UNTHROTTLED_REPORTS = 100
 _REPORT_INTERVAL = 0.1
 _LONGEST_REPORT = 2000
+_MOST_REMARKS = 20
 
 
 class ToolboxView(Protocol):
@@ -49,6 +51,7 @@ class CallContext(Context):
     """
 
     ended = False
+    _remarks: dict[str, bool] | None = None
     _reports = 0
     _last_report = 0.0
 
@@ -77,6 +80,21 @@ class CallContext(Context):
             self._report(event)
         else:
             post(self._loop, self._report, event)
+
+    def remark(self, text: str, *, warn: bool = False) -> None:
+        text = clipped(self.toolbox.redact(clean_text(str(text))), _LONGEST_REPORT)
+        remarks = vars(self).setdefault("_remarks", {})  # atomic, since any thread may call this
+        remarks[text] = remarks.get(text, False) or bool(warn)
+
+    @property
+    def remarks(self) -> tuple[tuple[str, bool], ...]:
+        """Each remark, and whether it is a warning. Of too many, the warnings are kept first."""
+        if not self._remarks:
+            return ()
+        remarks = sorted(self._remarks.copy().items(), key=lambda remark: not remark[1])
+        if rest := remarks[_MOST_REMARKS:]:
+            remarks[_MOST_REMARKS:] = [(f"the call made {count(len(rest), 'more remark')}", rest[0][1])]
+        return tuple(remarks)
 
     def _report(self, event: ev.ToolProgressed) -> None:
         if not self.ended:

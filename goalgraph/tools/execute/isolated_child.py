@@ -1,7 +1,7 @@
 """The child process of an isolated call.
 
 It reads a ChildRequest, sends None when it is ready (or a failed TryResult), and waits for "go".
-It then sends progress reports and state writes, and last a TryResult.
+It then sends progress reports, remarks and state writes, and last a TryResult.
 """
 
 from __future__ import annotations
@@ -87,6 +87,9 @@ class _RemoteContext(Context):
 
     def progress(self, text: str = "", fraction: float | None = None) -> None:
         self._parent.send(("progress", str(text), None if fraction is None else float(fraction)))
+
+    def remark(self, text: str, *, warn: bool = False) -> None:
+        self._parent.send(("remark", str(text), bool(warn)))
 
     def _change_state(self, key: str, change: Callable[[], Any]) -> Any:
         with self._parent.lock:

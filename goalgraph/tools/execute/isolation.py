@@ -114,6 +114,8 @@ class _Child:
                 kind, *details = message
                 if kind == "progress":
                     self._context.progress(*details)
+                elif kind == "remark":
+                    self._context.remark(details[0], warn=details[1])
                 else:
                     self._send(self._write_state(*details))
         except Exception:
