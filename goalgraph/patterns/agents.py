@@ -15,6 +15,7 @@ from goalgraph.patterns.base import Member, Pattern, by_name, checked_name, memb
 from goalgraph.patterns.builder import Namespace, PlanBuilder, Template
 from goalgraph.plan.goal import Specialist
 from goalgraph.plan.references import fill, literal, whole_reference
+from goalgraph.tools.adapters.base import Toolset
 from goalgraph.tools.builtin import BUILTINS
 from goalgraph.tools.find.registry import tools_in
 from goalgraph.wording import clipped
@@ -91,7 +92,13 @@ class Agent(Pattern):
             elif isinstance(each, Pattern):
                 names.append(namespace.delegate(each, each.name, each.as_tool))
             else:
-                names += map(namespace.tool, tools_in(each))
+                tools = tools_in(each)
+                if any(isinstance(tool, Toolset) for tool in tools):
+                    raise InputError(
+                        f"the agent {self.name!r} has a toolset whose tools are known only in a run. "
+                        "Give it to `run(tools=...)`, and give the agent the tools' names"
+                    )
+                names += map(namespace.tool, tools)
         data = {"instructions": self.instructions, "tools": names, "model": self._model}
         return Specialist.read(data, what=f"the agent {self.name!r}")
 

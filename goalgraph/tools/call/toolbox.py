@@ -21,6 +21,7 @@ from goalgraph.record.scope import Scope
 from goalgraph.record.types import ToolCall
 from goalgraph.redaction import REDACTED, Redactor, environment_secrets, secrets_in
 from goalgraph.retrying import RetryPolicy
+from goalgraph.tools.adapters import open_toolsets
 from goalgraph.tools.call import approvals
 from goalgraph.tools.call.approvals import CallKey, NormalizedArgs
 from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
@@ -142,6 +143,7 @@ async def open_toolbox(
         raise InputError(f"mcpServers.{programs[0]}: a goal may not start programs here")
     own = [*await goal_tools(goal, registry, load_code), *extra]
     async with AsyncExitStack() as stack:
+        own = await open_toolsets([*registry.toolsets(), *own], settings.get("deps"), stack)
         if goal.mcp_servers:
             from goalgraph.tools.mcp.client import open_servers
 

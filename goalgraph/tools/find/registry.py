@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.tool_settings import is_pattern
 from goalgraph.threads import in_thread
+from goalgraph.tools.adapters import adapted, outermost
+from goalgraph.tools.adapters.base import Toolset
 from goalgraph.tools.builtin import BUILTINS, DEFAULT_BUILTINS, load_builtin
+from goalgraph.tools.define.arguments import innermost
 from goalgraph.tools.define.importing import explain_import_errors, import_file, import_if_exists, put_on_path
 from goalgraph.tools.define.tool import PERMISSIONS, Options, Tool, allow_list_faults, as_tool
 from goalgraph.tools.execute.cache import Cache
@@ -90,6 +93,10 @@ class Registry:
 
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self._entries))
+
+    def toolsets(self) -> list[Tool]:
+        """The entries that each run has to open for itself."""
+        return [entry for entry in self._entries.values() if isinstance(entry, Toolset)]
 
     def _has_loaded(self, source: str) -> bool:
         return _source_name(source) in self._sources
@@ -207,7 +214,7 @@ class Catalog(Mapping[str, Tool]):
 
     def _rebuild(self) -> None:
         self._seen: Entries = self._registry._entries
-        entries = dict(self._seen)
+        entries: Entries = {key: entry for key, entry in self._seen.items() if not isinstance(entry, Toolset)}
         self._merge(entries, self._own)
         listed = self._prepare_all(entries.values())
         names = dict.fromkeys(tool.name for tool in listed)
@@ -314,11 +321,13 @@ def load_source(source: str, folder: Path, known: Iterable[str] = ()) -> list[To
 
 
 def tools_in(holder: Any) -> list[Tool]:
-    """A function as a tool, or the tools of a module, a list, or an object with @tool methods."""
+    """A function as a tool, or the tools of a module, a list, an object with @tool methods, or a toolset."""
     if isinstance(holder, ModuleType):
         return _module_tools(holder)
     if isinstance(holder, list | tuple):
         return [tool for item in holder for tool in tools_in(item)]
+    if not isinstance(holder, Tool) and (tools := adapted(holder)) is not None:
+        return tools
     marked = [name for name, member in inspect.getmembers_static(type(holder)) if isinstance(member, Tool)]
     if marked:
         return [getattr(holder, name) for name in marked]
@@ -335,15 +344,22 @@ def _module_tools(module: ModuleType) -> list[Tool]:
 
     members = vars(module)
     marked = list(dict.fromkeys(value for value in members.values() if isinstance(value, Tool)))
+    names = members.get("__all__") or [name for name in members if not name.startswith("_")]
+    public = {name: value for name, value in members.items() if name in names}
+    # Another library's tool that one of ours calls is a part of it, and must not get round its guards.
+    codes = (getattr(innermost(tool.function), "__code__", None) for tool in marked)
+    called = {id(members.get(name)) for code in codes if code for name in code.co_names}
+    foreign, wrapped = outermost(public.values())
+    others = tools_in([item for item in foreign if id(item) not in called])
     if any(map(defined_here, marked)):
-        return marked
-    public = members.get("__all__") or [name for name in members if not name.startswith("_")]
-    functions = {
-        name: value
-        for name, value in members.items()
-        if name in public and callable(value) and inspect.isfunction(inspect.unwrap(value))
-    }
-    return marked + [Tool(value, name=name) for name, value in functions.items() if defined_here(value)]
+        return marked + others
+    functions = [
+        tools_in(value)[0].with_options(name=name)
+        for name, value in public.items()
+        if callable(value) and not isinstance(value, Tool) and id(value) not in wrapped
+        if inspect.isfunction(inspect.unwrap(value)) and defined_here(value)
+    ]
+    return marked + others + functions
 
 
 def _find(name: str, folder: Path) -> Any:
