@@ -79,6 +79,7 @@ class Engine:
             hooks=hooks,
             folder=store.folder,
             hidden=store.files(),
+            store=store,
             record=record,
             replay=replay,
             local_fallback=local_fallback,

@@ -77,6 +77,11 @@ class Goal(ToolKeys, MemoryKeys):
     expect: str | None = Field(
         None, description="A Python expression over the answer, as `output`. If false, the run is partial."
     )
+    survey: bool | Literal["values"] = Field(
+        True,
+        description="Show the planner the workspace's files and its tables' columns. "
+        '`"values"` adds a few values of each column.',
+    )
     plan: Plan | None = Field(None, description="A ready plan. The planner is not called.")
     resources: dict[str, PositiveCount] = Field(
         default_factory=dict, description="Slots of the resources that steps name in `locks`. Default: one."

@@ -18,6 +18,7 @@ from goalgraph.planner.replies import holds_steps, is_plan, without_blanks
 from goalgraph.planner.request import Objective, capabilities, plan_request, run_objective, step_rules
 from goalgraph.planner.review import Proposal, reviewed
 from goalgraph.planner.streaming import EarlyStarter
+from goalgraph.planner.survey import survey
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
@@ -130,9 +131,10 @@ class _Planner:
         instructions = system(
             prompt("planner", "critic"),
             "" if small else step_rules(kit),
-            capabilities(kit, kit.toolbox.select(self._objective.text), small=small),
+            capabilities(kit, self._scope.record, kit.toolbox.select(self._objective.text), small=small),
         )
         request = user(
+            "" if small else await survey(self._scope, kit),
             self._objective.known(critic, kit),
             f"Goal: {self._objective.text}",
             section("The plan", to_json(proposal.data)),

@@ -18,8 +18,11 @@ from goalgraph.agent.prompting import (
     user,
     worked_examples,
 )
-from goalgraph.models.protocol import Message, ToolSpec
+from goalgraph.agent.signatures import signatures
+from goalgraph.models.protocol import Message
 from goalgraph.planner.replies import SmallSchemas, plan_schema
+from goalgraph.planner.survey import survey
+from goalgraph.record.shapes import noted_shapes
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.plan.goal import Limits
     from goalgraph.record.scope import Scope
+    from goalgraph.record.types import RunRecord
+    from goalgraph.tools.define.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,14 @@ async def plan_request(
         return await full_plan_request(conversation, kit, objective), plan_schema(agents)
     tools, known = kit.toolbox.select(objective.text), objective.known(conversation, kit)
     request = "\n".join(
-        filter(None, [capabilities(kit, tools, small=True), known, f"Goal: {objective.text}"])
+        filter(
+            None,
+            [
+                capabilities(kit, conversation.scope.record, tools, small=True),
+                known,
+                f"Goal: {objective.text}",
+            ],
+        )
     )
     template = not (objective.written_answer or objective.output_schema)
     return (
@@ -73,9 +85,11 @@ async def plan_request(
 
 async def full_plan_request(conversation: Conversation, kit: Kit, objective: Objective) -> list[Message]:
     """The opening messages for a model that can use every kind of step."""
-    tools = kit.toolbox.select(objective.text)
-    instructions = system(prompt("planner", "planner"), step_rules(kit), capabilities(kit, tools))
-    known = objective.known(conversation, kit)
+    scope, tools = conversation.scope, kit.toolbox.select(objective.text)
+    instructions = system(
+        prompt("planner", "planner"), step_rules(kit), capabilities(kit, scope.record, tools)
+    )
+    known = paragraphs(await survey(scope, kit), objective.known(conversation, kit))
     return [instructions, user(known, _answer_note(objective, kit), f"Goal: {objective.text}")]
 
 
@@ -85,7 +99,7 @@ def step_rules(kit: Kit) -> str:
     return "\n".join(line for line in prompt("planner", "steps").split("\n") if not line.startswith(absent))
 
 
-def capabilities(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) -> str:
+def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: bool = False) -> str:
     """The tools, specialists and limits that a plan or patch can use."""
     goal = kit.goal
     specialists = bullets(
@@ -97,7 +111,7 @@ def capabilities(kit: Kit, tools: Sequence[ToolSpec], *, small: bool = False) ->
         listed = [section("Tools", tool_list(tools, brief=True)), section("Agents", specialists)]
         return "\n".join(filter(None, listed))
     return paragraphs(
-        section("Tools", tool_list(tools)) or "There are no tools.",
+        section("Tools", signatures(tools, noted_shapes(record), goal.allow)) or "There are no tools.",
         section('Specialists. Give a sub-agent step to one with "agent": "name"', specialists),
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
         "" if kit.models.has("executor") else "There are no sub-agents in this run: use calls and code.",

@@ -42,7 +42,7 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
         if conversation.traits.small and not replan.started.information:
             request = small_patch_request(kit, record, replan.errors)
         else:
-            request = patch_request(
+            request = await patch_request(
                 conversation,
                 kit,
                 "replanner",
@@ -69,7 +69,7 @@ async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.Plan
     conversation = patcher.conversation
     errors = {step.id: step.error or "" for step in record.plan_steps() if step.status == "failed"}
     try:
-        request = patch_request(
+        request = await patch_request(
             conversation,
             kit,
             "last_check",

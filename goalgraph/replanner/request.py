@@ -24,6 +24,7 @@ from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
 from goalgraph.planner.replies import SmallSchemas, steps_schema
 from goalgraph.planner.request import capabilities, step_rules
+from goalgraph.planner.survey import survey
 from goalgraph.record.fold import effects_of_failure
 from goalgraph.wording import clipped
 
@@ -39,7 +40,7 @@ PatchRequest = tuple[list[Message], dict[str, Any]]  # the opening messages, and
 _MOST_SMALL_FAILURES = 4
 
 
-def patch_request(
+async def patch_request(
     conversation: Conversation, kit: Kit, job: str, advice: str, *situation: str
 ) -> PatchRequest:
     """`job` names the prompt that says why a patch is wanted."""
@@ -49,9 +50,10 @@ def patch_request(
         prompt("replanner", job),
         prompt("replanner", "patch"),
         step_rules(kit),
-        capabilities(kit, tools),
+        capabilities(kit, record, tools),
     )
     request = user(
+        "" if conversation.traits.small else await survey(conversation.scope, kit),
         background(conversation, kit),
         advice,
         section("Goal", goal.goal),
@@ -81,7 +83,7 @@ def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) 
     if not all(choices) or len(choices) < len(failed):
         raise WorkError("a small model can only swap a failed tool for a similar one, and there is none")
     tools = list({tool.name: tool for tools in choices for tool in tools}.values())
-    lines = [capabilities(kit, tools, small=True)]
+    lines = [capabilities(kit, record, tools, small=True)]
     for step in failed:
         shown = {key: step.node.spec[key] for key in ("description", "tool", "args") if key in step.node.spec}
         lines += [f"Failed: {to_json({**shown, 'id': step.id})}", f"Error: {clipped(errors[step.id], 300)}"]

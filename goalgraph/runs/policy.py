@@ -61,6 +61,7 @@ class Policy:
             "limits": self._limits(asked.limits, faults),
             "deny": list(dict.fromkeys([*operator.deny, *asked.deny, *self._unpicked(asked.tools, faults)])),
             "review": asked.review or operator.review,
+            "survey": self._survey(asked, faults),
             "resources": self._resources(asked.resources, faults),
         }
         faults += [
@@ -136,6 +137,17 @@ class Policy:
         for name, value in lowered.items():
             faults += _above(f"limits.{name}", value, getattr(self.operator.limits, name))
         return self.operator.limits.model_copy(update=lowered)
+
+    def _survey(self, asked: Goal, faults: list[str]) -> bool | str:
+        """A survey shows only what the tools could read, so a goal has the choice up to the operator's."""
+        operator, levels = self.operator, [False, True, "values"]
+        if "survey" not in asked.model_fields_set:
+            return operator.survey
+        if "survey" in operator.model_fields_set and levels.index(asked.survey) > levels.index(
+            operator.survey
+        ):
+            faults.append("survey: only the operator can show the planner more of the workspace")
+        return asked.survey
 
     def _resources(self, asked: Mapping[str, int], faults: list[str]) -> dict[str, int]:
         for name, slots in asked.items():

@@ -5,43 +5,66 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from goalgraph import events as ev
 from goalgraph.agent.kit import Adviser, Kit
+from goalgraph.agent.signatures import learns_result
 from goalgraph.errors import InputError
 from goalgraph.interpreter import Interpreter
+from goalgraph.journal import shapes as stored_shapes
 from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import Progress, Reply, Request
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, Scope
+from goalgraph.record.shapes import SHAPES_TOPIC, fingerprint
 from goalgraph.runs.goals import without_plan
 from goalgraph.runs.secrets import SecretMasker
+from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks
 from goalgraph.tools.call.toolbox import Confirm, RequireQueue, open_toolbox
 from goalgraph.tools.find.registry import Registry, tools_in
+from goalgraph.wording import count
 
 if TYPE_CHECKING:
+    from goalgraph.journal.store import Store
     from goalgraph.memory.run_memory import RunMemory
     from goalgraph.models.budget import Budget
 
 
 @dataclass(frozen=True)
 class RunKit(Kit):
-    """A `Kit` with the documents and long-term memory, which act at the start and the end of a run."""
+    """A `Kit` with what acts at the start and the end of a run: documents, memory and learnt shapes."""
 
     memory: RunMemory | None = None
+    shapes: stored_shapes.Known = field(default_factory=dict, kw_only=True)
+    store: Store | None = field(default=None, kw_only=True)  # where shapes are learnt; a worker has none
 
     def without_review(self) -> Self:
         return replace(self, goal=self.goal.model_copy(update={"review": False}))
 
     def opening_notes(self) -> list[ev.Event]:
         warnings = self.memory.warnings if self.memory else []
-        return [ev.Noted(text=text, level="warning", topic="documents") for text in warnings]
+        notes = [ev.Noted(text=text, level="warning", topic="documents") for text in warnings]
+        return [*notes, *self._shapes_note()]
+
+    def _shapes_note(self) -> list[ev.Event]:
+        """The learnt shapes go into the journal, so that what the store learns later changes no request."""
+        shapes = {
+            name: known[1]
+            for name, tool in self.toolbox.tools.items()
+            if (known := self.shapes.get(name))
+            and known[0] == fingerprint(tool.digests)
+            and learns_result(tool)
+        }
+        text = f"earlier runs have shown the shape of the results of {count(len(shapes), 'tool')}"
+        return [ev.Noted(text=text, topic=SHAPES_TOPIC, data=shapes)] if shapes else []
 
     async def after_run(self, scope: Scope) -> None:
+        if self.store:
+            await in_thread(stored_shapes.learn, self.store.database, scope.record)
         if self.memory:
             await self.memory.after_run(scope, self.models, self.toolbox.redact_message)
 
@@ -64,6 +87,7 @@ class Resources:
     """The tool registry, hooks, model pool and code interpreter that an engine's or a worker's runs share.
 
     `folder` holds the document index and long-term memory. No tool sees the `hidden` paths.
+    `store` keeps the shapes of tools' results.
     """
 
     def __init__(
@@ -74,6 +98,7 @@ class Resources:
         hooks: Hooks | None = None,
         folder: Path | None = None,
         hidden: Sequence[Path] = (),
+        store: Store | None = None,
         record: str | os.PathLike[str] | None = None,
         replay: str | os.PathLike[str] | None = None,
         local_fallback: bool = False,
@@ -87,6 +112,7 @@ class Resources:
             model, record=record, replay=replay, local_fallback=local_fallback, progress=progress
         )
         self._folder, self._hidden, self._progress = folder, hidden, progress
+        self._store = store
         self._interpreter = Interpreter()
 
     async def __aenter__(self) -> Self:
@@ -108,6 +134,7 @@ class Resources:
         load_code: bool = True,
         follows: RunRecord | None = None,
         estimates: Mapping[str, float] | None = None,
+        shapes: stored_shapes.Known | None = None,
         needs_model: bool | None = None,
         only_check: bool = False,
         confirm: Confirm | None = None,
@@ -120,6 +147,7 @@ class Resources:
 
         `follows` is the run that this one follows up. With `only_check`, nothing is downloaded or indexed.
         `confirm` and `require_queue` are the toolbox's. A worker's `budget` replaces the run's own.
+        A worker has no store, so it passes the `shapes` that the client's store has learnt.
         """
         if not goal.workspace.is_dir():
             raise InputError(f"the goal's folder {goal.workspace} does not exist")
@@ -173,8 +201,20 @@ class Resources:
             toolbox.add_secrets(models.secrets)
             if memory:
                 memory.use_models(models)
+            if only_check or not (models.has("planner") or models.has("replanner")):
+                shapes = None
+            elif self._store:
+                shapes = await in_thread(stored_shapes.known, self._store.database)
             yield RunKit(
-                goal, models, toolbox, advisers, estimates or {}, memory, interpreter=self._interpreter
+                goal,
+                models,
+                toolbox,
+                advisers,
+                estimates or {},
+                memory,
+                interpreter=self._interpreter,
+                shapes=shapes or {},
+                store=self._store,
             )
 
     def _without_registered(self, goal: Goal) -> Goal:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError
+from goalgraph.journal import shapes
 from goalgraph.journal.shared_log import FORMAT, Segments
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
@@ -36,6 +37,7 @@ class Manifest(_Versioned, omit_defaults=True):
     role: str | None = None
     needs_model: bool | None = None
     estimates: dict[str, float] = {}
+    shapes: dict[str, tuple[str, str]] = {}
     records: list[str] = []  # the attached ones: "past" (resumed), "earlier" (followed up), "rerun"
     events: list[ev.Answered | ev.Informed] = []  # the decisions that a resume brings
     force: bool = False
@@ -87,6 +89,7 @@ def write(manifest: Manifest, request: LaunchRequest, store: Store, segments: Se
             data = b"".join(store.export(run_id) if run_id else ())
             segments.storage.create(f"{segments.launch}/{name}", data)
     manifest.estimates = store.estimates()
+    manifest.shapes = dict(shapes.known(store.database))
     segments.storage.create(f"{segments.launch}/ticket", encode(manifest))
 
 

@@ -94,6 +94,7 @@ class Session:
                 role=context.role or manifest.role,
                 follows=await in_thread(self.attached_record, "earlier"),
                 estimates=manifest.estimates,
+                shapes=manifest.shapes,
                 needs_model=manifest.needs_model,
                 confirm=self._confirm if is_rerun else None,
                 require_queue=self._require_queue,

@@ -26,7 +26,7 @@ SECRET_NAMES = (
     *("credentials.json", "client_secret*.json", "service[-_]account*.json"),
 )
 # These folders would flood listings and searches, so they are skipped unless the given path is inside one.
-_BULK_FOLDERS = frozenset(
+BULK_FOLDERS = frozenset(
     {"node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
 )
 _LONGEST_PATH = 1024
@@ -184,7 +184,7 @@ class Workspace:
                     yield relative
                 elif entry.is_dir() and not recursive:
                     yield relative + "/"
-                elif entry.is_dir(follow_symlinks=False) and entry.name not in _BULK_FOLDERS:
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in BULK_FOLDERS:
                     inner.append(Path(entry.path))
             pending += reversed(inner)
 
