@@ -1,76 +1,84 @@
-"""Running a question both ways, and adding up the results."""
+"""Samples a set's questions, and runs them as the cases of an evaluation."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import mean
+import random
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from benchmarks.accuracy.questions import Call, Question
-from goalgraph.engine import Engine
-from goalgraph.plan.references import literal
+from goalgraph import Engine, Goal, Result
+from goalgraph.evals import Case
+from goalgraph.evals.cases import read_cases
+from goalgraph.evals.report import CaseReport, Trial
+from goalgraph.evals.running import Evaluation
 from goalgraph.record.types import RunRecord
 
-WAYS = ("goalgraph", "react")
+SIDES = ("goalgraph", "plain")
+PARTS = ("all", "tuning", "final")
 
 
-@dataclass(frozen=True)
-class Measurement:
-    set: str
-    question: str
-    way: str
-    right: bool
-    valid_at_first: bool
-    valid: bool
-    model_calls: int
-    tool_calls: int
-    input_tokens: int
-    output_tokens: int
-    seconds: float
-    status: str
-    stop_reason: str
-    errors: list[str]
-    answer: Any
-    calls: list[Call]
+def sampled(questions: Sequence[Question], part: str, seed: int) -> list[Question]:
+    """A part's questions, shuffled so that any first few come from as many groups as they can.
+
+    The split into `tuning` and `final` does not depend on the seed, so the two never share a group.
+    """
+    groups = defaultdict(list)
+    for question in questions:
+        groups[question.group or question.id].append(question)
+    chosen = list(groups.values())
+    if part != "all":
+        random.Random("split").shuffle(chosen)
+        chosen = chosen[part == "final" :: 2]
+    chance = random.Random(seed)
+    for each in (chosen, *chosen):
+        chance.shuffle(each)
+    return [question for turn in zip_longest(*chosen) for question in turn if question]
 
 
-async def measure(engine: Engine, set_name: str, question: Question, way: str, timeout: float) -> Measurement:
-    limits = {"total_timeout": timeout, "step_timeout": None}
-    names = [tool for tool in question.tools if isinstance(tool, str)]
-    goal: dict[str, Any] = {"goal": question.text, "tools": names, "limits": limits}
-    if way == "react":
-        step = {"id": "agent", "description": literal(question.text)}
-        goal |= {"plan": {"steps": [step], "answer": "{{agent}}"}, "replan": "never"}
-    own = [tool for tool in question.tools if not isinstance(tool, str)]
-    for tool in own:
-        engine.registry.add(tool)
-    try:
-        result = await (await engine.start(goal)).result()
-    finally:
-        for tool in own:
-            engine.registry.remove(tool.name)
-    record = result.record
-    made = [call for step in record.steps.values() for a in step.attempts.values() for call in a.tool_calls]
-    calls = _successful_calls(record)
-    return Measurement(
-        set=set_name,
-        question=question.id,
-        way=way,
-        right=question.is_right(result.answer, calls),
-        valid_at_first=bool(record.revisions) and all(r.replan or r.step for r in record.refusals),
-        valid=bool(record.revisions),
-        model_calls=record.usage.model_calls,
-        tool_calls=len(made),
-        input_tokens=record.usage.input_tokens,
-        output_tokens=record.usage.output_tokens,
-        seconds=round(result.seconds, 2),
-        status=result.status,
-        stop_reason=result.stop_reason,
-        errors=[step.error for step in record.steps.values() if step.error],
-        answer=result.answer,
-        calls=calls,
+async def measure(
+    engine: Engine,
+    questions: Sequence[Question],
+    side: str,
+    *,
+    workspace: Path,
+    keys: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    on_trial: Callable[[Case, Trial, bool], None] = lambda *_: None,
+) -> list[dict[str, Any]]:
+    """Run the questions, by default all at once. Each gives a case of `goalgraph eval --json`, with more."""
+    goal = Goal.read({"goal": "Each case has its own."}).located(workspace)
+    evaluation = Evaluation(engine, goal, keys or {}, jobs=jobs or len(questions), on_trial=on_trial)
+    reports = await evaluation.run(read_cases(map(_case, questions)), plain=side == "plain")
+    return [_row(question, report) for question, report in zip(questions, reports, strict=True)]
+
+
+def _case(question: Question) -> Case:
+    def check(result: Result) -> None:
+        assert not _broke_off(result.record), f"the run broke off: {result.stop_reason}"
+        assert question.is_right(result.answer, _successful_calls(result.record)), "wrong"
+
+    tools = list(question.tools)
+    names = [tool for tool in tools if isinstance(tool, str)]
+    goal = {"goal": question.text, "tools": names, **(question.keys or {})}
+    own = [tool for tool in tools if not isinstance(tool, str)]
+    return Case(name=question.id, goal=goal, tools=own, status="any", check=check)
+
+
+def _broke_off(record: RunRecord) -> bool:
+    """Whether a limit or a model's failure ended the run. Where doing nothing is right, that must not count."""
+    if record.status == "succeeded":
+        return False
+    attempts = [record.own, *(each for step in record.steps.values() for each in step.attempts.values())]
+    return (
+        record.status not in ("partial", "failed")
+        or "limits." in record.stop_reason
+        or not record.revisions
+        or any(not call.replied for attempt in attempts for call in attempt.model_calls.values())
     )
 
 
@@ -85,24 +93,18 @@ def _successful_calls(record: RunRecord) -> list[Call]:
     return list(distinct.values())
 
 
-def table(measurements: Sequence[Measurement]) -> str:
-    """Markdown. Calls, tokens and seconds are means for one question."""
-    lines = [
-        "| set | way | questions | right | valid plan at first | after repair "
-        "| model calls | tool calls | tokens in | tokens out | seconds |",
-        "|---|---|" + "--:|" * 9,
-    ]
-    for set_name, way in dict.fromkeys((each.set, each.way) for each in measurements):
-        rows = [each for each in measurements if (each.set, each.way) == (set_name, way)]
-        valid = [sum(row.valid_at_first for row in rows), sum(row.valid for row in rows)]
-        cells = [
-            *(set_name, way, len(rows), sum(row.right for row in rows)),
-            *(["", ""] if way == "react" else valid),
-            f"{mean(row.model_calls for row in rows):.1f}",
-            f"{mean(row.tool_calls for row in rows):.1f}",
-            f"{mean(row.input_tokens for row in rows):,.0f}",
-            f"{mean(row.output_tokens for row in rows):,.0f}",
-            f"{mean(row.seconds for row in rows):.1f}",
-        ]
-        lines.append(f"| {' | '.join(map(str, cells))} |")
-    return "\n".join(lines)
+def _row(question: Question, report: CaseReport) -> dict[str, Any]:
+    record = report.shown.result.record if report.shown.result else RunRecord()
+    return {
+        "name": question.id,
+        "question": question.text,
+        "expected": question.expected,
+        **report.shown.to_dict(),
+        "stop_reason": record.stop_reason,
+        "valid_at_first": bool(record.revisions) and all(r.replan or r.step for r in record.refusals),
+        "valid": bool(record.revisions),
+        "calls_by_role": {role: usage.model_calls for role, usage in record.usage_by_role.items()},
+        "tool_calls": sum(1 for _ in record.tool_calls()),
+        "calls": _successful_calls(record),
+        "errors": [step.error for step in record.steps.values() if step.error],
+    }

@@ -1,4 +1,4 @@
-"""Question sets: each question with its tools, and the rule by which a run of it is right."""
+"""Questions with the rules by which a run of them is right, and the sets that suit a small model."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import math
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"-?\d[\d,]*\.?\d*")
 _OUTPUT = re.compile(r"\$(var\d+)(?:\.(\w+))?[^$]*\$")
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 _DISTRACTORS = 2
+_CITATION = re.compile(r"\[[^\[\]]*:\d[^\[\]]*\]")
+_ARTICLES = re.compile(r" (?:a|an|the)(?= )")
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,12 @@ class Question:
     text: str
     tools: Sequence[Tool | str]
     is_right: Callable[[Any, list[Call]], bool]  # from the answer, and the distinct calls that succeeded
+    keys: Mapping[str, Any] | None = None  # more keys of its goal
+    group: str = ""  # questions that are alike, which no split parts
+    expected: Any = None  # for people to read
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
+def read_rows(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
@@ -44,19 +49,45 @@ def with_answers(path: Path, tools: Sequence[str]) -> list[Question]:
             str(row.get("id", number)), row["question"], tools, lambda answer, _: says(answer, expected)
         )
 
-    return [question(number, row) for number, row in enumerate(_rows(path), 1)]
+    return [question(number, row) for number, row in enumerate(read_rows(path), 1)]
 
 
 def says(answer: Any, expected: str) -> bool:
     """A number must be the last one in the answer. Other text must stand in it as whole words."""
     text = "" if answer is None else as_text(answer)
     if not _NUMBER.fullmatch(expected):
-        return _words(expected) in _words(text)
+        return words(expected) in words(text)
     numbers = [float(number.replace(",", "")) for number in _NUMBER.findall(f"{expected} {text}")]
     return len(numbers) > 1 and math.isclose(numbers[0], numbers[-1])
 
 
-def _words(text: str) -> str:
+def with_final_line(
+    id: str, text: str, tools: Sequence[Tool | str], expected: Any, keys: Mapping[str, Any] | None = None
+) -> Question:
+    """A question that is judged by its answer's last line, so that naming every candidate gains nothing."""
+    asked = f"{text.strip()} End with a line `Answer: ...` that holds only the answer."
+    return Question(id, asked, tools, lambda answer, _: _ends_in(answer, expected), keys, "", expected)
+
+
+def _ends_in(answer: Any, expected: Any) -> bool:
+    """A float may be off by its rounding to two places, and a list may come in any order."""
+    text = re.split(r"(?i)\banswer\W{0,2}:", "" if answer is None else as_text(answer))[-1]
+    line = _CITATION.sub("", text).strip(" *`\n").split("\n")[0]
+    if isinstance(expected, int | float):
+        numbers = [float(number.replace(",", "")) for number in _NUMBER.findall(line.replace("\u2212", "-"))]
+        return bool(numbers) and abs(numbers[0] - expected) < 0.0101
+    if isinstance(expected, list):
+        items = [item for item in re.split(r"[,;]|\band\b", line) if item.strip()]
+        return len(items) == len(expected) and all(words(each) in words(line) for each in expected)
+    if expected in ("yes", "no"):
+        return words(line).startswith(words(expected))
+    wanted, said = (_ARTICLES.sub("", words(each)) for each in (expected, line))
+    # One wording is all that a set gives, so "Sergei Tokarev" stands for "Sergei Aleksandrovich Tokarev".
+    is_short_form = set(said.split()) <= set(wanted.split()) and 2 * len(said.split()) >= len(wanted.split())
+    return wanted in said or is_short_form
+
+
+def words(text: str) -> str:
     return " {} ".format(" ".join(re.findall(r"\w+", text.lower())))
 
 
@@ -90,7 +121,7 @@ def bfcl(data: Path) -> list[Question]:
             row["id"], row["question"], tools, lambda _, calls: _paired(row["answers"], calls, _accepted_call)
         )
 
-    return [question(row) for row in _rows(data / "bfcl.jsonl")]
+    return [question(row) for row in read_rows(data / "bfcl.jsonl")]
 
 
 def _json_schema(schema: Any) -> Any:
@@ -116,7 +147,7 @@ def _accepted(value: Any, wanted: Any) -> bool:
     if isinstance(wanted, list):
         return isinstance(value, list) and len(value) == len(wanted) and all(map(_accepted, value, wanted))
     if isinstance(wanted, str) and isinstance(value, str):
-        return _words(value) == _words(wanted)
+        return words(value) == words(wanted)
     return bool(value == wanted)
 
 
@@ -144,7 +175,7 @@ def nestful(data: Path) -> list[Question]:
         tools = [_nestful_tool(specs[name]) for name in names]
         return Question(row["id"], row["input"], tools, lambda _, calls: _paired(row["calls"], calls, fits))
 
-    return [question(row) for row in _rows(data / "plans/nestful.jsonl") if _can_run(row["calls"], specs)]
+    return [question(row) for row in read_rows(data / "plans/nestful.jsonl") if _can_run(row["calls"], specs)]
 
 
 def _can_run(calls: list[dict[str, Any]], specs: dict[str, Any]) -> bool:
@@ -180,6 +211,3 @@ def _nestful_tool(spec: dict[str, Any]) -> Tool:
     returns = {"type": "object", "properties": {field: {"type": "string"} for field in fields}}
     value = {field: f"{spec['name']}:{field}" for field in fields}
     return _stand_in(spec["name"], spec["description"], parameters, value, returns=returns)
-
-
-SETS = {"gsm8k": gsm8k, "nestful": nestful, "bfcl": bfcl}

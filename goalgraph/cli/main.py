@@ -29,6 +29,7 @@ COMMANDS = {
         "run": ("run", "Plan and execute a goal"),
         "plan": ("goals", "Write the plan alone, as a goal file to edit and run"),
         "validate": ("goals", "Check a goal file without running it"),
+        "eval": ("eval", "Score a goal on a file of cases"),
         "tools": ("goals", "List the tools that a goal can use"),
     },
     "Go on with a run": {

@@ -43,7 +43,7 @@ def parse_goal(source: bytes | str, *, name: str = "the goal", bare_plan: bool =
 def load_batch(path: str | os.PathLike[str]) -> Iterator[tuple[int, Goal | InputError]]:
     """Each goal of a JSON lines file, or what is wrong with it, by line number."""
     path = Path(path)
-    text = _text_of(read_file(path), str(path))
+    text = text_of(read_file(path), str(path))
     if _ONE_LIST.match(text):
         raise InputError(
             f"{path} holds a JSON list. A batch has one goal on each line, and no brackets round them"
@@ -61,7 +61,7 @@ def load_batch(path: str | os.PathLike[str]) -> Iterator[tuple[int, Goal | Input
 
 def parse_data(source: bytes | str, *, name: str) -> Any:
     """JSON or YAML as plain data, within the limits on size and nesting."""
-    text = _text_of(source, name)
+    text = text_of(source, name)
     if not text.strip():
         raise InputError(f"{name} is empty")
     suffix = Path(name).suffix.lower()
@@ -101,7 +101,8 @@ def read_stream(stream: IO[bytes]) -> bytes:
     return stream.read(MAX_GOAL_BYTES + 1)
 
 
-def _text_of(source: bytes | str, name: str) -> str:
+def text_of(source: bytes | str, name: str) -> str:
+    """A file's text, whatever its encoding and line ends."""
     if len(source) > MAX_GOAL_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_GOAL_BYTES >> 20} MiB")
     if isinstance(source, bytes):

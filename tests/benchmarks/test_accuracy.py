@@ -53,8 +53,8 @@ async def test_nestful_needs_each_field_to_be_passed_on(shared_data, reference, 
         made = json.loads(re.sub(r"\$(var\d+)(\.\w+)[^$]*\$", reference, calls[question.id]))
         steps = [{"id": each["label"], "tool": each["name"], "args": each["arguments"]} for each in made]
         async with engine_for(ScriptedModel("done", planner={"steps": steps})) as engine:
-            measured = await measure(engine, "nestful", question, "goalgraph", 60)
-        assert (measured.status, measured.right) == ("succeeded", right), question.id
+            [measured] = await measure(engine, [question], "goalgraph", workspace=shared_data)
+        assert (measured["status"], measured["passed"]) == ("succeeded", right), question.id
 
 
 def test_a_question_file_is_measured_both_ways(tmp_path):
@@ -67,4 +67,4 @@ def test_a_question_file_is_measured_both_ways(tmp_path):
             main, [str(tmp_path / "mine.jsonl"), "--model", "openai/x"], env=server.env
         )
     assert "| goalgraph | 1 | 1 | 0 | 1 | 2.0 | 1.0 |" in result.stdout
-    assert "| react | 1 | 0 |  |  | 2.0 | 1.0 |" in result.stdout
+    assert "| plain | 1 | 0 |  |  | 2.0 | 1.0 |" in result.stdout

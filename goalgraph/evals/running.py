@@ -1,0 +1,154 @@
+"""Runs the cases of an evaluation on an engine, and scores each run."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from goalgraph.engine import _ENGINE_OPTIONS, Engine, _block_on
+from goalgraph.errors import InputError
+from goalgraph.evals import scoring
+from goalgraph.evals.cases import Case, Cases, read_cases
+from goalgraph.evals.judge import judge_goal, objection
+from goalgraph.evals.plain import plain_goal
+from goalgraph.evals.report import CaseReport, Report, Trial, read_baseline
+from goalgraph.interpreter import Interpreter
+from goalgraph.plan.goal import Goal
+from goalgraph.runs.goals import GoalLike, read_goal, with_keys
+from goalgraph.runs.handle import RunHandle
+from goalgraph.runs.result import Result
+
+_START_OPTIONS = ("deps", "role", "origin", "load_code")
+
+
+async def aevaluate(
+    goal: GoalLike,
+    cases: Cases,
+    *,
+    repeat: int = 1,
+    plain: bool = False,
+    baseline: str | os.PathLike[str] | Mapping[str, Any] | Report | None = None,
+    min_pass: float | None = None,
+    jobs: int = 1,
+    judge_model: Any = None,
+    **options: Any,
+) -> Report:
+    """Run and score each case. `cases` is a file's path, or `Case`s or dicts. The options are `arun`'s."""
+    if repeat < 1 or jobs < 1 or not 0 <= (min_pass or 0) <= 1:
+        raise InputError("`repeat` and `jobs` are at least 1, and `min_pass` is from 0 to 1")
+    listed, earlier = read_cases(cases), read_baseline(baseline)
+    keys = {name: value for name, value in options.items() if name not in _ENGINE_OPTIONS}
+    for_engine = {name: value for name, value in options.items() if name in _ENGINE_OPTIONS}
+    async with Engine(**for_engine) as engine:
+        evaluation = Evaluation(engine, goal, keys, repeat=repeat, jobs=jobs, judge_model=judge_model)
+        return await evaluation.report(listed, plain=plain, baseline=earlier, min_pass=min_pass)
+
+
+def evaluate(goal: GoalLike, cases: Cases, **options: Any) -> Report:
+    """`aevaluate` for sync code, such as a test: `assert report.ok, str(report)`."""
+    return _block_on(lambda: aevaluate(goal, cases, **options))
+
+
+@dataclass
+class Evaluation:
+    """A goal under evaluation. `keys` are those of `Engine.start`, and override the goal's and a case's."""
+
+    engine: Engine
+    goal: GoalLike
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    repeat: int = 1
+    jobs: int = 1
+    judge_model: Any = None
+    follow: Callable[[RunHandle], Awaitable[Result]] = lambda handle: handle.result()
+    on_trial: Callable[[Case, Trial, bool], None] = lambda case, trial, is_plain: None
+
+    def __post_init__(self) -> None:
+        self._start_options = {name: self.keys[name] for name in _START_OPTIONS if name in self.keys}
+        self._keys = {name: value for name, value in self.keys.items() if name not in _START_OPTIONS}
+        self._goal, self._tools = read_goal(self.goal)
+        self._goal = with_keys(self._goal, self._keys)[0]  # a fault in these is not one case's fault
+        self._keys.pop("context", None)
+
+    async def report(
+        self, cases: Sequence[Case], *, plain: bool, baseline: Mapping[str, bool], min_pass: float | None
+    ) -> Report:
+        planned = await self.run(cases)
+        return Report(
+            planned, Report(await self.run(cases, plain=True)) if plain else None, baseline, min_pass
+        )
+
+    async def run(self, cases: Sequence[Case], *, plain: bool = False) -> list[CaseReport]:
+        """Run each case `repeat` times, `jobs` runs at once.
+
+        Raises InputError if one fault keeps every run from starting, since it is then not a case's fault.
+        """
+        waiting = iter([(case, number) for number in range(self.repeat) for case in cases])
+        trials: dict[tuple[str, int], Trial] = {}
+        refusals: list[InputError] = []
+
+        async def work() -> None:
+            for case, number in waiting:
+                try:
+                    trial = await self._trial(case, plain, interpreter)
+                except InputError as error:
+                    refusals.append(error)
+                    trial = Trial(f"{case.place}: {'; '.join([error.message, *error.faults])}")
+                trials[case.name, number] = trial
+                self.on_trial(case, trial, plain)
+
+        interpreter = Interpreter()
+        workers = [asyncio.create_task(work()) for _ in range(min(self.jobs, len(cases) * self.repeat))]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await interpreter.close()
+        if len(refusals) == len(trials) and len({str(error) for error in refusals}) == 1:
+            raise refusals[0]
+        return [CaseReport(case, [trials[case.name, n] for n in range(self.repeat)]) for case in cases]
+
+    async def _trial(self, case: Case, plain: bool, interpreter: Interpreter) -> Trial:
+        if case.fault:
+            return Trial(case.fault)
+        goal, tools = self._goal_of(case)
+        result = await self._result(plain_goal(goal) if plain else goal, tools)
+        reason = (
+            scoring.wrong_status(case, result)
+            or scoring.wrong_answer(case, result)
+            or await scoring.false_expectation(case, result, goal, interpreter)
+            or scoring.failed_check(case, result)
+        )
+        if reason or case.judge is None:
+            return Trial(reason, result)
+        try:
+            verdict = await self._result(judge_goal(case.judge, goal, result, self.judge_model), [])
+        except InputError as error:
+            return Trial(f"the judge could not start: {error}", result)
+        return Trial(objection(verdict), result, verdict)
+
+    def _goal_of(self, case: Case) -> tuple[Goal, list[Any]]:
+        own = {"goal": case.goal} if isinstance(case.goal, str) else case.goal or {}
+        goal, case_tools = with_keys(self._goal, own)
+        if case.context is not None:
+            is_layered = isinstance(case.context, Mapping) and isinstance(goal.context, dict)
+            goal = with_keys(
+                goal, {"context": goal.context | dict(case.context) if is_layered else case.context}
+            )[0]
+        goal, more_tools = with_keys(goal, self._keys)
+        return goal, [*self._tools, *case_tools, *more_tools, *case.tools]
+
+    async def _result(self, goal: Goal, tools: list[Any]) -> Result:
+        return await self.follow(await self.engine.start(_WithTools(goal, tools), **self._start_options))
+
+
+@dataclass(frozen=True)
+class _WithTools:
+    goal: Goal
+    tools: list[Any]
+
+    def to_goal(self) -> tuple[Goal, list[Any]]:
+        return self.goal, self.tools
