@@ -6,11 +6,11 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import anyio
 
@@ -35,6 +35,7 @@ from goalgraph.threads import in_thread, post
 from goalgraph.tools.call.hooks import Hooks
 from goalgraph.tools.define.tool import Tool
 
+_T = TypeVar("_T")
 _USERS_STORE: Any = object()
 _TIDY_SECONDS = 0.5  # for the loop to close; a tool's stray thread or task may hold it up for good
 
@@ -349,11 +350,18 @@ class Engine:
 _ENGINE_OPTIONS = Engine.__init__.__kwdefaults__ or {}
 
 
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of `arun` that are for the engine, and those for `Engine.start`."""
+    for_engine = {name: value for name, value in options.items() if name in _ENGINE_OPTIONS}
+    for_start = {name: value for name, value in options.items() if name not in _ENGINE_OPTIONS}
+    if (model := for_engine.get("model")) is not None and not holds_objects(model):
+        for_start["model"] = model  # it overrides the goal's model, as a flag does
+    return for_engine, for_start
+
+
 async def arun(goal: GoalLike, **options: Any) -> Result:
     """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
-    for_engine = {name: options.pop(name) for name in list(options) if name in _ENGINE_OPTIONS}
-    if (model := for_engine.get("model")) is not None and not holds_objects(model):
-        options["model"] = model  # it overrides the goal's model, as a flag does
+    for_engine, options = split_options(options)
     async with Engine(**for_engine) as engine:
         return await (await engine.start(goal, **options)).result()
 
@@ -368,16 +376,16 @@ def run(goal: GoalLike, **options: Any) -> Result:
 
     options["listeners"] = [*options.get("listeners", ()), remember]
     try:
-        return _block_on(lambda: arun(goal, **options))
+        return block_on(lambda: arun(goal, **options))
     except KeyboardInterrupt as interrupt:
         if started and options.get("store", _USERS_STORE) is not None:
             interrupt.add_note(f"goalgraph: run {started[0]} was interrupted and can be resumed")
         raise
 
 
-def _block_on(work: Callable[[], Awaitable[Result]]) -> Result:
+def block_on(work: Callable[[], Awaitable[_T]]) -> _T:
     """Run the work in its own thread and loop. Ctrl-C cancels it and waits; a second Ctrl-C doesn't wait."""
-    outcome: Future[Result] = Future()
+    outcome: Future[_T] = Future()
     running: Future[asyncio.Task[None]] = Future()
     finished = threading.Event()
 

@@ -70,7 +70,7 @@ def _case(question: Question) -> Case:
 
 
 def _broke_off(record: RunRecord) -> bool:
-    """Whether a limit or a model's failure ended the run. Where doing nothing is right, that must not count."""
+    """Whether a limit or a failed model call ended the run. That is wrong, whatever the state."""
     if record.status == "succeeded":
         return False
     attempts = [record.own, *(each for step in record.steps.values() for each in step.attempts.values())]

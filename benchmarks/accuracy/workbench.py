@@ -100,9 +100,9 @@ def _cells(column: Sequence[Any], keep_case: bool) -> list[str | None]:
 
 
 def _with_text_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
-    """WorkBench scores a call with every argument as text. On the loop, no two calls change a table at once."""
+    """WorkBench scores a call with every argument as text. Being async, two calls never overlap."""
 
-    @wraps(function)
+    @wraps(function, updated=())
     async def call(**args: Any) -> Any:
         return function(**{name: str(value) for name, value in args.items() if value is not None})
 
@@ -133,7 +133,11 @@ def _execute(checkout: Path, toolkit: str) -> dict[str, Any]:
         return _table(checkout / path, **hashable).copy()
 
     def tool(name: str, **options: Any) -> Callable[[Any], Any]:
-        return lambda function: setattr(function, "tool_name", name) or function
+        def mark(function: Any) -> Any:
+            function.tool_name, function.func = name, function  # one tool calls another by its `func`
+            return function
+
+        return mark
 
     imports = {
         "pandas": SimpleNamespace(**vars(pandas) | {"read_csv": read_csv}),

@@ -32,7 +32,7 @@ def judge_goal(rubric: str, goal: Goal, result: Result, model: Any) -> Goal:
         }
     ).located(goal.workspace)
     limits = judge.limits.model_copy(update={"total_timeout": goal.limits.total_timeout})
-    judge = judge.model_copy(update={"model": goal.model, "limits": limits})
+    judge = judge.model_copy(update={"model": goal.model, "now": goal.now, "limits": limits})
     return plain_goal(with_keys(judge, {} if model is None else {"model": model})[0])
 
 

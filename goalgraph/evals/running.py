@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from goalgraph.engine import _ENGINE_OPTIONS, Engine, _block_on
+from goalgraph.engine import Engine, block_on, split_options
 from goalgraph.errors import InputError
 from goalgraph.evals import scoring
 from goalgraph.evals.cases import Case, Cases, read_cases
@@ -40,8 +40,7 @@ async def aevaluate(
     if repeat < 1 or jobs < 1 or not 0 <= (min_pass or 0) <= 1:
         raise InputError("`repeat` and `jobs` are at least 1, and `min_pass` is from 0 to 1")
     listed, earlier = read_cases(cases), read_baseline(baseline)
-    keys = {name: value for name, value in options.items() if name not in _ENGINE_OPTIONS}
-    for_engine = {name: value for name, value in options.items() if name in _ENGINE_OPTIONS}
+    for_engine, keys = split_options(options)
     async with Engine(**for_engine) as engine:
         evaluation = Evaluation(engine, goal, keys, repeat=repeat, jobs=jobs, judge_model=judge_model)
         return await evaluation.report(listed, plain=plain, baseline=earlier, min_pass=min_pass)
@@ -49,7 +48,7 @@ async def aevaluate(
 
 def evaluate(goal: GoalLike, cases: Cases, **options: Any) -> Report:
     """`aevaluate` for sync code, such as a test: `assert report.ok, str(report)`."""
-    return _block_on(lambda: aevaluate(goal, cases, **options))
+    return block_on(lambda: aevaluate(goal, cases, **options))
 
 
 @dataclass

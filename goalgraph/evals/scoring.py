@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from goalgraph.errors import WorkError
@@ -63,7 +62,7 @@ async def false_expectation(case: Case, result: Result, goal: Goal, interpreter:
     if not case.expressions:
         return ""
     values = {"output": result.answer, "calls": calls_of(result.record), "context": goal.context}
-    conditions = Conditions(datetime.now().astimezone(), case.name, _EXPECT_SECONDS)
+    conditions = Conditions(goal.clock(result.record.started), case.name, _EXPECT_SECONDS)
     for expression in case.expressions:
         code = read_code(expression)
         try:

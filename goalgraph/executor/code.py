@@ -7,7 +7,6 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Collection
 from contextlib import nullcontext
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.errors import Suspended, WorkError
@@ -48,9 +47,8 @@ async def run_code(
                 values[name] = None if (value := lookup(name)) is ABSENT else value
             except BadReference:
                 continue  # a built-in, or one of the code's own variables
-    started = scope.record.started
     conditions = Conditions(
-        now=(datetime.fromtimestamp(started.created) if started else datetime.now()).astimezone(),
+        now=kit.goal.clock(scope.record.started),
         seed=digest(f"{scope.step}\n{source}"),
         seconds=kit.goal.limits.tool_timeout,
     )

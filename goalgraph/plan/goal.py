@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
@@ -12,6 +13,9 @@ from goalgraph.plan.memory_settings import MemoryKeys
 from goalgraph.plan.model_settings import ModelChoice
 from goalgraph.plan.steps import Names, Plan
 from goalgraph.plan.tool_settings import ToolKeys
+
+if TYPE_CHECKING:
+    from goalgraph.events import RunStarted
 
 Schedule = Literal["eager", "levels", "sequential"]
 TimeLimit = Annotated[PositiveSeconds | None, "null_lifts"]
@@ -67,6 +71,10 @@ class Goal(ToolKeys, MemoryKeys):
     schema_url: str | None = Field(None, alias="$schema", exclude=True, description="For editors; not used.")
     goal: str = Field(description="What to achieve.")
     context: Any = Field(None, description="Any JSON. Models see it, and `{{context.x}}` refers to it.")
+    now: str | None = Field(
+        None,
+        description="The date that models and code take as today, such as `2024-03-01T09:00`. For tests.",
+    )
     model: ModelChoice = Field(None, description="A model's name, its settings, or either of these by role.")
     limits: Limits = Field(default_factory=Limits, description="Timeouts, counts and budgets.")
     schedule: Schedule = Field("eager", description="When a step may start.")
@@ -101,6 +109,25 @@ class Goal(ToolKeys, MemoryKeys):
         if not text.strip():
             raise ValueError("the goal is empty")
         return text
+
+    @field_validator("now")
+    @classmethod
+    def _a_moment(cls, text: str | None) -> str | None:
+        try:
+            if text is not None:
+                datetime.fromisoformat(text).astimezone()
+        except (ValueError, OverflowError, OSError):
+            raise ValueError(
+                f"expected a date such as 2024-03-01 or 2024-03-01T09:00, not {text!r:.60}"
+            ) from None
+        return text
+
+    def clock(self, started: RunStarted | None) -> datetime:
+        """The moment that a run's models and code take as the present: `now`, else the run's start."""
+        if self.now is None:
+            return (datetime.fromtimestamp(started.created) if started else datetime.now()).astimezone()
+        moment = datetime.fromisoformat(self.now)
+        return moment if moment.tzinfo else moment.astimezone()
 
     @property
     def workspace(self) -> Path:

@@ -18,6 +18,7 @@ from goalgraph.plan.steps import Patch
 _FREE_KEYS = {
     "goal",
     "context",
+    "now",
     "plan",
     "schedule",
     "replan",
