@@ -93,6 +93,11 @@ class Driver(Recorder):
         if self._sink is not None:
             await self._sink.flush(sync)
 
+    @property
+    def has_finished(self) -> bool:
+        """Whether the machine takes no more inputs. That is so some time before RunFinished is recorded."""
+        return self._ending.done()
+
     def time_left(self) -> float | None:
         """Seconds until `total_timeout`, unless it is lifted or paused."""
         deadline = total_deadline(self._state) if self._state else None
@@ -114,7 +119,7 @@ class Driver(Recorder):
             return
         self._applying = True
         try:
-            while self._inputs:
+            while self._inputs and not state.finished:
                 self._awaiting_people = False
                 for command in apply(state, self._inputs.popleft()):
                     self._carry_out(command, state.now)
@@ -208,6 +213,9 @@ class Driver(Recorder):
             self.listeners.clear()
         else:
             finish = self._ending.result()
+        for late in list(self._inputs):  # a reply from `on_question` is kept for the resume
+            if type(late) is ev.Answered and self.record.questions[late.question].answered is None:
+                self._record(late)
         self.emit(ev.RunFinished(status=finish.status, reason=finish.reason))
         self._closed = True
         await self.flush()

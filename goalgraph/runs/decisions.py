@@ -7,6 +7,8 @@ the run has no owner, the caller takes its lease and goes on with it.
 from __future__ import annotations
 
 import asyncio
+import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -43,6 +45,7 @@ _HOW: dict[ev.QuestionKind, str] = {
     "ask": "answer it",
     "unknown_outcome": "resume with `retry` or `skip` for that step",
 }
+_MASKED_SECRET = re.compile(r"\[secret:(?::|[^\]]*\])")
 _MOST_LISTED = 20
 _OWNER_TIMEOUT_SECONDS = 60
 
@@ -190,9 +193,10 @@ async def deliver(
         if not posted:
             if await (await backend_of(run_id)).send(run_id, events):
                 return events, None
-            if await in_thread(store.source, run_id) is not None:
+            if here is None and await in_thread(store.source, run_id) is not None:
                 continue  # a remote run has stopped, and the store has yet to learn of it
-        if lease := await take_lease(leases.claim, store, run_id):
+        # A run that is closing here still has its lease, and may not have reached the store yet.
+        if here is None and (lease := await take_lease(leases.claim, store, run_id)):
             try:
                 if not posted or await in_thread(inbox.withdraw, store, posted):
                     require_open(lease.record, events)
@@ -244,8 +248,14 @@ def require_accepted(record: RunRecord, events: Sequence[ev.Event]) -> None:
     for event in events:
         if isinstance(event, ev.Answered):
             answered = record.questions[event.question].answered
-            if answered is None or answered.decision != event.decision:
+            if answered is None or not _is_stored_form(answered, event):
                 raise _too_late(record, event)
+
+
+def _is_stored_form(stored: ev.Answered, sent: ev.Answered) -> bool:
+    """Whether both decide alike, with the same answer, edit and reason. A stored secret matches any text."""
+    kept, given = (json.dumps([each.decision, each.value, each.reason]) for each in (stored, sent))
+    return re.fullmatch(".+".join(map(re.escape, _MASKED_SECRET.split(kept))), given) is not None
 
 
 def _too_late(record: RunRecord, event: ev.Answered) -> RunConflict:

@@ -86,7 +86,7 @@ class LocalBackend:
 
     async def send(self, run_id: str, events: Sequence[ev.Event]) -> bool:
         run = self.live.get(run_id)
-        if run is None or run.record.status != "running":
+        if run is None or not run.takes_inputs:
             return False
         require_open(run.record, events)
         check_edits(run.kit, run.record, events)
@@ -241,9 +241,13 @@ class LiveRun(RunHandle):
         if not self._ended.is_set():
             await self._sink.flush(False)
 
+    @property
+    def takes_inputs(self) -> bool:
+        return self.record.status == "running" and not self._driver.has_finished
+
     def receive(self, event: ev.Event) -> bool:
         """Take an event from outside. False if the run has stopped: the event is then for its next owner."""
-        if self.record.status != "running":
+        if not self.takes_inputs:
             return False
         if isinstance(event, ev.Answered) and not is_open(self.record, event.question):
             return True

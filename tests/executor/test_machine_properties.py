@@ -54,3 +54,9 @@ def test_levels_start_one_at_a_time(seed):
     level = {step_id: slot.level for step_id, slot in simulation.state.slots.items()}
     changes = [e for e in simulation.record.events if isinstance(e, ev.StepStarted | ev.StepDone)]
     assert [level[e.step] for e in changes] == sorted(level[e.step] for e in changes)
+
+
+def test_a_decision_is_kept_at_every_moment():
+    runs = [simulated(seed, disturbed=True, question_rate=0.6) for seed in range(60)]
+    moments = {moment for run in runs for moment in run.decided}
+    assert moments == {"running", "stopping", "closing", "stopped"}

@@ -75,6 +75,7 @@ class Simulation(Recorder):
             resources=RESOURCES,
         )
         self.clock = 0.0
+        self.finish, self.decided = None, []
         self.disturbances = 6 if disturbed else 0
         self.kit = SimpleNamespace(
             goal=Goal(goal="simulate"),
@@ -92,20 +93,29 @@ class Simulation(Recorder):
 
     def _begin(self):
         self.executing, self.cancelled, self.own, self.timer = {}, set(), None, None
+        self.finish = None
         self.state = restore(self.record, self.settings, self.clock)
         self.work = Work(self.kit, self)
         self._feed(cmd.Tick(self.clock))
 
-    def _resume(self, events):
+    def _resume(self, events, decisions=()):
         self.record = fold(events)
-        fold_event(self.record, ev.RunResumed(at=self.clock, goal={}))
+        for event in (ev.RunResumed(goal={}), *decisions):
+            event.at = self.clock
+            fold_event(self.record, event)
         self._begin()
 
     def run_to_the_end(self):
         for _ in range(5000):
             self.clock += self.rng.random()
-            if self.record.status == "interrupted":
+            if self.record.open_questions() and self.rng.random() < 0.2:
+                self._decide(self.rng.choice(self.record.open_questions()).question)
+            elif self.finish:
+                self._close()
+            elif self.record.status == "interrupted":
                 self._resume(self.record.events)
+            elif self.record.status == "waiting":
+                self._decide(self.record.open_questions()[0].question)
             elif self.record.status != "running":
                 return
             elif self.timer is not None and self.timer <= self.clock:
@@ -116,6 +126,24 @@ class Simulation(Recorder):
             else:
                 self._take_a_turn()
         raise AssertionError("the run does not end")
+
+    def _close(self):
+        """Record the machine's Finish. As in a real driver, other things can happen before that."""
+        finish, self.finish = self.finish, None
+        fold_event(self.record, ev.RunFinished(at=self.clock, status=finish.status, reason=finish.reason))
+
+    def _decide(self, question):
+        """Approve at whatever moment this is: through the machine if it takes inputs, else by a resume."""
+        answered = ev.Answered(question=question, decision="approve")
+        if self.state.finished:
+            self.decided.append("closing" if self.finish else "stopped")
+            if self.finish:
+                self._close()
+            self._resume(self.record.events, [answered])
+        else:
+            self.decided.append("stopping" if self.state.stopping else "running")
+            self.emit(answered)
+        assert self.record.questions[question].answered is answered, "a decision is lost"
 
     def _disturb(self):
         self.disturbances -= 1
@@ -132,7 +160,7 @@ class Simulation(Recorder):
         turns += [("question", question) for question in self.state.questions]
         kind, name = self.rng.choice(turns + [("own", None)] * bool(self.own))
         if kind == "question":
-            self.emit(ev.Answered(question=name, decision="approve"))
+            self._decide(name)
         elif kind == "own":
             own, self.own = self.own, None
             self.emit(ev.AnswerWritten() if own == "answer" else self._patch())
@@ -179,6 +207,7 @@ class Simulation(Recorder):
             fold_event(self.record, event)
 
     def _feed(self, event):
+        is_unattended = False
         for command in apply(self.state, event):
             match command:
                 case ev.Event():
@@ -196,10 +225,14 @@ class Simulation(Recorder):
                     self.own = None
                 case cmd.SetTimer(at):
                     self.timer = at
-                case cmd.Finish(status, reason):
+                case cmd.AwaitPeople():
+                    is_unattended = self.rng.random() < 0.5
+                case cmd.Finish():
                     assert not self.executing
-                    fold_event(self.record, ev.RunFinished(at=self.clock, status=status, reason=reason))
+                    self.finish = command
         self._check_limits()
+        if is_unattended:
+            self.emit(ev.StopRequested(status="waiting", reason="waiting for a person"))
 
     def _check(self, event):
         steps = self.record.steps
