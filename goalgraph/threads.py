@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextvars
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,6 +20,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 30
 # An abandoned thread is stopped once it has used this much more CPU time.
 _SPIN_SECONDS = 0.1
+_LOADING_SECONDS = 5
 _idle: list[_Worker] = []
 
 if hasattr(os, "register_at_fork"):
@@ -127,6 +131,32 @@ class _Worker(threading.Thread):
         _idle.append(self)
         post(job.done.get_loop(), wake, job.done)
         return True
+
+
+def has_busy_threads() -> bool:
+    return any(type(thread) is _Worker and thread not in _idle for thread in threading.enumerate())
+
+
+@atexit.register
+def _finish_loading() -> None:
+    """Hold up the exit while another thread imports a module or loads certificates.
+
+    Native libraries free their state at the exit. A daemon thread that is inside one, as the first model call
+    is inside OpenSSL, then crashes the process.
+    """
+    deadline, own = time.monotonic() + _LOADING_SECONDS, threading.get_ident()
+    while time.monotonic() < deadline:
+        if not any(_is_loading(frame) for thread, frame in sys._current_frames().items() if thread != own):
+            return
+        time.sleep(0.005)
+
+
+def _is_loading(frame: FrameType | None) -> bool:
+    while frame is not None:
+        if frame.f_code.co_name in ("_find_and_load", "create_default_context", "_certificates"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
+import io
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -21,6 +24,7 @@ SUCCEEDED, FAILED, BAD_INPUT, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 _grace_seconds = 2.0  # how long the exit waits for leftover threads and exit handlers
+_status: int | None = None  # once `exit_process` has been called
 
 
 def exit_status(record: RunRecord) -> int:
@@ -51,10 +55,25 @@ def _reset_signals() -> None:
 
 def exit_process(status: int) -> NoReturn:
     """Exit normally, or by force if a tool has left a thread or an exit handler that never ends."""
+    global _status
+    _status = status
     streams.drain()
     _call_later(_grace_seconds, os._exit, status)
     gc.freeze()  # saves a last collection of objects that are about to go anyway
     sys.exit(status)
+
+
+@atexit.register  # before the tools' handlers, so it runs after them
+def _leave_busy_threads() -> None:
+    """Skip the native libraries' clean-up while an abandoned thread may be inside one, which could crash."""
+    threads = sys.modules.get("goalgraph.threads")
+    if _status is not None and threads and threads.has_busy_threads():
+        gc.unfreeze()
+        for file in gc.get_objects():  # a normal exit would flush what tools have left open
+            if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    file.flush()
+        os._exit(_status)
 
 
 def prepare_fast_exit() -> None:
