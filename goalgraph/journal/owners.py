@@ -1,61 +1,44 @@
 """Tracks which runs have an owner. A run's owner locks one byte of a file beside the store.
 
 The system drops the lock the moment the process dies, so there is no heartbeat to lag and no process id to be
-reused. These are record locks, not `flock`, for two reasons. A child that a tool forks would inherit an
-`flock` and keep a dead run alive, and a record lock can be tested without taking it.
+reused. Unlike an `flock`, a lock on a byte can be tested without taking it.
 """
 
 from __future__ import annotations
 
-import errno
 import os
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from goalgraph.errors import StoreError
-
-if sys.platform == "win32":
-    import msvcrt
-
-    def _take(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-
-    def _drop(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-
-    def _test(descriptor: int) -> None:
-        _take(descriptor)
-        _drop(descriptor)
-else:
-
-    def _take(descriptor: int) -> None:
-        os.lockf(descriptor, os.F_TLOCK, 1)
-
-    def _drop(descriptor: int) -> None:
-        os.lockf(descriptor, os.F_ULOCK, 1)
-
-    def _test(descriptor: int) -> None:
-        os.lockf(descriptor, os.F_TEST, 1)
+from goalgraph.journal.file_locks import BY_DESCRIPTOR, is_locked, lock
 
 
 @dataclass
 class _LockFile:
-    descriptor: int | None
+    descriptor: int | None = None
     held: set[int] = field(default_factory=set)
 
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None
 
-# Record locks belong to the process, and closing any descriptor of the file drops them all. So a process
-# has one descriptor for each file, and tracks the locks it holds itself.
+
+# A process has one descriptor for each file, since on some systems closing a second one would drop its locks.
 _files: dict[object, _LockFile] = {}
 _guard = threading.Lock()
 
 
 def _forget_parents_locks() -> None:
+    """A child that a tool forks shares the descriptors, and would keep a dead run's lock alive."""
     global _guard
+    for file in _files.values():
+        with suppress(OSError):
+            file.close()
     _files.clear()
     _guard = threading.Lock()
 
@@ -68,55 +51,61 @@ class Owners:
     """The owners of a store's runs, by run number. With no path, only this process is tracked."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self.path = path
 
     def claim(self, run: int) -> bool:
         """Become the run's owner. Returns False if it already has one."""
-        with self._at(run) as file:
-            if run in file.held or self._refused(file, take=True):
+        with self._file() as file:
+            if self.path and file.descriptor is None:
+                file.descriptor = _open_to_lock(self.path)
+            if run in file.held or not (file.descriptor is None or lock(file.descriptor, "exclusive", run)):
                 return False
             file.held.add(run)
             return True
 
     def release(self, run: int) -> None:
-        with self._at(run) as file:
+        with self._file() as file:
+            if run in file.held and file.descriptor is not None:
+                lock(file.descriptor, "none", run)
             file.held.discard(run)
-            if file.descriptor is not None:
-                _drop(file.descriptor)
 
     def is_owned(self, run: int) -> bool:
-        with self._at(run) as file:
-            return run in file.held or self._refused(file, take=False)
+        with self._file() as file:
+            if self.path and file.descriptor is None:
+                with suppress(FileNotFoundError):
+                    file.descriptor = os.open(self.path, os.O_RDONLY)
+            return run in file.held or (file.descriptor is not None and is_locked(file.descriptor, run))
 
-    @staticmethod
-    def _refused(file: _LockFile, *, take: bool) -> bool:
-        try:
-            if file.descriptor is not None:
-                (_take if take else _test)(file.descriptor)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                return True
-            raise
-        return False
+    def renew(self) -> None:
+        """Take this process's locks again, if the file was deleted or the system may have dropped them."""
+        with self._file() as file:
+            if self.path is None or file.descriptor is None:
+                return
+            is_gone = not (
+                self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(file.descriptor))
+            )
+            if is_gone:
+                reopened = _open_to_lock(self.path)
+                file.close()
+                file.descriptor = reopened
+            for run in file.held if is_gone or not BY_DESCRIPTOR else ():
+                lock(file.descriptor, "exclusive", run)  # if another was quicker, only one of both can commit
 
     @contextmanager
-    def _at(self, run: int) -> Iterator[_LockFile]:
-        """The lock file, positioned at this run's byte. It is closed afterwards unless a lock is held."""
-        name = self._path or self
+    def _file(self) -> Iterator[_LockFile]:
+        """The lock file. It is closed afterwards unless a lock is held."""
+        name = self.path or self
         with _guard:
+            file = _files.setdefault(name, _LockFile())
             try:
-                if name not in _files:
-                    opened = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600) if self._path else None
-                    _files[name] = _LockFile(opened)
-                file = _files[name]
-                try:
-                    if file.descriptor is not None:
-                        os.lseek(file.descriptor, run, os.SEEK_SET)
-                    yield file
-                finally:
-                    if not file.held:
-                        del _files[name]
-                        if file.descriptor is not None:
-                            os.close(file.descriptor)
+                yield file
             except OSError as error:
-                raise StoreError(f"the store's lock file {self._path} can't be used: {error}") from error
+                raise StoreError(f"the store's lock file {self.path} can't be used: {error}") from error
+            finally:
+                if not file.held:
+                    del _files[name]
+                    file.close()
+
+
+def _open_to_lock(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -33,6 +34,7 @@ class Segments:
 
     def __init__(self, storage: SharedStorage, launch: str) -> None:
         self.storage, self.launch = storage, launch
+        self._next_look = 0.0
 
     def read(self, first: int) -> list[list[bytes]]:
         """The lines of each segment from number `first` on, up to a size limit. Empty if there are none."""
@@ -50,11 +52,24 @@ class Segments:
 
     def append(self, number: int, lines: list[bytes]) -> list[list[bytes]] | None:
         """Create segment `number` and return None or, if it exists, return the segments from it on."""
-        if self.storage.create(self._name(number), b"\n".join(lines if number else [_HEADING, *lines])):
+        data = b"\n".join(lines if number else [_HEADING, *lines])
+        if number:
+            self._require_beginning()
+        if self.storage.create(self._name(number), data):
             return None
         found = self.read(number)
         # If a reply is lost, the storage client repeats its request and finds its own write in the way.
         return None if found[:1] == [lines] else found
+
+    def _require_beginning(self) -> None:
+        """Nobody can read a log that has lost its first segment, so what follows would go unrecorded."""
+        if time.monotonic() >= self._next_look:
+            if not self.storage.exists(self._name(0)):
+                raise StoreError(
+                    f"the log {self.launch} was deleted from {self.storage.location} while in use"
+                )
+            if "://" in self.storage.location:  # there each look costs a request
+                self._next_look = time.monotonic() + 1
 
     def _name(self, number: int) -> str:
         return f"{self.launch}/log/{number:08}"
@@ -87,6 +102,10 @@ class SharedStorage:
             return True
         return False
 
+    def exists(self, name: str) -> bool:
+        with self._as_store_error():
+            return self._files.exists(name)
+
     def remove(self, folder: str) -> None:
         with self._as_store_error(), suppress(FileNotFoundError):
             self._files.remove(folder)
@@ -106,6 +125,9 @@ class _Folder:
     def read(self, name: str) -> bytes:
         with open(f"{self._root}/{name}", "rb") as file:
             return file.read()
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(f"{self._root}/{name}")
 
     def create(self, name: str, data: bytes) -> None:
         path = self._root / name
@@ -152,6 +174,9 @@ class _ObjectStore:
 
     def read(self, name: str) -> bytes:
         return bytes(self._system.cat_file(f"{self._root}/{name}"))
+
+    def exists(self, name: str) -> bool:
+        return bool(self._system.exists(f"{self._root}/{name}"))
 
     def create(self, name: str, data: bytes) -> None:
         with _in_memory if self._system.protocol == "memory" else nullcontext():

@@ -266,6 +266,7 @@ class Writer:
     def _read_inbox(self) -> None:
         try:
             unread = inbox.unread(self._store)
+            self._store.owners.renew()
         except (StoreError, ValueError):
             return  # a store that can't be read fails the next commit, which reports it
         by_run: dict[int, Messages] = {}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack, get_args
 
@@ -96,7 +97,6 @@ def _where(filters: Filters) -> tuple[str, dict[str, Any]]:
 _FILE_NAME = "journal.db"
 _FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _ENDED = ("succeeded", "partial", "failed", "timed_out", "cancelled")
-_DELETED_AT_ONCE = 200  # so that live runs get their turn to commit
 _MAX_ROWS = 2**62
 
 
@@ -117,8 +117,8 @@ class Store:
             place = Path(default_folder() if path is None else path).expanduser().resolve()
             is_file = os.path.isfile(place) or (place.suffix in _FILE_SUFFIXES and not os.path.isdir(place))
             self.path = place if is_file else place / _FILE_NAME
-        self.database = Database(self.path, SCHEMA)
         self.owners = Owners(self.path and self.path.with_name(f"{self.path.name}-owners"))
+        self.database = Database(self.path, SCHEMA, witness=self.owners.path)
 
     @property
     def folder(self) -> Path | None:
@@ -128,7 +128,7 @@ class Store:
         """The paths to hide from tools: the store's files, and its folder unless it was given as a file."""
         if self.path is None:
             return []
-        own = [Path(f"{self.path}{ending}") for ending in ("", "-wal", "-shm", "-owners")]
+        own = [Path(f"{self.path}{ending}") for ending in ("", "-wal", "-shm", "-owners", "-rewrite")]
         return [*own, self.path.parent] if self.path.name == _FILE_NAME else own
 
     def __enter__(self) -> Self:
@@ -139,6 +139,11 @@ class Store:
 
     def close(self) -> None:
         self.database.close()
+
+    def check(self) -> None:
+        """Raise StoreError if the store can't be read, or has been deleted while in use."""
+        with self.database.reading() as connection:
+            connection.execute("SELECT max(number) FROM runs").fetchone()
 
     def resolve(self, run: str) -> str:
         """The run's full id."""
@@ -230,9 +235,8 @@ class Store:
 
     def delete(self, run: str) -> str:
         run_id = self.resolve(run)
-        if not self._delete([self.summary(run_id)]):
+        if not self.database.erase(self._delete, [self.summary(run_id)]):
             raise RunConflict(f"run {run_id} is running. Cancel it first")
-        self.database.shrink()
         return run_id
 
     def prune(
@@ -257,27 +261,21 @@ class Store:
         ]
         if dry_run or not selected:
             return [run.run_id for run in selected]
-        deleted = []
-        for start in range(0, len(selected), _DELETED_AT_ONCE):
-            deleted += self._delete(selected[start : start + _DELETED_AT_ONCE])
-        self.database.shrink()
-        return deleted
+        return self.database.erase(self._delete, selected)
 
-    def _delete(self, runs: list[RunSummary]) -> list[str]:
+    def _delete(self, connection: sqlite3.Connection, runs: Sequence[RunSummary]) -> list[str]:
         """Delete the runs that have no owner and no new events since they were listed. Returns their ids."""
         deleted = []
-        with self.database.writing() as connection:
-            connection.execute("PRAGMA secure_delete = ON")
-            for run in runs:
-                found = connection.execute(
-                    "SELECT number FROM runs WHERE id = ? AND events = ?", (run.run_id, run.events)
-                ).fetchone()
-                if found and run.status != "running" and not self.owners.is_owned(found[0]):
-                    mirror.forget(connection, found[0], run.run_id)
-                    connection.execute("DELETE FROM batches WHERE run = ?", found)
-                    connection.execute("DELETE FROM inbox WHERE run = ?", found)
-                    connection.execute("DELETE FROM runs WHERE number = ?", found)
-                    deleted.append(run.run_id)
+        for run in runs:
+            found = connection.execute(
+                "SELECT number FROM runs WHERE id = ? AND events = ?", (run.run_id, run.events)
+            ).fetchone()
+            if found and run.status != "running" and not self.owners.is_owned(found[0]):
+                mirror.forget(connection, found[0], run.run_id)
+                connection.execute("DELETE FROM batches WHERE run = ?", found)
+                connection.execute("DELETE FROM inbox WHERE run = ?", found)
+                connection.execute("DELETE FROM runs WHERE number = ?", found)
+                deleted.append(run.run_id)
         return deleted
 
     def _lines(self, number: int, run_id: str, after: int) -> list[bytes]:

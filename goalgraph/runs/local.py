@@ -13,6 +13,7 @@ from typing import Any, Literal
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError, StoreError
 from goalgraph.executor.driver import Driver
+from goalgraph.journal.database import StoreLost
 from goalgraph.journal.leases import Lease
 from goalgraph.journal.sink import MaskSecrets, MemorySink, Sink, Writer
 from goalgraph.journal.store import Store, stopping_events
@@ -229,7 +230,9 @@ class LiveRun(RunHandle):
 
     def end(self, error: BaseException | None) -> None:
         """Wake everyone who waits for the result or reads the events."""
-        if isinstance(error, StoreError):
+        if isinstance(error, StoreLost):
+            error = StoreError(f"{error}. Run {self.run_id} has stopped")
+        elif isinstance(error, StoreError):
             error = StoreError(f"{error}. Run {self.run_id} has stopped, and can be resumed")
         self._error = error
         self._ended.set()

@@ -16,11 +16,12 @@ from fastapi.responses import HTMLResponse
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
-from goalgraph.errors import GoalgraphError, InputError
+from goalgraph.errors import GoalgraphError, InputError, StoreError
 from goalgraph.server import control_routes, read_routes, schemas
 from goalgraph.server.access import AccessMiddleware, AccessRules
 from goalgraph.server.responses import JsonResponse, error_response
 from goalgraph.server.service import RunService
+from goalgraph.threads import in_thread
 from goalgraph.views.page import live_html
 
 
@@ -59,7 +60,11 @@ def create_app(service: RunService, access: AccessRules) -> FastAPI:
 
     @app.get("/health", openapi_extra={"security": []})
     async def health() -> JsonResponse:
-        """For a supervisor's probe. It needs no token."""
+        """For a supervisor's probe. It needs no token. The status is 503 if the store is lost or damaged."""
+        try:
+            await in_thread(service.engine.store.check)
+        except StoreError:  # its message names a path, which is only for those with a token
+            return JsonResponse({"status": "the store can't be used"}, 503)
         return JsonResponse({"status": "ok"})
 
     return app
