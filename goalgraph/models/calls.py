@@ -30,7 +30,7 @@ from goalgraph.redaction import Redactor
 from goalgraph.retrying import RetryPolicy
 
 if TYPE_CHECKING:
-    from goalgraph.models.recording import Recording
+    from goalgraph.models.recording import RunRecording
     from goalgraph.plan.goal import Limits
 
 OnText = Callable[[str, bool], None]
@@ -50,10 +50,10 @@ class RunModels:
         roles: Mapping[str, Routes],
         specialists: Sequence[tuple[Any, Routes]],
         limits: Limits,
-        recording: Recording | None = None,
+        recording: RunRecording | None = None,
         budget: Budget | None = None,
     ) -> None:
-        self._roles, self._specialists, self._recording = roles, specialists, recording
+        self._roles, self._specialists, self.recording = roles, specialists, recording
         self._retries = limits.retries
         self._needs_prices = limits.max_cost is not None
         self.budget = budget or (
@@ -114,6 +114,8 @@ class RunModels:
                     schema=schema,
                     on_text=relay.take if on_text else None,
                 )
+                if self.recording:
+                    self.recording.prepare(scope.record, request)
                 call = _Call(self, scope, request, relay, self._retries if retries is None else retries)
                 replied = await call.make(self._routes(role, choice), outgrown)
             if replied.finish_reason != _CAPPED:
@@ -274,8 +276,8 @@ class _Call:
 
     def _emit_outcome(self, outcome: ev.ModelReplied | ev.ModelFailed) -> None:
         self._scope.emit(outcome)
-        if self._run._recording:
-            self._run._recording.add(self._scope.record, outcome)
+        if self._run.recording:
+            self._run.recording.add(self._scope.record, outcome)
 
 
 def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:

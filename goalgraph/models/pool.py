@@ -23,7 +23,7 @@ from goalgraph.plan.model_settings import ROLES, ModelChoice, ModelSettings, Rol
 
 if TYPE_CHECKING:
     from goalgraph.models.connector import Connector
-    from goalgraph.models.recording import RecordingWriter, Replay
+    from goalgraph.models.recording import RecordingWriter, Replay, RunInput, RunRecording
 
 Chosen = ModelSettings | Model | None  # None is the model `none`
 
@@ -75,18 +75,28 @@ class ModelPool:
                 await self._connector.close()
 
     async def for_run(
-        self, goal: Goal, *, deps: Any = None, needed: bool = True, budget: Budget | None = None
+        self,
+        goal: Goal,
+        *,
+        deps: Any = None,
+        needed: bool = True,
+        budget: Budget | None = None,
+        other_inputs: Mapping[str, Any] | None = None,
     ) -> RunModels:
         """The goal's models, downloaded and loaded. Raises InputError.
 
-        `needed` is False for a given plan of direct calls, which can run without a model.
+        `needed` is False for a given plan of direct calls, which can run without a model. `other_inputs`
+        are what tells this run from others of the same goal in a recording.
         """
         choices = {name: agent.model for name, agent in goal.agents.items() if agent.model is not None}
+        recording: RunRecording | None = None
         if self._replay:
-            routes, by_name = self._replay.routes(goal.goal, list(choices))
+            recording = replaying = self._replay.begin(_input_of(goal, other_inputs))
+            routes, by_name = replaying.routes(list(choices))
         else:
             routes, by_name = await self._routes(goal, choices, deps, needed)
-        recording = self._writer.begin(goal.goal, routes, by_name) if self._writer else None
+        if self._writer:
+            recording = self._writer.begin(_input_of(goal, other_inputs), routes, by_name)
         specialists = [(choices[name], by_name[name]) for name in choices]
         return RunModels(routes, specialists, goal.limits, recording, budget)
 
@@ -121,6 +131,12 @@ class ModelPool:
         return self._own_routes.setdefault(
             id(model), Route(model, getattr(model, "traits", None) or Traits())
         )
+
+
+def _input_of(goal: Goal, others: Mapping[str, Any] | None) -> RunInput:
+    from goalgraph.models.recording import RunInput
+
+    return RunInput.of(goal, others or {})
 
 
 def _run_keys(deps: Any, main: ModelSettings) -> Mapping[str, str]:

@@ -63,6 +63,8 @@ class RunKit(Kit):
         return [ev.Noted(text=text, topic=SHAPES_TOPIC, data=shapes)] if shapes else []
 
     async def after_run(self, scope: Scope) -> None:
+        if self.models.recording:  # a resumed run that called no model has yet to write its earlier calls
+            self.models.recording.add(scope.record)
         if self.store:
             await in_thread(stored_shapes.learn, self.store.database, scope.record)
         if self.memory:
@@ -197,8 +199,13 @@ class Resources:
                 models = await ModelPool(_PlaceholderModel()).for_run(goal)
             else:
                 needed = _needs_model(goal) if needs_model is None else needs_model
-                models = await self._pool.for_run(goal, deps=deps, needed=needed, budget=budget)
+                others = {"role": role, "after": follows and [follows.goal.get("goal"), follows.answer]}
+                models = await self._pool.for_run(
+                    goal, deps=deps, needed=needed, budget=budget, other_inputs=others
+                )
             toolbox.add_secrets(models.secrets)
+            if models.recording:
+                models.recording.redact = toolbox.redact
             if memory:
                 memory.use_models(models)
             if only_check or not (models.has("planner") or models.has("replanner")):

@@ -1,5 +1,10 @@
+import asyncio
+import re
+from pathlib import Path
+
 import pytest
 
+from goalgraph import Engine, arun
 from goalgraph.errors import InputError, RunStopped, WorkError
 from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import ContextOverflow
@@ -87,3 +92,100 @@ async def test_another_kind_of_file_is_neither_replayed_nor_overwritten(tmp_path
             async with model_run(ScriptedModel(), pool=pool):
                 pass
     assert goal_file.read_text() == '{"goal": "mine"}'
+
+
+GREETING = {"steps": [{"id": "greet", "description": "Greet the customer"}], "answer": "{{greet}}"}
+
+
+def greeter():
+    return ScriptedModel(lambda request: "Hello " + re.search(r"customer-\d+", request.text)[0])
+
+
+def greeting(number, **more):
+    return {"goal": "Greet", "context": {"name": f"customer-{number}", **more}, "plan": GREETING}
+
+
+async def answers(goals, **options):
+    async with Engine(store=None, **options) as engine:
+        handles = await asyncio.gather(*map(engine.start, goals))
+        return [(await handle.result()).answer for handle in handles]
+
+
+async def test_runs_that_differ_only_in_context_get_their_own_replies_in_any_order(file):
+    await answers(map(greeting, range(20)), model=greeter(), record=file)
+    order = [7, 19, 0, 7, 3]
+    assert await answers(map(greeting, order), replay=file) == [f"Hello customer-{n}" for n in order]
+
+
+async def test_an_input_that_was_not_recorded_is_an_error_even_if_only_one_was(file):
+    await answers([greeting(1)], model=greeter(), record=file)
+    with pytest.raises(InputError, match=r"no run of this goal with the context .*customer-2"):
+        await answers([greeting(2)], replay=file)
+    with pytest.raises(InputError, match="no run of this goal"):
+        await answers([{**greeting(1), "goal": "Insult"}], replay=file)
+    assert await answers([{**greeting(1), "limits": {"retries": 0}}], replay=file) == ["Hello customer-1"]
+
+
+async def test_runs_that_differ_only_in_their_plan_get_their_own_replies(file):
+    def goal(number):
+        step = {"id": "greet", "description": f"Greet customer-{number}"}
+        return {"goal": "Greet", "plan": {**GREETING, "steps": [step]}}
+
+    await answers([goal(1), goal(2)], model=greeter(), record=file)
+    assert await answers([goal(2), goal(1)], replay=file) == ["Hello customer-2", "Hello customer-1"]
+    result = await arun(goal(3), replay=file, store=None)
+    assert result.status == "failed" and "differ in plan" in result.stop_reason
+
+
+async def test_repeats_of_one_input_are_replayed_in_turn_and_keep_their_replies_after_a_wait(file):
+    steps = [
+        {"id": "a", "description": "Pick a word"},
+        {"id": "ok", "ask": "Is {{a}} fine?"},
+        {"id": "b", "description": "Pick another, given {{ok}}"},
+    ]
+    goal = {"goal": "Pick", "plan": {"steps": steps, "answer": "{{a}} {{b}}"}}
+
+    async def twice(order, **options):
+        async with Engine(store=None, **options) as engine:
+            waiting = [await (await engine.start(goal)).result() for _ in range(2)]
+            return [(await (await engine.answer(waiting[n].run_id, "yes")).result()).answer for n in order]
+
+    words = iter(["one", "two", "uno", "dos"])
+    model = ScriptedModel(lambda _: next(words))
+    assert await twice([0, 1], model=model, record=file) == ["one uno", "two dos"]
+    assert await twice([1, 0], replay=file) == ["two dos", "one uno"]
+
+
+async def test_a_recording_of_format_1_is_replayed_by_the_context_in_its_prompts():
+    file = Path(__file__).with_name("recording-format-1.jsonl")
+    goals = [greeting(3, notes="long " * 9000), greeting(1), {**greeting(2), "goal": "Reworded"}]
+    assert await answers(goals, replay=file) == [f"Hello customer-{n}" for n in (3, 1, 2)]
+    with pytest.raises(InputError, match="customer-4"):
+        await answers([greeting(4)], replay=file)
+
+
+async def test_follow_ups_in_the_same_words_get_the_replies_of_the_run_that_they_follow(file):
+    async def conversation(order, **options):
+        async with Engine(store=None, **options) as engine:
+            earlier = [await (await engine.start(greeting(number))).result() for number in range(2)]
+            again = {**greeting(9), "goal": "Once more"}
+            return [
+                (await (await engine.start(again, after=earlier[n].run_id)).result()).answer for n in order
+            ]
+
+    words = iter("abcd")
+    assert await conversation([0, 1], model=ScriptedModel(lambda _: next(words)), record=file) == ["c", "d"]
+    assert await conversation([1, 0], replay=file) == ["d", "c"]
+
+
+async def test_a_resume_without_model_calls_keeps_the_earlier_ones_and_prompts_are_redacted(
+    file, monkeypatch
+):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    steps = [*GREETING["steps"], {"id": "ok", "ask": "Send {{greet}}?"}]
+    goal = {**greeting(1, token=KEY), "plan": {**GREETING, "steps": steps}}
+    await arun(goal, model=greeter(), record=file)
+    async with Engine(model=greeter(), record=file) as engine:
+        assert (await (await engine.answer("last", "yes")).result()).ok
+    assert (await arun(goal, replay=file, on_question=lambda _: "yes")).answer == "Hello customer-1"
+    assert KEY not in file.read_text("utf-8")
