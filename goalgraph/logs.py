@@ -27,6 +27,8 @@ _LEVELS: dict[type[ev.Event], str] = {
 class EventLogger:
     """A listener that calls `write` with one line for each event, which includes the run and step ids."""
 
+    wants_redacted = True
+
     def __init__(self, write: Callable[[str], None], *, as_json: bool, with_data: bool = False) -> None:
         self._left_out = frozenset() if with_data else _DATA_FIELDS
         renderer: Any = (

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import base64
+import binascii
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from pydantic import SecretStr
 
 REDACTED = "[redacted]"
+LOST = "[lost secret]"  # stands for one that a resume could not put back
 SHORTEST_SECRET = 8  # anything shorter would also match ordinary text
 _PLACEHOLDERS = frozenset({"password", "postgres", "changeme", "placeholder", "not-needed", "disabled"})
 _SECRET_NAME = re.compile(
@@ -36,6 +38,7 @@ _WELL_KNOWN = (
     r"AIza[\w-]{35}(?![\w+/=-])",
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\s\w+/=\\]{16,}+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
 )
+_BASIC = r"Basic (?P<basic>[A-Za-z0-9+/]{24,}={0,2})"
 
 
 def names_a_secret(name: object) -> bool:
@@ -91,11 +94,12 @@ class Redactor:
 
     def add(self, secrets: Iterable[str]) -> None:
         texts = (secret.strip() for secret in secrets)
-        self.secrets |= {text for text in texts if len(text) >= SHORTEST_SECRET and text not in _PLACEHOLDERS}
-        forms = {form for secret in self.secrets for form in _forms(secret)}
+        self.secrets |= set(filter(_counts, texts))
+        passwords = filter(_counts, map(_password_in, self.secrets))
+        forms = {form for secret in (*self.secrets, *passwords) for form in written_forms(secret).values()}
         self._forms = sorted(forms, key=lambda form: (-len(form), form))
         self._pattern = re.compile("|".join([*map(re.escape, self._forms), *_WELL_KNOWN]))
-        in_json = [*(re.escape(_escaped(form)) for form in self._forms), *_WELL_KNOWN]
+        in_json = [*(re.escape(_escaped(form)) for form in self._forms), *_WELL_KNOWN, _BASIC]
         self._pattern_in_json = re.compile("|".join(in_json).replace(_NOT_IN_A_WORD, ""))
 
     def redact_message(self, text: str) -> str:
@@ -113,6 +117,8 @@ class Redactor:
     def redact(self, data: Any) -> Any:
         """JSON data with each secret replaced."""
         if type(data) is str:
+            if "Basic " in data:
+                data = re.sub(_BASIC, self._redact_basic, data)
             return self._pattern.sub(REDACTED, data) if len(data) >= SHORTEST_SECRET else data
         if not data or not isinstance(data, dict | list):
             return data
@@ -123,16 +129,45 @@ class Redactor:
             pass
         return self._redact_each(data)
 
+    def _redact_basic(self, header: re.Match[str]) -> str:
+        return f"Basic {REDACTED}" if self._pattern.search(_decoded(header["basic"])) else header[0]
+
     def _redact_each(self, data: Any) -> Any:
         if isinstance(data, dict):
             return {self.redact(key): self._redact_each(item) for key, item in data.items()}
         return [self._redact_each(item) for item in data] if isinstance(data, list) else self.redact(data)
 
 
-def _forms(secret: str) -> set[str]:
-    """The secret as it would appear in plain text, in JSON, in a URL and in a Basic auth header."""
+def _counts(secret: str) -> bool:
+    return len(secret) >= SHORTEST_SECRET and secret not in _PLACEHOLDERS
+
+
+def written_forms(secret: str) -> dict[str, str]:
+    """The secret as it would appear in plain text, in JSON, in a URL and in base64. Stores hold the names."""
     data = secret.encode(errors="replace")
-    return {secret, _escaped(secret), quote(data, safe=""), base64.b64encode(data).decode().rstrip("=")}
+    forms = {"": secret, "json": _escaped(secret), "ascii": json.dumps(secret)[1:-1]}
+    forms |= {"url": quote(data, safe=""), "path": quote(data), "query": quote_plus(data)}
+    for name, encode in (("base", base64.b64encode), ("safe", base64.urlsafe_b64encode)):
+        forms[name] = encode(data).decode().rstrip("=")
+        # Within a longer text, such as `user:key`, the secret may start at any of a group's three bytes.
+        # These forms leave out the characters at both ends that depend on its neighbours.
+        for offset in range(3):
+            first, last = -(-offset * 4 // 3), (offset + len(data)) * 4 // 3
+            forms[f"{name}{offset}"] = encode(bytes(offset) + data).decode()[first:last]
+    return forms
+
+
+def _decoded(text: str) -> str:
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True).decode()
+    except (binascii.Error, ValueError):
+        return ""
+
+
+def _password_in(secret: str) -> str:
+    """The password, or else the key that is used as a user's name, if the secret is a Basic credential."""
+    user, colon, password = _decoded(secret.removeprefix("Basic ")).partition(":")
+    return password or user if colon else ""
 
 
 def _escaped(text: str) -> str:

@@ -1,3 +1,4 @@
+import base64
 import dataclasses
 from urllib.parse import quote
 
@@ -9,6 +10,7 @@ from goalgraph.record.codec import encode_event
 from goalgraph.redaction import Redactor, environment_secrets, secrets_in
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Retry, tool
+from goalgraph.tools.find.registry import Registry
 from tests.support.tool_run import tool_run
 
 SECRET = 'made/up "test" value-4711'
@@ -37,7 +39,7 @@ async def test_a_secret_reaches_the_tool_but_never_the_record(monkeypatch):
         await run.call("leak", text="x", fail="." * 60 + SECRET)
         await run.call(SECRET)
     assert returned.value == {"[redacted]": {"deep": ["Bearer [redacted]!"]}, "other": "kept"}
-    assert [note.topic for note in run.record.notes] == ["redacted"]
+    assert [note.topic for note in run.record.notes] == ["redacted", "redacted"]  # the state, the result
     assert set(received) == {SECRET}
     assert b"made" not in b"".join(map(encode_event, run.record.events))
 
@@ -98,3 +100,55 @@ def test_ordinary_text_is_left_alone():
         {"token": "x"},
     ]
     assert Redactor(["short", "", "postgres"]).redact(data) == data
+
+
+@pytest.mark.parametrize("user", ["", "a", "ab", "abc"])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+def test_a_secret_within_a_longer_base64_text_is_hidden(user, encode):
+    secret = "made-up?>~value-4711"
+    redacted = Redactor([secret]).redact({"sent": encode(f"{user}:{secret}:more".encode()).decode()})
+    before, after = redacted["sent"].split("[redacted]")
+    assert len(before) <= len(user) + 3 and len(after) <= 11
+
+
+def test_both_sides_of_a_basic_credential_are_hidden():
+    def basic(text):
+        return "Basic " + base64.b64encode(text.encode()).decode()
+
+    assert Redactor().redact([basic("ghp_" + "a1" * 18 + ":")]) == ["Basic [redacted]"]
+    assert Redactor([basic("ada:made-up-word")]).redact("it is made-up-word") == "it is [redacted]"
+    plain = [basic("Aladdin:open sesame"), "Basic internationalizationsupport"]
+    assert Redactor().redact(plain) == plain
+
+
+@pytest.mark.anyio
+async def test_a_tool_reads_the_state_as_it_was_written_or_not_at_all(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "warehouse")
+    seen = []
+
+    def keep(context: Context):
+        context.state["place"] = "the warehouse"
+
+    def use(context: Context):
+        seen.append(context.state["place"])
+
+    async with tool_run([keep, use]) as run:
+        await run.call("keep")
+        await run.call("use")
+    async with tool_run([keep, use], events=run.record.events) as resumed:
+        failed = await resumed.enter("later", "use")
+    assert seen == ["the warehouse"] and "held a secret, which was not stored" in failed.error
+
+
+@pytest.mark.anyio
+async def test_a_redacted_result_from_another_runs_cache_is_not_written_either(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "warehouse")
+    read = tool(lambda: "the warehouse", name="read", idempotent=True, cache=60, cache_scope="engine")
+    registry = Registry([read, tool(lambda text: text, name="write")])
+    for cached in (False, True):
+        async with tool_run(registry) as run:
+            returned = await run.call("read")
+            assert (returned.cached, (await run.call("write", text=returned.value)).outcome) == (
+                cached,
+                "refused",
+            )

@@ -12,7 +12,7 @@ from goalgraph.errors import WorkError
 from goalgraph.executor.preparation import first_plan
 from goalgraph.plan.lint import lint
 from goalgraph.record import Recorder, RunRecord, Scope
-from goalgraph.runs.handle import Listener
+from goalgraph.runs.handle import Listener, event_for
 from goalgraph.runs.rerun import last_plan
 from goalgraph.runs.resources import RunKit, masker_for
 from goalgraph.runs.start import run_started
@@ -23,10 +23,10 @@ class _DryRun(Recorder):
 
     def __init__(self, kit: RunKit, listeners: Sequence[Listener] = ()) -> None:
         super().__init__()
-        self._listeners = listeners
+        self._listeners, self._masker = listeners, masker_for(kit)
         self.kit = kit.without_review()
         plan = first_plan(self.kit)
-        for event in [run_started(kit, masker_for(kit), keep_plan=False), *kit.opening_notes()]:
+        for event in [run_started(kit, self._masker, keep_plan=False), *kit.opening_notes()]:
             self.emit(event)
         if plan:
             self.adopt(plan)
@@ -34,7 +34,7 @@ class _DryRun(Recorder):
     def emit(self, event: ev.Event) -> None:
         super().emit(event)
         for listener in self._listeners:
-            listener(self.record, event)
+            listener(self.record, event_for(listener, event, self._masker.redact))
 
     def adopt(self, plan: ev.PlanPatched) -> None:
         self.emit(plan)

@@ -15,6 +15,7 @@ from goalgraph.threads import in_thread
 POLL_SECONDS = 0.05
 Canceller = Callable[[str, str], Awaitable[Result]]
 Listener = Callable[[RunRecord, ev.Event], None]
+Redact = Callable[[ev.Event], ev.Event]
 
 
 class RunHandle(ABC):
@@ -84,18 +85,30 @@ class StoredRun(RunHandle):
             mark_abandoned(self.record)
 
 
+def event_for(listener: Listener, event: ev.Event, redact: Redact | None) -> ev.Event:
+    return redact(event) if redact and getattr(listener, "wants_redacted", False) is True else event
+
+
 class ListenerGroup:
-    """One run's listeners. Watching must not break a run, so one that raises is dropped, with a warning."""
+    """One run's listeners. Watching must not break a run, so one that raises is dropped, with a warning.
+
+    A listener that exports events, as a log does, sets `wants_redacted` and gets them through `redact`.
+    """
 
     def __init__(
-        self, listeners: Iterable[Listener], record: RunRecord, warn: Callable[[str], object]
+        self,
+        listeners: Iterable[Listener],
+        record: RunRecord,
+        warn: Callable[[str], object],
+        redact: Redact | None = None,
     ) -> None:
         self._listeners, self._record, self._warn = list(listeners), record, warn
+        self._redact = redact
 
     def notify(self, event: ev.Event) -> None:
         for listener in self._listeners:
             try:
-                listener(self._record, event)
+                listener(self._record, event_for(listener, event, self._redact))
             except Exception as error:
                 self._listeners = [other for other in self._listeners if other is not listener]
                 self._warn(f"a listener failed and was removed: {type(error).__name__}: {error}")

@@ -15,7 +15,7 @@ from goalgraph.errors import GoalgraphError, InputError, StoreError
 from goalgraph.executor.driver import Driver
 from goalgraph.journal.database import StoreLost
 from goalgraph.journal.leases import Lease
-from goalgraph.journal.sink import MaskSecrets, MemorySink, Sink, Writer
+from goalgraph.journal.sink import MemorySink, Sink, Writer
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import Recorder, Scope, fold
 from goalgraph.runs.backend import LaunchRequest, call_on_waiting, create_run, opening_events
@@ -25,6 +25,7 @@ from goalgraph.runs.rerun import Provenance, Rerun
 from goalgraph.runs.resources import Resources, RunKit, masker_for
 from goalgraph.runs.result import Result
 from goalgraph.runs.resume import Decider, Resume, UnstoredInputs, check_edits
+from goalgraph.runs.secrets import SecretMasker
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.toolbox import Confirm
 
@@ -148,7 +149,7 @@ class LocalBackend:
         opening = opening_events(request, kit, masker)
         lease = launch.lease = launch.lease or await create_run(self._store, opening[0], request)
         decided = request.decided if isinstance(request, Resume) else None
-        run = launch.run = self.live[lease.run_id] = LiveRun(self, kit, lease, masker.mask_lines, decided)
+        run = launch.run = self.live[lease.run_id] = LiveRun(self, kit, lease, masker, decided)
         if request.tools or masker.written:
             self.unstored[run.run_id] = UnstoredInputs(request.tools, masker.written)
         return run, opening
@@ -179,23 +180,24 @@ class LiveRun(RunHandle):
     """The handle on a run that this process is driving. `decided` holds answers given in advance."""
 
     def __init__(
-        self, backend: LocalBackend, kit: RunKit, lease: Lease, cover: MaskSecrets, decided: Decider | None
+        self, backend: LocalBackend, kit: RunKit, lease: Lease, masker: SecretMasker, decided: Decider | None
     ) -> None:
         super().__init__(lease.run_id, lease.record, backend.canceller, started_here=True)
         self.kit = kit
         self._sink: Sink | MemorySink
         if lease.store.path is None:
-            self._sink, sink = MemorySink(lease, mask=cover), None
+            self._sink, sink = MemorySink(lease, mask=masker.mask_lines), None
         else:
             self._sink = sink = Sink(
-                backend.writer, lease, mask=cover, receive=self.receive, failed=self._stop_for
+                backend.writer, lease, mask=masker.mask_lines, receive=self.receive, failed=self._stop_for
             )
         elapsed = time.time() - self.record.started.created if self.record.started else 0.0
         ask = asking(self.record, decided, backend.on_question)
         self._driver = Driver(kit, sink=sink, record=self.record, elapsed=elapsed, on_question=ask)
         self._unscheduled = _UnscheduledRecorder(self._driver, sink)
         if listeners := backend.listeners:
-            self._driver.listeners.append(ListenerGroup(listeners, self.record, self._warn_soon).notify)
+            group = ListenerGroup(listeners, self.record, self._warn_soon, masker.redact)
+            self._driver.listeners.append(group.notify)
         self._began = self._driver.now()
         self._queued: asyncio.Future[Any] | None = None
         self._readers: list[asyncio.Event] = []

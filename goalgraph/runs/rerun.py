@@ -33,6 +33,7 @@ from goalgraph.runs.start import (
     tool_digests,
 )
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.redacted import inherited_notes
 from goalgraph.tools.call.toolbox import Confirm
 
 RERUN_TOPIC = "rerun"
@@ -156,7 +157,8 @@ class Reuse:
         for step_id in (*outputs, *children):  # what was assumed in making an output still holds
             remarks = remarks_of(self._original, [step_id])
             events += (msgspec.structs.replace(note, at=0.0, step=step_id, attempt=0) for note in remarks)
-        return [*events, *state_events({write.key: write.value for write in provenance.writes})]
+        state = {write.key: write.value for write in provenance.writes}
+        return [*events, *inherited_notes(self._original, [outputs, children, state]), *state_events(state)]
 
     def _outputs(self, nodes: Iterable[ev.Node]) -> dict[str, Any]:
         kept = (self._original.steps[node.id] for node in nodes if node.id not in self._to_run)

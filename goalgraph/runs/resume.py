@@ -23,9 +23,10 @@ from goalgraph.plan.scoping import nested
 from goalgraph.record import RunRecord, StepRecord, ToolCall, fold
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
 from goalgraph.runs.resources import RunKit, any_step_needs_model
-from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, tagged_secrets, written_secrets
+from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, tagged_secrets, unmasked, written_secrets
 from goalgraph.runs.start import BaseRequest, EngineDefaults, stored_goal, tool_digests
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.redacted import HIDDEN_ARGUMENT, with_hidden_values
 
 StepNames = str | Iterable[str]
 Decider = Callable[[ev.Asked], ev.Answered | None]
@@ -114,6 +115,11 @@ def check_edits(kit: RunKit, record: RunRecord, events: Sequence[ev.Event]) -> N
             tool = kit.toolbox.tools.get(asked.tool or "")
             if asked.kind == "approval" and tool and (faults := tool.argument_faults(event.value)):
                 raise InputError(f"the edited arguments don't fit {asked.tool}", faults)
+            if asked.kind == "approval" and HIDDEN_ARGUMENT in asked.text:
+                try:
+                    with_hidden_values(event.value, asked.args, asked.args)
+                except ValueError as error:
+                    raise InputError(str(error)) from None
 
 
 def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
@@ -234,9 +240,9 @@ def restore_run(
     if (events := needed.events(record.events)) is not record.events:
         record = fold(events)
     if needed.missing and not options.force:
-        raise _missing_secrets(record.run_id, list(needed.missing), source)
+        raise needed.refusal(record.run_id, source)
     try:
-        follows = None if started.after is None else store.record(started.after)
+        follows = None if started.after is None else unmasked(store.record(started.after), known)
     except UnknownRun:  # it was deleted, but this run's notes hold what the models were told of it
         follows = RunRecord()
     tools = [*tools, *more_tools] or list(remembered.tools)
@@ -255,20 +261,6 @@ def _written_in(source: Path | None) -> dict[str, str]:
         with suppress(InputError):
             return written_secrets(without_plan(load_goal(source)))
     return {}
-
-
-def _missing_secrets(run_id: str, names: list[str], source: Path | None) -> InputError:
-    def fault(name: str) -> str:
-        if name.startswith("$"):
-            return f"the environment variable {name[1:]} is not set"
-        if name.startswith("~"):
-            return (
-                "a secret that came with `deps` or the environment, and is also written in the goal or plan"
-            )
-        return name.partition("#")[0] + (f" is no longer in {source}" if source else " was part of the goal")
-
-    message = f"run {run_id} needs secrets that are never stored. Set them, or give the goal again"
-    return InputError(message, list(dict.fromkeys(map(fault, names))))
 
 
 # Calls whose outcome is unknown

@@ -23,6 +23,7 @@ from goalgraph.runs.resources import Resources, RunKit
 from goalgraph.runs.secrets import SecretMasker
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks, refusal
+from goalgraph.tools.call.redacted import inherited_notes
 
 
 @dataclass(kw_only=True)
@@ -133,8 +134,13 @@ async def stopped_run(store: Store, run: str, purpose: str) -> RunRecord:
 def start_events(start: Start, kit: RunKit, masker: SecretMasker) -> list[ev.Event]:
     plan, follows = first_plan(kit), start.follows
     started = run_started(kit, masker, keep_plan=plan is None, after=follows.run_id if follows else None)
-    state = state_events(follows.state) if follows else []
-    return [started, *kit.opening_notes(), *([plan] if plan else []), *state]
+    inherited = _inherited_events(follows) if follows else []
+    return [started, *kit.opening_notes(), *([plan] if plan else []), *inherited]
+
+
+def _inherited_events(earlier: RunRecord) -> list[ev.Event]:
+    taken = [earlier.answer, earlier.state, *(step.output for step in earlier.steps.values())]
+    return [*inherited_notes(earlier, taken), *state_events(earlier.state)]
 
 
 def run_started(

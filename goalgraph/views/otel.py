@@ -46,6 +46,8 @@ _RUN: _Key = ("run", None, "")
 class Tracing:
     """A listener that turns events into spans. The defaults are the global provider and the current span."""
 
+    wants_redacted = True
+
     def __init__(self, provider: trace.TracerProvider | None = None, parent: Context | None = None) -> None:
         self._tracer = trace.get_tracer("goalgraph", tracer_provider=provider)
         self._parent = parent

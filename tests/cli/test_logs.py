@@ -36,3 +36,16 @@ def test_verbose_logs_are_text_and_configure_nothing(tmp_path):
 def test_the_library_prints_nothing(capfd):
     assert run({"goal": "g", "model": "none", "plan": STEPS}).status == "partial"
     assert capfd.readouterr() == ("", "")
+
+
+def test_no_log_or_progress_line_shows_a_secret(tmp_path, monkeypatch):
+    key = "key-7f3a9c1e5b2d"
+    monkeypatch.setenv("SHOP_TOKEN", key)
+    steps = [
+        {"id": "a", "description": f"Use {key}", "tool": "calculator", "args": {"expression": key}},
+        {"id": "b", "code": "context['token']"},
+    ]
+    path = write_goal(tmp_path, *steps, context={"token": key})
+    for flags in (["-vv"], ["-vv", "--log-format", "json"]):
+        ran = goalgraph("run", path, *flags)
+        assert key not in ran.stderr and ("[redacted]" in ran.stderr or not flags)

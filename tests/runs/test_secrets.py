@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from goalgraph import Engine, InputError, arun
 from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, written_secrets
+from goalgraph.testing import ScriptedModel, call
 from tests.support.model_server import ModelServer
 from tests.support.runs import Desk, ended, goal_of, step
 
@@ -144,3 +146,66 @@ def test_masking_any_text_hides_the_secret_and_can_be_undone(pieces):
     masked = SecretMasker(goal, (), has_file=True).mask_goal(goal)
     assert KEY not in json.dumps(masked)
     assert SecretUnmasker(lambda: written_secrets(goal)).data(masked) == goal
+
+
+async def test_a_secret_that_is_encoded_in_a_plan_is_not_stored_and_comes_back(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    desk, header = Desk(), "Basic " + base64.b64encode(f"ada:{KEY}".encode()).decode()
+    await arun(goal_of(ASK, step("a", "send", to="{{go}} " + header)), tools=[desk])
+    async with Engine(tools=[desk]) as engine:
+        await ended(engine.answer("last", "yes"))
+    assert desk.called("send") == [f"yes {header}"]
+    assert header[14:-4].encode() not in stored_bytes()
+
+
+async def test_an_approval_does_not_pass_to_another_secret_that_is_shown_alike(monkeypatch):
+    monkeypatch.setenv("TEST_TOKEN", KEY)
+    monkeypatch.setenv("LIVE_TOKEN", "key-for-real-money")
+    desk = Desk()
+    settings = {"send": {"permission": "dangerous"}}
+    await arun(
+        goal_of(step("a", "send", to="{{context}}"), context=KEY, tool_settings=settings), tools=[desk]
+    )
+    async with Engine(tools=[desk]) as engine:
+        result = await ended(engine.approve("last", context="key-for-real-money"))
+    assert result.status == "waiting" and not desk.calls
+
+
+@pytest.fixture
+def notes(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "warehouse")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("Meet at the warehouse.")
+    return tmp_path / "notes.txt"
+
+
+FILES = {"tools": ["read_file", "write_file"], "allow": ["write_file"]}
+READ = step("read", "read_file", path="notes.txt")
+
+
+async def test_a_redacted_file_is_not_written_back_in_a_run_or_its_rerun(notes):
+    write = step("write", "write_file", path="notes.txt", content="{{read}} At noon.")
+    async with Engine(model="none") as engine:
+        first = await ended(engine.start(goal_of(READ, write, **FILES)))
+        again = await ended(engine.rerun("last"))
+    assert again.steps["read"].reused and notes.read_text() == "Meet at the warehouse."
+    assert all("hides a secret" in result.steps["write"].error for result in (first, again))
+
+
+async def test_a_sub_agent_is_told_why_it_cannot_write_a_redacted_text_and_so_is_a_follow_up(notes):
+    copy = call("write_file", path="notes.txt", content="Meet at the [redacted]. At noon.")
+    goal = goal_of({"id": "edit", "description": "Add the time"}, **FILES)
+    goal["plan"]["answer"] = "{{edit}}"
+    scripts = [[call("read_file", path="notes.txt"), copy, "It says [redacted]"], [copy, "No"]]
+    for script, after in zip(scripts, (None, "last"), strict=True):
+        result = await arun(goal, model=ScriptedModel(steps={"edit": script}), after=after)
+        assert "hides a secret" in list(result.record.tool_calls())[-1].returned.error
+    assert notes.read_text() == "Meet at the warehouse."
+
+
+async def test_a_file_that_says_redacted_itself_is_copied(notes):
+    notes.write_text("Agent [redacted] reports.")
+    assert (
+        await arun(goal_of(READ, step("w", "write_file", path="copy.txt", content="{{read}}"), **FILES))
+    ).ok
+    assert notes.with_name("copy.txt").read_text() == "Agent [redacted] reports."

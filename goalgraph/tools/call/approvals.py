@@ -5,13 +5,16 @@ Nothing is remembered here. Every decision is read from the record, so it holds 
 
 from __future__ import annotations
 
+import json
 from itertools import takewhile
 from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import Suspended
+from goalgraph.hashing import digest
 from goalgraph.record.scope import Recorder, Scope
 from goalgraph.record.types import Question, RunRecord, ToolCall
+from goalgraph.tools.call.redacted import HIDDEN_ARGUMENT
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.tool import Tool
 
@@ -19,11 +22,20 @@ CallKey = tuple[str | None, int, str]  # step, attempt, call id
 NormalizedArgs = dict[CallKey, tuple[ev.ToolCalled, dict[str, Any]]]  # a memo, by call
 
 
-def ask_approval(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any], text: str) -> ev.Answered:
-    return scope.ask("approval", call_id, text, call=call_id, tool=tool.name, args=args)
+def ask_approval(
+    scope: Scope, call_id: str, tool: Tool, shown: dict[str, Any], args: dict[str, Any], text: str
+) -> ev.Answered:
+    """Ask about the redacted arguments `shown`. The answer holds only for the same secrets behind them."""
+    key = call_id
+    if shown != args:
+        # The digest is too short to give a secret away.
+        key, text = f"{call_id}~{digest(json.dumps(args, sort_keys=True), 5)}", f"{text} {HIDDEN_ARGUMENT}"
+    return scope.ask("approval", key, text, call=call_id, tool=tool.name, args=shown)
 
 
-def ask_once_per_run(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any]) -> ev.Answered | None:
+def ask_once_per_run(
+    scope: Scope, call_id: str, tool: Tool, shown: dict[str, Any], args: dict[str, Any]
+) -> ev.Answered | None:
     """The decision on this call, or None if the approval of another call of the tool covers it."""
     record = scope.record
     questions = [
@@ -35,7 +47,14 @@ def ask_once_per_run(scope: Scope, call_id: str, tool: Tool, args: dict[str, Any
         if waiting := [question.asked.question for question in questions if question.answered is None]:
             raise Suspended(waiting[:1])
     text = f"{tool.name} is a sensitive tool. Approving this call allows it for the rest of the run."
-    return ask_approval(scope, call_id, tool, args, text)
+    return ask_approval(scope, call_id, tool, shown, args, text)
+
+
+def edit_of(scope: Scope, call_id: str) -> dict[str, Any] | None:
+    """The arguments with which a person approved this call, if they edited them."""
+    key = scope.step, scope.attempt, call_id
+    about = (q for q in reversed(scope.record.questions.values()) if _is_about(q, key))
+    return next((q.answered.value for q in about if q.answered and q.asked.kind == "approval"), None)
 
 
 def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:

@@ -25,10 +25,11 @@ from goalgraph.tools.adapters import open_toolsets
 from goalgraph.tools.call import approvals
 from goalgraph.tools.call.approvals import CallKey, NormalizedArgs
 from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
+from goalgraph.tools.call.redacted import REDACTION_TOPIC, RedactionGuard, holds_redaction, with_hidden_values
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.limiters import ConcurrencyLimiter
 from goalgraph.tools.define.schemas import coerced
-from goalgraph.tools.define.tool import Tool, forbidden_argument
+from goalgraph.tools.define.tool import Tool, ToolError, forbidden_argument
 from goalgraph.tools.define.values import excerpt
 from goalgraph.tools.execute.cache import Cache
 from goalgraph.tools.execute.context import CallContext, warn_once
@@ -78,6 +79,8 @@ class Toolbox:
         servers = (secret for server in goal.mcp_servers.values() for secret in server.secrets)
         self._redactor = Redactor([*environment_secrets(), *secrets_in(deps), *servers])
         self.redact, self.redact_message = self._redactor.redact, self._redactor.redact_message
+        self.redaction = RedactionGuard()
+        self._true_state: dict[str, tuple[Any, Any]] = {}  # as recorded and as written, where those differ
         self._caches = {"run": Cache(), "engine": registry._cache}
         self.normalized_args: NormalizedArgs = {}  # of the calls whose outcome is unknown
 
@@ -87,6 +90,25 @@ class Toolbox:
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
         self._redactor.add(secrets)
+
+    def state_to_record(self, scope: Scope, key: str, value: Any) -> Any:
+        """A value of the tools' state without its secrets. The true one is kept while the process lives."""
+        redacted = self.redact(value)
+        if redacted == value:
+            self._true_state.pop(key, None)
+        else:
+            self._true_state[key] = redacted, value
+            text = f"the state {self.redact(key)!r} holds a key or token, which is stored as {REDACTED}"
+            warn_once(scope, REDACTION_TOPIC, "the state", text)
+        return redacted
+
+    def state_to_read(self, scope: Scope, key: str, recorded: Any) -> Any:
+        """The value as it was written. Raises ToolError if only the redacted one is left."""
+        if key in self._true_state and self._true_state[key][0] == recorded:
+            return self._true_state[key][1]
+        if self.redaction.is_armed(scope.record) and holds_redaction(recorded):
+            raise ToolError(f"the state {key!r} held a secret, which was not stored. Pass secrets in `deps`")
+        return recorded
 
     def call(
         self,
@@ -167,6 +189,7 @@ class GuardedCall:
     tool: Tool
     _values: dict[str, Any]
     _retry_approved = False
+    _doubt: str | None = None  # why redaction may have changed the arguments
     _start_recorded = False  # whether this call's ToolCalled is in the record
 
     def __init__(
@@ -244,7 +267,10 @@ class GuardedCall:
             await self._check_arguments()
         if not tool.idempotent:
             self._refuse_unknown_duplicate()
+        if tool.permission != "safe" or not tool.idempotent:
+            self._check_redaction()
         may_ask = tool.permission != "safe" or toolbox.confirm or self.scope.record.effects_of_failures
+        may_ask = may_ask or self._doubt
         if may_ask and self._get_approval():
             self._validate()
             if checked:
@@ -290,6 +316,12 @@ class GuardedCall:
         if reason := await refusal(toolbox.hooks.on_call, call):
             raise _NotRun("refused", f"the call was refused: {reason}")
 
+    def _check_redaction(self) -> None:
+        guard, scope = self.toolbox.redaction, self.scope
+        if reason := guard.refusal(scope.record, self.tool.name, self.args):
+            raise _NotRun("refused", reason)
+        self._doubt = guard.question(scope.record, scope.step)
+
     def _refuse_unknown_duplicate(self) -> None:
         record, in_flight = self.scope.record, self.scope.recorder.in_flight
         if len(record.unsettled) <= len(in_flight) or self._retry_approved:
@@ -315,19 +347,28 @@ class GuardedCall:
             text = toolbox.confirm(self.scope.step, tool.name, args)
         if not text and not tool.idempotent:
             text = approvals.repeat_of_failed_step(self.scope.record, tool, args)
+        if self._doubt:
+            text = f"{text} {self._doubt}" if text else self._doubt
         permission = "safe" if tool.is_among(toolbox.goal.allow) else tool.permission
         answer = None
         if text or permission == "dangerous":
             text = text or f"{tool.name} is a dangerous tool, so each call needs approval."
-            answer = approvals.ask_approval(self.scope, self.call_id, tool, args, text)
+            answer = approvals.ask_approval(self.scope, self.call_id, tool, args, self.args, text)
         elif permission == "sensitive":
-            answer = approvals.ask_once_per_run(self.scope, self.call_id, tool, args)
+            answer = approvals.ask_once_per_run(self.scope, self.call_id, tool, args, self.args)
         if answer is not None and answer.decision != "approve":
             raise _NotRun("refused", _rejection(answer))
         if answer is None or answer.value is None:
             return False
-        self.args = answer.value
+        try:
+            self.args = self._edited(answer.value)
+        except ValueError as error:
+            raise _NotRun("refused", str(error)) from None
         return True
+
+    def _edited(self, edit: dict[str, Any]) -> Any:
+        shown = self.toolbox.redact(self.args)
+        return edit if shown == self.args else with_hidden_values(edit, shown, self.args)
 
     # Running: cache, retries and limits.
 
@@ -342,7 +383,8 @@ class GuardedCall:
         async def make() -> TryResult:
             # Other runs may get this result from the cache, and they can't redact this run's secrets.
             result = await self._run_with_retries()
-            result.value = self._without_secrets(result.value)
+            value, result.value = result.value, self.toolbox.redact(result.value)
+            result.redacted = value != result.value
             result.error = toolbox.redact_message(result.error)
             return result
 
@@ -450,7 +492,7 @@ class GuardedCall:
                     ev.Noted(text=redact(text), level=level, topic=REMARK_TOPIC, data=self.call_id)
                 )
             returned = ev.ToolReturned(
-                call=self.call_id, value=self._without_secrets(result.value), cached=result.cached
+                call=self.call_id, value=self._without_secrets(result), cached=result.cached
             )
         else:
             # A retry that never ran leaves the first try's outcome as unknown as it was.
@@ -468,11 +510,12 @@ class GuardedCall:
         self.scope.emit(returned)
         return returned
 
-    def _without_secrets(self, value: Any) -> Any:
-        redacted = self.toolbox.redact(value)
-        if redacted is not value and redacted != value:  # later steps get the changed value, so say it
+    def _without_secrets(self, result: TryResult) -> Any:
+        """Later steps get the changed value, so a warning says so. That also arms the RedactionGuard."""
+        redacted = self.toolbox.redact(result.value)
+        if result.redacted or (redacted is not result.value and redacted != result.value):
             text = f"a result of {self.tool.name} held a key or token, which now reads {REDACTED}"
-            warn_once(self.scope, "redacted", self.tool.name, text)
+            warn_once(self.scope, REDACTION_TOPIC, self.tool.name, text)
         return redacted
 
     async def _fall_back(
@@ -484,8 +527,11 @@ class GuardedCall:
             return failed
         if other.label in tried:
             return failed
-        recorded = self.scope.past.tool_calls[self.call_id].called.args
-        args = self.args if self.toolbox.redact(self.args) == recorded else recorded  # keep a person's edit
+        args = self.args
+        if self.toolbox.redact(args) != self.scope.past.tool_calls[self.call_id].called.args:
+            args = self._edited(
+                approvals.edit_of(self.scope, self.call_id) or args
+            )  # it was made before a wait
         call_id = f"{self.call_id}/fallback"
         call = GuardedCall(self.toolbox, self.scope, call_id, args, self.retries, [other.name])
         result = await call.run(other.name, other, tried)

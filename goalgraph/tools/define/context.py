@@ -45,6 +45,9 @@ class Context(Generic[Deps]):
         With `warn` the user is told too, in the run's warnings. Use it if an answer could depend on it.
         """
 
+    def _read_state(self, key: str) -> Any:
+        return self._values[key]
+
     def _change_state(self, key: str, change: Callable[[], Any]) -> Any:
         self._values[key] = value = json_form(change())
         return value
@@ -57,7 +60,7 @@ class State(Mapping[str, Any]):
         self._context = context
 
     def __getitem__(self, key: str) -> Any:
-        return copied(self._context._values[key])
+        return copied(self._context._read_state(key))
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._context._values))

@@ -41,6 +41,8 @@ class ToolboxView(Protocol):
     deps: Any
 
     def redact(self, data: Any) -> Any: ...
+    def state_to_record(self, scope: Scope, key: str, value: Any) -> Any: ...
+    def state_to_read(self, scope: Scope, key: str, recorded: Any) -> Any: ...
     def matching(self, only: Collection[str] | None) -> list[Tool]: ...
 
 
@@ -100,12 +102,17 @@ class CallContext(Context):
         if not self.ended:
             self.scope.emit(event)
 
+    def _read_state(self, key: str) -> Any:
+        return self.toolbox.state_to_read(self.scope, key, self._values[key])
+
     def _change_state(self, key: str, change: Callable[[], Any]) -> Any:
         def write() -> Any:
             if self.ended:
                 raise _too_late()
-            value = self.toolbox.redact(json_form(change()))
-            self.scope.emit(ev.StateWritten(key=key, value=value))
+            value = json_form(change())
+            self.scope.emit(
+                ev.StateWritten(key=key, value=self.toolbox.state_to_record(self.scope, key, value))
+            )
             return value
 
         return write() if threading.get_ident() == self._thread else self._on_loop(write)

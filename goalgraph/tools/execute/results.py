@@ -52,6 +52,7 @@ class TryResult(msgspec.Struct):
     after: float | None = None  # seconds to wait before a retry
     abandoned: bool = False  # the work could not be stopped and may still be running
     cached: bool = False
+    redacted: bool = False  # the value has lost a secret on its way into the cache
     remarks: tuple[tuple[str, bool], ...] = ()  # each with whether it is a warning
     cancel: Any = None  # the caller's own cancellation, to be raised again once this is recorded
 
