@@ -15,7 +15,7 @@ import click
 
 from goalgraph import events as ev
 from goalgraph.cli.display.listeners import display_for, log_listeners, logs_json
-from goalgraph.cli.display.output import report_error
+from goalgraph.cli.display.output import redact_messages, report_error
 from goalgraph.cli.display.progress import Display
 from goalgraph.cli.display.result import print_result
 from goalgraph.cli.inputs import goal_in_file
@@ -153,6 +153,7 @@ class CommandRunner:
             if self._aborted.is_set() or self.interrupted:
                 prepare_fast_exit()
             _close_loop(loop)
+            redact_messages()
 
     async def follow(self, handle: RunHandle) -> RunRecord:
         """Wait until a run stops. If it was aborted, don't wait for servers that are slow to close."""
@@ -229,6 +230,7 @@ class CommandRunner:
     def _watch(self, run: LiveRun) -> None:
         if run not in self._watchdog.runs:
             self._watchdog.runs.append(run)
+            redact_messages(run.kit.toolbox.redact_message)
 
     def _interrupt(self) -> None:
         for run in self._watchdog.runs:

@@ -46,6 +46,6 @@ def test_no_log_or_progress_line_shows_a_secret(tmp_path, monkeypatch):
         {"id": "b", "code": "context['token']"},
     ]
     path = write_goal(tmp_path, *steps, context={"token": key})
-    for flags in (["-vv"], ["-vv", "--log-format", "json"]):
+    for flags in (["-vv"], ["-vv", "--log-format", "json"], []):
         ran = goalgraph("run", path, *flags)
-        assert key not in ran.stderr and ("[redacted]" in ran.stderr or not flags)
+        assert key not in ran.stderr and "[redacted]" in ran.stderr

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -17,6 +17,13 @@ from goalgraph.cli.process import streams
 # Characters that `json.dumps` leaves as they are, though they control a terminal, split a line or can't be
 # encoded.
 _UNESCAPED_BY_JSON = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_redact: Callable[[str], str] = str
+
+
+def redact_messages(redact: Callable[[str], str] = str) -> None:
+    """Pass all later text for stderr through `redact`, since it often ends up in a log."""
+    global _redact
+    _redact = redact
 
 
 def echo(text: str = "", *, styled: bool = False) -> None:
@@ -28,7 +35,7 @@ def echo(text: str = "", *, styled: bool = False) -> None:
 def echo_err(text: str = "", *, styled: bool = False) -> None:
     """Print progress, a hint or an error, to stderr."""
     stream = streams.real_stderr()
-    streams.write(stream, _printable(text, styled, wants_colour(stream)))
+    streams.write(stream, _printable(_redact(text), styled, wants_colour(stream)))
 
 
 def echo_json(data: Any, *, one_line: bool = False) -> None:
