@@ -20,10 +20,11 @@ from goalgraph.agent.prompting import (
 )
 from goalgraph.agent.schemas import arguments_schema, bounded, closed_object, embedded
 from goalgraph.errors import InputError
-from goalgraph.models.protocol import Message, ToolSpec
+from goalgraph.models.protocol import Message, ToolSpec, read_arguments
 from goalgraph.plan.references import as_text
 
 if TYPE_CHECKING:
+    from goalgraph.models.calls import OnText
     from goalgraph.models.protocol import Reply
 
 _SMALL_CALLS = 6
@@ -55,11 +56,14 @@ class NativeActions:
         self._conversation = conversation
 
     def opening(self, rules: str, tools: Sequence[ToolSpec], task: str) -> list[Message]:
-        return [system(rules, prompt("agent", "native_actions")), user(task)]
+        small = self._conversation.traits.small
+        return [system(rules, prompt("agent", "native_actions") if small else ""), user(task)]
 
-    async def next(self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> Action:
+    async def next(
+        self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None, on_text: OnText | None
+    ) -> Action:
         """`output_schema` is None while the model may not finish, which only a grammar can enforce."""
-        reply = await self._conversation.reply(tools)
+        reply = await self._conversation.reply(tools, on_text=on_text)
         calls = [Call(call.id, call.name, call.args, call.error) for call in reply.tool_calls]
         return Action(reply, calls, reply.text.strip())
 
@@ -85,7 +89,10 @@ class JsonActions:
             return [system(instructions), *worked_examples("agent"), user(request)]
         return [system(instructions, self._describe("Tools", tools)), user(task)]
 
-    async def next(self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None) -> Action:
+    async def next(
+        self, tools: Sequence[ToolSpec], output_schema: dict[str, Any] | None, on_text: OnText | None
+    ) -> Action:
+        """Nothing is streamed, since the output comes wrapped in JSON."""
         reply = await self._conversation.reply(schema=_action_schema(tools, output_schema, self._small))
         try:
             data = json_in(reply, _is_action, 'JSON object with "calls" or "answer"')
@@ -119,6 +126,16 @@ class JsonActions:
 
 def _is_action(value: Any) -> bool:
     return isinstance(value, dict) and not {"calls", "answer", "tool"}.isdisjoint(value)
+
+
+def unwrapped(call: Call) -> Call:
+    """The call that a call of `call_tool` stands for."""
+    args = call.args.get("args") or {}
+    try:
+        args = read_arguments(args) if isinstance(args, str) else args
+    except ValueError as error:
+        return Call(call.id, str(call.args.get("name")), {}, f'"args" is not a JSON object: {error}')
+    return _call(call.id, {"tool": call.args.get("name"), "args": args})
 
 
 def _call(call_id: str, written: dict[str, Any]) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph import events as ev
+    from goalgraph.agent.audience import Audience
     from goalgraph.agent.conversation import Conversation
     from goalgraph.agent.excerpts import Excerpts
     from goalgraph.agent.kit import Kit
@@ -31,7 +33,7 @@ def background(conversation: Conversation, kit: Kit) -> str:
     """The day on which the run began, which a small model would only work into its reply, and the context."""
     started = conversation.scope.record.started
     day = date.fromtimestamp(started.created) if started else date.today()
-    most = min(_MOST_CONTEXT, conversation.room_for_outputs // 2)
+    most = min(max(_MOST_CONTEXT, conversation.excerpts.most), conversation.room_for_outputs // 2)
     context = (
         "" if kit.goal.context is None else conversation.excerpts.show("context", kit.goal.context, most=most)
     )
@@ -45,8 +47,10 @@ async def advice(scope: Scope, kit: Kit) -> str:
     return paragraphs(*[await adviser.brief(scope, kit.models) for adviser in kit.advisers])
 
 
-def information_section(record: RunRecord) -> str:
-    told = dict.fromkeys(text for replan in record.replans for text in replan.started.information)
+def information_section(record: RunRecord, *, after: float = -math.inf, until: float = math.inf) -> str:
+    """What the person has added to the goal within these times."""
+    starts = (replan.started for replan in record.replans if after < replan.started.at <= until)
+    told = dict.fromkeys(text for started in starts for text in started.information)
     return section("The person who set the goal has since added", bullets(told))
 
 
@@ -68,18 +72,19 @@ def result_text(excerpts: Excerpts, tool: str, returned: ev.ToolReturned) -> str
     return f"Error: the call failed.\n{error}"
 
 
-def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
+def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audience, *closing: str) -> str:
     """What all steps share comes first, so that a provider's cache serves it to each of them."""
-    step, excerpts = task.step, conversation.excerpts
+    step, excerpts, small = task.step, conversation.excerpts, conversation.traits.small
     # A small model that is shown the whole goal sets out to do all of it.
-    with_goal = not conversation.traits.small and kit.goal.goal != task.description
+    with_goal = not small and kit.goal.goal != task.description
+    title = "The user's goal" if audience.is_user else "The plan's overall goal, for background"
     quoted = {reference.name for reference in references(step.description) if not reference.path}
     unquoted = {step_id: output for step_id, output in task.inputs.items() if step_id not in quoted}
     needs = [f"{step_id}: {need}" for step_id, need in step.input_from.items() if need]
     return paragraphs(
-        section("The plan's overall goal, for background", kit.goal.goal) if with_goal else "",
+        section(title, kit.goal.goal) if with_goal else "",
         background(conversation, kit),
-        information_section(conversation.scope.record),
+        information_section(conversation.scope.record, until=conversation.next_call_time),
         section("Outputs of earlier steps", excerpts.show_all(unquoted, conversation.room_for_outputs)),
         section("What is needed from them", bullets(needs)),
         section("This item", [excerpts.show(name, value) for name, value in (task.bindings or {}).items()]),
@@ -87,7 +92,9 @@ def task_text(conversation: Conversation, kit: Kit, task: Task) -> str:
         section("Expected output", step.expected_output),
         f"A tool that is likely to help: {step.tool_hint}" if step.tool_hint else "",
         schema_request(step.output_schema, "The output"),
-        _takeover_section(excerpts, task),
+        "" if small or not step.expect else f"The output, as `output`, must pass this check: {step.expect}",
+        "" if small else audience.request,
+        *closing,
         section("An earlier try was not accepted. Do better in this", task.lesson),
     )
 
@@ -99,26 +106,10 @@ def description(excerpts: Excerpts, kit: Kit, task: Task) -> str:
     def piece(part: str | Reference) -> str:
         if isinstance(part, str):
             return part
-        text = as_text(follow(part, lambda name: ABSENT if known.get(name) is None else known[name]))
+        value = follow(part, lambda name: ABSENT if known.get(name) is None else known[name])
+        text = as_text(value)
         if len(text) <= _MOST_INLINE and "\n" not in text:
             return text
-        return f"\n{excerpts.show(str(part)[2:-2], text)}\n"
+        return f"\n{excerpts.show(str(part)[2:-2], value)}\n"
 
     return "".join(map(piece, parse(task.step.description)))
-
-
-def _takeover_section(excerpts: Excerpts, task: Task) -> str:
-    call = task.failed_call
-    if call is None or call.returned is None:
-        return ""
-    tool = call.called.tool
-    if call.returned.unknown:
-        way_on = "Don't do it again in other words. Find out whether it took effect, or give up."
-    elif call.returned.outcome == "refused":
-        way_on = "Heed the reason for the refusal, and don't get round it. If it leaves no way, give up."
-    else:
-        way_on = f"Call {tool} with arguments that do the same job, or find another way, or give up."
-    return (
-        f"This call was tried first: {tool} {excerpts.shortened('arguments', to_json(call.called.args))}\n"
-        f"{result_text(excerpts, tool, call.returned)}\n{way_on}"
-    )

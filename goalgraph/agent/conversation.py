@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Excerpts
+from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Excerpts, excerpt_size
 from goalgraph.agent.history import History, size
 from goalgraph.agent.json_text import Unreadable, find_json
 from goalgraph.agent.prompting import assistant, bullets, to_json, tool_list, user
-from goalgraph.errors import InputError
+from goalgraph.errors import InputError, WorkError
 from goalgraph.events import RunFinished
 from goalgraph.models.calls import OnText
 from goalgraph.models.protocol import BYTES_PER_TOKEN, ContextOverflow, Message, ToolSpec, count_tokens
@@ -26,6 +26,8 @@ REPAIRS = 2
 CUT_OFF = "the reply was cut off by the token limit before its end; write a shorter one"
 
 _PROMPT_SHARE = 0.75  # of the context window; the rest is for the reply
+_FULLEST = 0.9  # the share beyond which a prompt that can't be shortened is refused
+_LIKELY_SHARE = 0.75  # of an estimate of tokens, which errs on the high side
 _MOST_SHRINKS = 4
 _MOST_READS = 8
 _MOST_FAULTS = 20
@@ -53,23 +55,41 @@ class Conversation:
         self.fresh = False  # whether the last reply came from the model just now, and not from the record
         self._models, self._role, self._key = kit.models, role, key
         self._choice, self._retries = choice, retries
-        self._room = int(self.traits.context_tokens * _PROMPT_SHARE)
+        self.room = int(self.traits.context_tokens * _PROMPT_SHARE)  # tokens for a request
         self._calls = 0
-        self.excerpts = Excerpts(
-            min(EXCERPT_CHARS, self._room), readable=calls_tools or self.traits.native_tools
-        )
+        self._goal, self._calls_tools = kit.goal.goal, calls_tools
+        self._tools: list[ToolSpec] | None = None  # what `valid_reply` offers
+        usual = EXCERPT_CHARS if self.traits.small else excerpt_size(self.traits.context_tokens)
+        chosen = kit.goal.limits.excerpt_chars
+        most = min(chosen, self.room_for_outputs) if chosen else min(usual, self.room)
+        self.excerpts = Excerpts(most, readable=calls_tools or self.traits.native_tools)
 
     @property
     def room_for_outputs(self) -> int:
         """The characters that the outputs in an opening may take together: half of the prompt."""
-        return self._room * BYTES_PER_TOKEN // 2
+        return self.room * BYTES_PER_TOKEN // 2
 
     @property
     def last_key(self) -> str:
         return f"{self._key}:{self._calls}"
 
+    @property
+    def next_call_time(self) -> float:
+        """When the next call was made, if the work is being entered again. Otherwise, now."""
+        earlier = self.scope.past.model_calls.get(f"{self._key}:{self._calls + 1}")
+        return earlier.called.at if earlier else self.scope.recorder.now()
+
+    def fix_tools(self, names: Collection[str]) -> None:
+        """Offer just these tools from now on, as a conversation that this one continues did."""
+        self.excerpts.readable = READ_OUTPUT.name in names
+        self._tools = [READ_OUTPUT] if self.excerpts.readable else []
+
     def open(self, *messages: Message) -> None:
-        self.history = History(list(messages), self.excerpts)
+        """Begin with these messages. `read_output` is on offer throughout if they hold an excerpt."""
+        self.history = History(list(messages), self.excerpts, self._goal)
+        if self._tools is None and not self._calls_tools:
+            self.history.messages(self.room)  # it may have to shorten the opening
+            self.fix_tools([tool.name for tool in self.excerpts.tools])
 
     async def reply(
         self,
@@ -80,7 +100,8 @@ class Conversation:
         """The next reply. If the provider finds the request too long, it is shrunk and sent again."""
         self._calls += 1
         tool_tokens = count_tokens(tool_list(tools))
-        messages = self.history.messages(self._room - tool_tokens)
+        messages = self.history.messages(self.room - tool_tokens)
+        self._check_fit(size(messages) + tool_tokens)
         shrinks = 0
         while True:
             key = self.last_key + "~" * shrinks
@@ -100,10 +121,20 @@ class Conversation:
                 )
             except ContextOverflow:
                 refused, shrinks = size(messages), shrinks + 1
-                self._room = refused // 2 + tool_tokens
+                self.room = refused // 2 + tool_tokens
                 messages = self.history.messages(refused // 2)
                 if shrinks > _MOST_SHRINKS or size(messages) >= refused:
                     raise
+
+    def _check_fit(self, estimate: int) -> None:
+        """Some servers cut a long prompt without a word, so one that can't fit is never sent."""
+        tokens, window = int(estimate * _LIKELY_SHARE), self.traits.context_tokens
+        if tokens > window * _FULLEST:
+            raise WorkError(
+                f"the {self._role}'s request needs about {tokens:,} tokens and room for a reply, but its "
+                f"model's context window is {window:,}. The goal and the task are never cut: shorten them, "
+                "or set the model's `context_tokens` if its window is larger"
+            )
 
     def respond(self, reply: Reply, text: str, *, failed: bool = True) -> None:
         """Answer a reply in words. Its tool calls are not run, so they go back as plain text."""
@@ -152,7 +183,7 @@ class Conversation:
         while True:
             if on_text and self._calls:
                 on_text("", True)
-            tools = self.excerpts.tools
+            tools = self._tools or ()
             # Some providers refuse tools and a schema together. The prompt describes the form as well.
             reply = await self.reply(tools, None if tools else schema, on_text)
             names = {call.name for call in reply.tool_calls}

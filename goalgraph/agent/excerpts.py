@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from goalgraph.agent.cutting import head_length, page_end, tail_length
 from goalgraph.agent.prompting import as_data, to_json
 from goalgraph.plan.references import as_text
 
-EXCERPT_CHARS = 4000
+EXCERPT_CHARS = 4000  # for a small model, and the least for any other
+_MOST_CHARS = 100_000
+_MARK_CHARS = 150
 _LEAST_CHARS = 120
 _MOST_MATCHES = 8
 
@@ -35,11 +38,21 @@ READ_OUTPUT = InternalTool(
 )
 
 
+def excerpt_size(context_tokens: int) -> int:
+    """The characters of one output that a model with this window is shown: about a twelfth of the window."""
+    return min(max(context_tokens // 4, EXCERPT_CHARS), _MOST_CHARS)
+
+
+def _is_worth_cutting(text: str, most: int) -> bool:
+    """Whether a cut would save clearly more than its own mark takes."""
+    return len(text) > most + most // 10 + _MARK_CHARS
+
+
 def excerpt(text: str, most: int, hint: str = "") -> str:
     """The start and the end of a long text, with a mark where the middle was."""
-    if len(text) <= most:
+    if not _is_worth_cutting(text, most):
         return text
-    head, tail = most * 3 // 4, most // 4
+    head, tail = head_length(text, most * 3 // 4), tail_length(text, most // 4)
     mark = (
         f"[shortened: {len(text) - head - tail} of {len(text)} characters left out from offset {head}{hint}]"
     )
@@ -47,11 +60,15 @@ def excerpt(text: str, most: int, hint: str = "") -> str:
 
 
 class Excerpts:
-    """Shortens long values for one conversation, and keeps their whole text for `read_output`."""
+    """Shortens long values for one conversation, and keeps their whole text for `read_output`.
+
+    Unless it is `readable`, the model has no such tool, and `other_way` may tell it what to do instead.
+    """
 
     def __init__(self, most: int = EXCERPT_CHARS, *, readable: bool = True) -> None:
         self.most = most
-        self._readable = readable
+        self.readable = readable
+        self.other_way = ""
         self._texts: dict[str, str] = {}
 
     @property
@@ -60,19 +77,22 @@ class Excerpts:
 
     def keep(self, name: str, text: str) -> str:
         """Keep a whole text. Returns the hint that tells the model how to read it, if it can."""
-        if not self._readable:
-            return ""
+        if not self.readable:
+            return f"; {self.other_way}" if self.other_way else ""
         while self._texts.setdefault(name, text) != text:
             name += "+"
         return f"; {READ_OUTPUT.name} with id {to_json(name)} has the rest"
 
-    def shortened(self, name: str, text: str, most: int | None = None) -> str:
-        most = most or self.most
-        return excerpt(text, most, self.keep(name, text)) if len(text) > most else text
+    def shortened(self, name: str, value: Any, most: int | None = None) -> str:
+        text, most = as_text(value), most or self.most
+        if not _is_worth_cutting(text, most):
+            return text
+        count = f"; the whole list has {len(value)} items" if isinstance(value, list) else ""
+        return excerpt(text, most, count + self.keep(name, text))
 
     def show(self, source: str, value: Any, *, name: str = "", most: int | None = None) -> str:
         """A value marked as data, and shortened if need be."""
-        return as_data(source, self.shortened(name or source, as_text(value), most))
+        return as_data(source, self.shortened(name or source, value, most))
 
     def show_all(self, outputs: dict[str, Any], room: int, labels: dict[str, str] | None = None) -> list[str]:
         """Several values in about `room` characters. Long values get the room that short ones leave."""
@@ -85,8 +105,8 @@ class Excerpts:
             room -= length
         most = min(max(share, _LEAST_CHARS), self.most)
         return [
-            self.show((labels or {}).get(name, name), text, name=name, most=most)
-            for name, text in texts.items()
+            self.show((labels or {}).get(name, name), output, name=name, most=most)
+            for name, output in outputs.items()
         ]
 
     def read(self, args: dict[str, Any]) -> str:
@@ -100,13 +120,13 @@ class Excerpts:
         start = int(offset)
         if sought:
             return as_data(name, self._matches(text, str(sought), start))
-        end = min(start + self.most, len(text))
+        end = page_end(text, start, self.most)
         return f"Characters {start} to {end} of {len(text)}:\n{as_data(name, text[start:end])}"
 
     def _matches(self, text: str, sought: str, start: int) -> str:
         matches = re.compile(re.escape(sought), re.IGNORECASE).finditer(text, start)
         found = list(islice(matches, _MOST_MATCHES + 1))
-        reach = self.most // _MOST_MATCHES // 2
+        reach = min(self.most // _MOST_MATCHES // 2, 500)
         lines = [
             f"[offset {match.start()}] {text[max(match.start() - reach, 0) : match.start() + reach]}"
             for match in found[:_MOST_MATCHES]

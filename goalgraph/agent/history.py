@@ -1,5 +1,6 @@
 """A conversation's messages, kept within the model's context window.
 
+Until the window is full they only grow, because providers bind caches and thinking to the earlier messages.
 The opening (instructions and task) always stays. A turn is a reply with all the responses to it, and is kept
 or dropped whole. Dropping goes well below the limit, so that the prefix then stays the same for some turns
 and the provider's cache goes on hitting.
@@ -8,16 +9,19 @@ and the provider's cache goes on hitting.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from goalgraph.agent.excerpts import Excerpts, excerpt
 from goalgraph.agent.prompting import as_data, paragraphs, section
-from goalgraph.models.protocol import BYTES_PER_TOKEN, Message, count_tokens
+from goalgraph.models.protocol import BYTES_PER_TOKEN, Message, count_tokens, text_of
 from goalgraph.wording import clipped
 
 _AFTER_DROPPING = 0.6
 _SUMMARY_SHARE = 0.15
-_SHORTEST_MESSAGE = 400
+_SHORTEST_DATA = 300
+_DATA = re.compile(r"(?P<start><(data[-\w]*) source=[^\n]*>\n)(?P<text>.*?)(?P<end>\n</\2>)", re.DOTALL)
 _WORD = re.compile(r"\w{4,}")
 
 
@@ -39,7 +43,9 @@ class _Turn:
 
 
 class History:
-    def __init__(self, opening: list[Message], excerpts: Excerpts) -> None:
+    def __init__(self, opening: list[Message], excerpts: Excerpts, goal: str = "") -> None:
+        self._goal = goal
+        self._summary = ""  # of the dropped turns
         self._opening = opening
         self._excerpts = excerpts
         self._turns: list[_Turn] = []
@@ -50,19 +56,63 @@ class History:
         number = len(self._turns) + len(self._dropped) + 1
         self._turns.append(_Turn(number, messages, gist, failed, size(messages)))
 
+    def append_to_last(self, text: str) -> None:
+        """Add text to the last message, which has not been sent yet."""
+        messages = self._turns[-1].messages if self._turns else self._opening
+        messages[-1] = {**messages[-1], "content": paragraphs(messages[-1]["content"], text)}
+
     def messages(self, room: int) -> list[Message]:
         """What to send, in at most `room` tokens if that can be done."""
-        if size(self._assembled(room)) > room:
+        if size(self._assembled()) > room:
+            before = self._assembled()
             self._drop_turns(int(room * _AFTER_DROPPING) - size(self._opening))
-        return _squeezed(self._assembled(room), room)
+            if self._dropped:
+                lines = "\n".join(line for _, line in sorted(self._dropped.items()))
+                most = int(room * _SUMMARY_SHARE) * BYTES_PER_TOKEN
+                self._summary = section(
+                    "Done so far, in short", as_data("earlier turns", excerpt(lines, most))
+                )
+            self._squeeze(room)
+            if self._assembled() != before:
+                self._change_all(_without_thinking)
+        return self._assembled()
 
-    def _assembled(self, room: int) -> list[Message]:
+    def _assembled(self) -> list[Message]:
         *instructions, task = self._opening
-        if self._dropped:
-            lines = "\n".join(line for _, line in sorted(self._dropped.items()))
-            summary = as_data("earlier turns", excerpt(lines, int(room * _SUMMARY_SHARE) * BYTES_PER_TOKEN))
-            task = {**task, "content": paragraphs(task["content"], section("Done so far, in short", summary))}
+        if self._summary:
+            task = {**task, "content": paragraphs(task["content"], self._summary)}
         return [*instructions, task, *(message for turn in self._turns for message in turn.messages)]
+
+    def _change_all(self, change: Callable[[Message], Message]) -> None:
+        self._opening = list(map(change, self._opening))
+        for turn in self._turns:
+            turn.messages = list(map(change, turn.messages))
+
+    def _squeeze(self, room: int) -> None:
+        """The last resort: cut the middle out of the longest data. Goals, tasks and replies stay whole."""
+        opening, turns = self._opening, [turn.messages for turn in self._turns]
+        texts = (text_of(message.get("content")) for message in self._assembled())
+        most = max(map(len, texts))
+        while size(self._assembled()) > room and most > _SHORTEST_DATA:
+            most = max(most * 4 // 5, _SHORTEST_DATA)
+            self._opening = [self._cut(message, most) for message in opening]
+            for turn, messages in zip(self._turns, turns, strict=True):
+                turn.messages = [self._cut(message, most) for message in messages]
+
+    def _cut(self, message: Message, most: int) -> Message:
+        content = message.get("content")
+        if message["role"] not in ("user", "tool") or not isinstance(content, str):
+            return message
+        if message["role"] == "tool" and not _DATA.search(content):
+            return {**message, "content": excerpt(content, most)}
+
+        def shorter(data: re.Match[str]) -> str:
+            if data[0] in self._goal:  # the user's own words, though they look like data
+                return data[0]
+            # An excerpt's offsets would be wrong for a text that is an excerpt already, so it is kept anew.
+            return data["start"] + self._excerpts.shortened("cut", data["text"], most) + data["end"]
+
+        return {**message, "content": _DATA.sub(shorter, content)}
 
     def _drop_turns(self, room: int) -> None:
         """Drop failed turns first, then those that share the fewest words with the task, then the oldest."""
@@ -83,15 +133,16 @@ def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.lower()))
 
 
-def _squeezed(messages: list[Message], room: int) -> list[Message]:
-    """The last resort: cut the middle out of the longest texts. The model's own messages stay as they are."""
-    cuttable = [message["role"] in ("user", "tool") for message in messages]
-    lengths = [len(message["content"]) for message, cut in zip(messages, cuttable, strict=True) if cut]
-    most, squeezed = max(lengths), messages
-    while size(squeezed) > room and most > _SHORTEST_MESSAGE:
-        most = max(most * 4 // 5, _SHORTEST_MESSAGE)
-        squeezed = [
-            {**message, "content": excerpt(message["content"], most)} if cut else message
-            for message, cut in zip(messages, cuttable, strict=True)
-        ]
-    return squeezed
+def _without_thinking(message: Message) -> Message:
+    """A signed thinking block is bound to all that came before it, so it is refused after any change."""
+    kept = {key: value for key, value in message.items() if key != "thinking_blocks"}
+    for key in ("content", "reasoning_details"):
+        if isinstance(parts := kept.get(key), list):
+            kept[key] = [part for part in parts if not _is_signed_thinking(part)]
+    return kept
+
+
+def _is_signed_thinking(part: Any) -> bool:
+    return isinstance(part, dict) and (
+        part.get("type") in ("thinking", "redacted_thinking") or "anthropic" in str(part.get("format"))
+    )

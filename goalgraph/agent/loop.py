@@ -14,12 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions
-from goalgraph.agent.briefing import result_text, task_text
+from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions, unwrapped
+from goalgraph.agent.audience import audience_of
+from goalgraph.agent.briefing import advice, information_section, result_text, task_text
+from goalgraph.agent.controls import CALL_TOOL, CONTROLS, GIVE_UP, ONLY_LOOKING, RETURN_RESULT
 from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
-from goalgraph.agent.excerpts import READ_OUTPUT, InternalTool
+from goalgraph.agent.excerpts import READ_OUTPUT
+from goalgraph.agent.limits import sandbox_limits, step_limits
 from goalgraph.agent.prompting import paragraphs, prompt
-from goalgraph.agent.schemas import closed_object, parse_output
+from goalgraph.agent.schemas import parse_output, schema_violations
+from goalgraph.agent.streaming import AnswerStream
+from goalgraph.agent.takeover import Takeover
+from goalgraph.agent.tool_choice import step_tools
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.hashing import digest
 from goalgraph.models.protocol import ToolSpec
@@ -33,10 +39,6 @@ if TYPE_CHECKING:
     from goalgraph.agent.task import Task
     from goalgraph.record.scope import Scope
 
-GIVE_UP = InternalTool(
-    "give_up", "Fail this step, when it can't be done.", closed_object({"reason": {"type": "string"}})
-)
-
 _SAME_CALLS = 4
 _FAILED_TURNS = 3
 _LAST_TURN = "The next turn is your last. Reply with the output, or call give_up."
@@ -49,6 +51,7 @@ async def run_agent(scope: Scope, kit: Kit, task: Task) -> Any:
 
 @dataclass(frozen=True)
 class _Result:
+    call: Call
     text: str  # for the model
     error: str | None = None
     returned: ev.ToolReturned | None = None  # if a real tool was called
@@ -74,23 +77,49 @@ class _Agent:
             calls_tools=True,
         )
         self._actions = (NativeActions if conversation.traits.native_tools else JsonActions)(conversation)
+        self._audience = audience_of(scope, kit, task)
+        self._takeover = Takeover.of(task, small=conversation.traits.small)
+        topic = f"{task.step.tool or task.step.tool_hint} {clipped(task.description, 2000)}"
+        self._tools = step_tools(conversation, kit, topic, self._only)
+        self._stream = None
+        # Nobody may see an answer before the hook has.
+        if self._audience.is_user and not kit.toolbox.hooks.on_answer:
+            is_repeat = bool(scope.past.model_calls) or len(scope.record.revisions) > 1
+            self._stream = AnswerStream(scope, follows_another=is_repeat)
         self._times_called: Counter[str] = Counter()
         self._failed_turns = 0
         self._any_succeeded = False
         self._tool_error = ""  # of the last real call that failed
         self._unknown_outcome = ""
+        self._latest: list[_Result] = []  # of the last turn with real calls
+        self._found: list[str] = []  # the names that `search_tools` has returned
+        self._may_read = False  # whether `read_output` is on offer
         if task.failed_call and task.failed_call.returned:
             self._count(task.failed_call.called.tool, task.failed_call.called.args)
             self._observe(task.failed_call.called.tool, task.failed_call.returned)
 
     async def run(self) -> Any:
-        most_turns = self._kit.goal.limits.max_turns
-        self._open(last=most_turns == 1)
+        shown = ""
+        try:
+            output = await self._take_turns()
+            shown = as_text(output)
+            return output
+        finally:
+            if self._stream:
+                self._stream.settle(shown)
+
+    async def _take_turns(self) -> Any:
+        most_turns, conversation = self._kit.goal.limits.max_turns, self._conversation
+        informed = conversation.next_call_time
+        await self._open(last=most_turns == 1)
         for turn in count(1):
-            last = turn == most_turns
-            action = await self._actions.next(self._offers(last), self._finishing_schema(last))
+            last, now = turn == most_turns, conversation.next_call_time
+            if turn > 1 and (news := information_section(self._scope.record, after=informed, until=now)):
+                conversation.history.append_to_last(news)
+            informed = now
+            action = await self._actions.next(self._offers(last), self._finishing_schema(last), self._stream)
             self._heed_giving_up(action)
-            if action.calls and last:
+            if action.calls and last and not self._has(action, RETURN_RESULT):
                 break
             remark = _LAST_TURN if turn + 1 == most_turns else ""
             if action.calls and not action.reply.cut_off:
@@ -99,34 +128,79 @@ class _Agent:
                 output = self._finish(action, remark, last)
             if output:
                 return output.value
+            if last:
+                break
+            if self._stream:
+                self._stream.settle("")
         raise self._failure(f"the sub-agent used up its {most_turns} turns (limits.max_turns)")
 
-    def _open(self, *, last: bool) -> None:
-        conversation = self._conversation
+    async def _open(self, *, last: bool) -> None:
+        conversation, kit, audience = self._conversation, self._kit, self._audience
+        small = conversation.traits.small
         rules = paragraphs(
-            prompt("agent", "agent_small" if conversation.traits.small else "agent"),
+            prompt("agent", "agent_small") if small else self._rules(),
             self._specialist.instructions if self._specialist else "",
-            *(adviser.answer_rules for adviser in self._kit.advisers),
+            *(adviser.answer_rules for adviser in kit.advisers),
         )
-        task = task_text(conversation, self._kit, self._task)
+        # It stands in for the writer, so it is told what the planner and the writer are.
+        is_advised = audience.is_user and not small and kit.goal.plan is None
+        task = paragraphs(
+            await advice(self._scope, kit) if is_advised else "",
+            task_text(
+                conversation,
+                kit,
+                self._task,
+                audience,
+                self._takeover.briefing(conversation.excerpts) if self._takeover else "",
+                "" if small else step_limits(kit, self._task.step, self._tools),
+            ),
+        )
+        self._may_read = bool(self._tools or conversation.excerpts.tools)
+        conversation.excerpts.readable = self._may_read or small
         conversation.open(*self._actions.opening(rules, self._offers(last), task))
 
+    def _rules(self) -> str:
+        lines = (
+            prompt("agent", "for_user" if self._audience.is_user else "for_steps"),
+            prompt("agent", "with_tools") if self._tools else "",
+            sandbox_limits(self._kit, self._tools),
+            prompt("agent", "agent"),
+        )
+        return "\n".join(filter(None, lines))
+
     def _offers(self, last: bool) -> list[ToolSpec]:
-        if last:
+        """Native tools are the same in every turn, since providers bind caches and thinking to them."""
+        conversation = self._conversation
+        native, small = conversation.traits.native_tools, conversation.traits.small
+        if last and not native:
             return [GIVE_UP]
-        step, conversation = self._task.step, self._conversation
-        topic = f"{step.tool or step.tool_hint} {clipped(self._task.description, 2000)}"
-        tools: list[ToolSpec] = [*self._kit.toolbox.select(topic, self._only, self._scope)]
-        # A small model takes `give_up` for one more tool to try, so it gets it only once a call has failed.
-        own = [] if conversation.traits.small and not self._tool_error else [GIVE_UP]
-        return tools + [tool for tool in (*own, *conversation.excerpts.tools) if self._is_internal(tool.name)]
+        tools: list[ToolSpec] = [*self._tools]
+        if not native:
+            known = self._kit.toolbox.tools
+            found = (known[name] for name in self._found if name in known)
+            tools = list(dict.fromkeys([*tools, *found]))
+        wanted = {
+            # A small model takes `give_up` for one more tool to try, so it gets it only after a failure.
+            GIVE_UP.name: native or not small or self._tool_error,
+            RETURN_RESULT.name: self._tools and not small,
+            ONLY_LOOKING.name: self._takeover and self._takeover.ends_at_success and not small,
+            CALL_TOOL.name: native and search_tools in self._tools,
+            READ_OUTPUT.name: self._may_read if native else conversation.excerpts.tools,
+        }
+        controls = (GIVE_UP, RETURN_RESULT, ONLY_LOOKING, CALL_TOOL, READ_OUTPUT)
+        return tools + [tool for tool in controls if wanted[tool.name] and self._is_internal(tool.name)]
 
     def _is_internal(self, name: str) -> bool:
-        return name in (GIVE_UP.name, READ_OUTPUT.name) and name not in self._kit.toolbox.tools
+        return name in CONTROLS and name not in self._kit.toolbox.tools
+
+    def _has(self, action: Action, control: ToolSpec) -> bool:
+        return self._is_internal(control.name) and any(call.tool == control.name for call in action.calls)
 
     def _finishing_schema(self, last: bool) -> dict[str, Any] | None:
         if self._tool_error and not self._any_succeeded and not last:
             return None
+        if self._audience.wants_verdict and self._conversation.traits.small:
+            return {"enum": ["yes", "no"]}
         return self._task.step.output_schema or {"type": "string"}
 
     def _heed_giving_up(self, action: Action) -> None:
@@ -148,6 +222,18 @@ class _Agent:
             raise self._failure(
                 f"every tool call failed, and the sub-agent said: {clipped(action.output, 300)}"
             )
+        elif self._takeover and not self._takeover.accepts_words:
+            # Words that are a call's value say which call it is that did the job.
+            for result in self._latest:
+                if result.returned and not result.error and as_text(result.returned.value) == action.output:
+                    return _Output(result.returned.value)
+            if self._conversation.traits.small or self._failed_turns:
+                raise self._failure(
+                    f"no call did the job, and the sub-agent said: {clipped(action.output, 300)}"
+                )
+            faults = [self._takeover.rule]
+        elif fault := self._audience.fault(action.output):
+            faults = [fault]
         elif schema is None:
             return _Output(action.output)
         else:
@@ -162,29 +248,64 @@ class _Agent:
         return None
 
     async def _act(self, action: Action, remark: str) -> _Output | None:
-        for call in action.calls:
-            self._count(call.tool, call.args)
-        results = await self._call_all(action.calls)
-        taken_over = self._task.failed_call.called.tool if self._task.failed_call else None
-        for call, result in zip(action.calls, results, strict=True):
+        wraps = self._is_internal(CALL_TOOL.name)
+        calls = [
+            unwrapped(c) if wraps and c.tool == CALL_TOOL.name and not c.error else c for c in action.calls
+        ]
+        marks = [name for name in (RETURN_RESULT.name, ONLY_LOOKING.name) if self._is_internal(name)]
+        for call in calls:
+            if call.tool not in marks:
+                self._count(call.tool, call.args)
+        results = await self._call_all(calls)
+        is_look = self._has(action, ONLY_LOOKING)
+        real = [result for result in results if not self._is_internal(result.call.tool)]
+        self._latest = real or self._latest
+        for result in real:
             if result.returned:
-                self._observe(call.tool, result.returned)
-                if call.tool == taken_over and result.error is None:
-                    return _Output(result.returned.value)
-            elif result.error and not self._is_internal(call.tool):
-                self._tool_error = f"{call.tool}: {result.error}"
-        failed = all(result.error for result in results)
-        self._end_turn(f"{action.calls[-1].tool}: {results[-1].error}" if failed else None)
+                self._observe(result.call.tool, result.returned, is_look=is_look)
+            else:
+                self._tool_error = f"{result.call.tool}: {result.error}"
+        if self._has(action, RETURN_RESULT):
+            try:
+                return self._returned_result()
+            except ValueError as fault:
+                results = [
+                    _Result(each.call, f"Error: {fault}", str(fault))
+                    if each.call.tool == RETURN_RESULT.name
+                    else each
+                    for each in results
+                ]
+        elif self._takeover and not is_look:
+            succeeded = [(each.call, each.returned) for each in real if each.returned and not each.error]
+            if mended := self._takeover.mended(succeeded):
+                return _Output(mended.value)
+        work = [result for result in results if result.call.tool not in marks] or results
+        failed = all(result.error for result in work)
+        self._end_turn(f"{work[-1].call.tool}: {work[-1].error}" if failed else None)
 
-        gist = "; ".join(
-            f"{clipped(str(call), 120)} -> {clipped(_gist(result), 120)}"
-            for call, result in zip(action.calls, results, strict=True)
-        )
+        gist = "; ".join(f"{clipped(str(each.call), 120)} -> {clipped(_gist(each), 120)}" for each in work)
         messages = self._actions.turn(
             action, [result.text for result in results], remark, self._offers(last=False)
         )
         self._conversation.history.add(messages, gist, failed=failed)
         return None
+
+    def _returned_result(self) -> _Output:
+        """The value of the latest call, or a list if a turn made several. Raises ValueError for the model."""
+        latest = self._latest
+        if not latest or any(result.call.tool == search_tools.name for result in latest):
+            raise ValueError("there is no call whose value could be the output")
+        if any(result.error or (result.returned and result.returned.unknown) for result in latest):
+            raise ValueError("a call did not succeed, so the step goes on")
+        if len(latest) > 1 and self._takeover:
+            raise ValueError("it is unclear which call did the job: send return_result beside only that one")
+        values = [result.returned.value for result in latest if result.returned]
+        value, schema = values[0] if len(values) == 1 else values, self._task.step.output_schema
+        if schema is not None and (faults := schema_violations(value, schema)):
+            raise ValueError(f"that value does not fit the schema, so write the output: {'; '.join(faults)}")
+        if fault := self._audience.fault(as_text(value)):
+            raise ValueError(f"that value can't be the output: {fault}")
+        return _Output(value)
 
     async def _call_all(self, calls: list[Call]) -> list[_Result]:
         """Run the calls side by side. One that has to wait for a person lets the others finish first."""
@@ -220,13 +341,13 @@ class _Agent:
         excerpts = self._conversation.excerpts
         if returned:
             error = None if returned.outcome == "ok" else returned.error or returned.outcome
-            return _Result(result_text(excerpts, call.tool, returned), error, returned)
+            return _Result(call, result_text(excerpts, call.tool, returned), error, returned)
         if call.error:
-            return _Result(f"Error: the call was not run: {call.error}", call.error)
+            return _Result(call, f"Error: the call was not run: {call.error}", call.error)
         try:
-            return _Result(excerpts.read(call.args))
+            return _Result(call, excerpts.read(call.args) if call.tool == READ_OUTPUT.name else "Noted.")
         except ValueError as fault:
-            return _Result(f"Error: {fault}", str(fault))
+            return _Result(call, f"Error: {fault}", str(fault))
 
     def _count(self, tool: str, args: dict[str, Any]) -> None:
         call = f"{tool} {json.dumps(args, sort_keys=True, ensure_ascii=False)}"
@@ -234,9 +355,12 @@ class _Agent:
         if self._times_called[call] == _SAME_CALLS:
             raise self._failure(f"the sub-agent made the same call {_SAME_CALLS} times: {clipped(call, 200)}")
 
-    def _observe(self, tool: str, returned: ev.ToolReturned) -> None:
-        if returned.outcome == "ok":
-            self._any_succeeded |= tool != search_tools.name  # finding a tool is not yet using one
+    def _observe(self, tool: str, returned: ev.ToolReturned, *, is_look: bool = False) -> None:
+        if returned.outcome == "ok" and tool == search_tools.name:  # finding a tool is not yet using one
+            items = returned.value if isinstance(returned.value, list) else ()
+            self._found += (str(item.get("name")) for item in items if isinstance(item, dict))
+        elif returned.outcome == "ok":
+            self._any_succeeded |= not (is_look and self._takeover)
         else:
             self._tool_error = f"{tool}: {returned.error or returned.outcome}"
         if returned.unknown:

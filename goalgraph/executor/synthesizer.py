@@ -5,22 +5,23 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
+from goalgraph.agent.audience import sole_source
 from goalgraph.agent.briefing import advice, background, information_section, unknown_outcomes_section
 from goalgraph.agent.conversation import Conversation, retry_mark
-from goalgraph.agent.prompting import bullets, prompt, section, system, to_json, user, worked_examples
-from goalgraph.agent.schemas import parse_output, schema_request
+from goalgraph.agent.prompting import prompt, section, system, to_json, user, worked_examples
+from goalgraph.agent.schemas import schema_request
+from goalgraph.agent.streaming import AnswerStream
 from goalgraph.errors import InputError, WorkError
+from goalgraph.executor.recap import recap
+from goalgraph.executor.unmet import read_answer, reply_schema, unmet_request, without_first_line
 from goalgraph.hashing import digest
+from goalgraph.plan.references import as_text
 from goalgraph.tools.call.hooks import refusal
-from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
     from goalgraph.record.scope import Scope
-    from goalgraph.record.types import RunRecord, StepRecord
-
-_MOST_STEPS = 200
 
 
 def state_key(scope: Scope) -> str:
@@ -33,92 +34,60 @@ def state_key(scope: Scope) -> str:
 async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     record, schema, hook = scope.record, kit.goal.output_schema, kit.toolbox.hooks.on_answer
     conversation = Conversation(scope, kit, "synthesizer", f"answer{state_key(scope)}")
+    traits = conversation.traits
     second_best: Any = None  # an answer that only an adviser objects to is better than none
-    void = any(key.startswith("answer") for key in scope.past.model_calls)  # one was streamed before
+    # An earlier try, or a sub-agent whose output was to be the answer, may have streamed one.
+    is_repeat = any(key.startswith("answer") for key in scope.past.model_calls)
+    stream = AnswerStream(scope, follows_another=is_repeat or sole_source(record.answer_template) is not None)
 
-    def stream(piece: str, restart: bool) -> None:
-        nonlocal void
-        void = void or restart
-        if piece:
-            scope.emit(ev.TextStreamed(text=piece, restart=void))
-            void = False
-
-    async def read(reply: Reply) -> Any:
+    async def read(reply: Reply) -> ev.AnswerWritten:
         nonlocal second_best
         if not reply.text.strip():
             raise InputError("the reply was empty")
-        answer = reply.text.strip() if schema is None else parse_output(reply.text, schema)
-        if refused := await refusal(hook, answer):
+        answer, unmet = read_answer(reply.text, schema)
+        if refused := await refusal(hook, answer if answer is not None or not unmet else unmet):
             raise InputError(f"the answer was refused: {refused}")
         if faults := [fault for adviser in kit.advisers for fault in adviser.answer_faults(record, answer)]:
             second_best = answer
             raise InputError("the answer falls short", faults)
-        return answer
+        if not hook and (unmet or schema):
+            stream.settle("" if answer is None else as_text(answer))
+        return ev.AnswerWritten(answer=answer, error=unmet or None, unmet=bool(unmet))
 
+    form = (
+        schema if schema is None or traits.small else reply_schema(schema, by_grammar=not traits.native_tools)
+    )
     try:
         await _open(conversation, kit)
         # Nobody may see an answer before the hook has.
-        answer = await conversation.valid_reply(read, schema=schema, on_text=None if hook else stream)
+        on_text = None if hook else without_first_line(stream)
+        written: ev.AnswerWritten = await conversation.valid_reply(read, schema=form, on_text=on_text)
     except InputError as error:
         faults = "; ".join(error.faults)
         problem = faults if faults == error.message else f"{error.message}: {faults}"
         return ev.AnswerWritten(answer=second_best, error=problem)
     except WorkError as error:
         return ev.AnswerWritten(answer=second_best, error=f"the answer could not be written: {error}")
-    return ev.AnswerWritten(answer=answer)
+    return written
 
 
 async def _open(conversation: Conversation, kit: Kit) -> None:
-    record, excerpts = conversation.scope.record, conversation.excerpts
-    steps = _steps_to_show(record)
-    outputs = {step.id: step.output for step in steps if step.status == "done"}
-    labels = {step.id: _label(step) for step in steps}
-    missing = [
-        f"{labels[step.id]} ({step.status}): {clipped(step.error or step.skip_reason or 'never run', 500)}"
-        for step in steps
-        if step.status != "done"
-    ]
-    small = conversation.traits.small
+    record, schema, small = conversation.scope.record, kit.goal.output_schema, conversation.traits.small
     instructions = system(
         prompt("executor", "synthesizer_small" if small else "synthesizer"),
+        "" if small else unmet_request(schema),
         *(adviser.answer_rules for adviser in kit.advisers),
     )
     parts = (
         background(conversation, kit),
         await advice(conversation.scope, kit),
-        section("Results of the steps", excerpts.show_all(outputs, conversation.room_for_outputs, labels)),
-        section("Steps that are not done", missing and excerpts.show("steps not done", bullets(missing))),
+        *recap(conversation),
         unknown_outcomes_section(record),
         section("Goal", kit.goal.goal),
         information_section(record),
-        schema_request(kit.goal.output_schema, "The answer"),
+        schema_request(schema, "The answer"),
     )
     if small:
         conversation.open(instructions, *worked_examples("executor"), user("\n".join(filter(None, parts))))
     else:
         conversation.open(instructions, user(*parts))
-
-
-def _steps_to_show(record: RunRecord) -> list[StepRecord]:
-    """Children count only where their parent has no output to stand for them, or they have failed."""
-    steps = [
-        step
-        for step in record.plan_steps()
-        if step.node.parent is None
-        or step.status == "failed"
-        or record.steps[step.node.parent].status != "done"
-    ]
-    if len(steps) <= _MOST_STEPS:
-        return steps
-    needed = {need for step in steps for need in step.node.needs}
-    steps.sort(key=lambda step: (step.status != "failed", step.id in needed, step.status != "done"))
-    return steps[:_MOST_STEPS]
-
-
-def _label(step: StepRecord) -> str:
-    spec = step.node.spec
-    call = f"{spec['tool']} {to_json(spec.get('args', {}))}" if "tool" in spec else ""
-    asked = next(
-        (text for key in ("description", "subgoal", "ask") if isinstance(text := spec.get(key), str)), call
-    )
-    return f"{step.id}: {clipped(asked, 160)}" if asked else step.id

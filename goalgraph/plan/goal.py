@@ -34,6 +34,9 @@ class Limits(Form):
     max_replans: Annotated[Count | None, "null_lifts"] = Field(3, description="Replans in the whole run.")
     max_rounds: CountLimit = Field(8, description="Rounds of steps that the planner adds under `more`.")
     max_turns: CountLimit = Field(10, description="Model turns of one step's sub-agent.")
+    excerpt_chars: PositiveCount | None = Field(
+        None, description="Characters of one output that a model is shown. Default: by its context window."
+    )
     max_steps: CountLimit = Field(25, description="Steps in a plan or patch that a model writes.")
     retries: Annotated[Count | None, "null_lifts"] = Field(
         2, description="Further tries of a model or tool call after a transient fault."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.briefing import advice, background
+from goalgraph.agent.limits import sandbox_limits
 from goalgraph.agent.prompting import (
     bullets,
     paragraphs,
@@ -19,6 +20,7 @@ from goalgraph.agent.prompting import (
     worked_examples,
 )
 from goalgraph.agent.signatures import signatures
+from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.models.protocol import Message
 from goalgraph.planner.replies import SmallSchemas, plan_schema
 from goalgraph.planner.survey import survey
@@ -65,7 +67,7 @@ async def plan_request(
     agents = list(kit.goal.open_agents)
     if not conversation.traits.small:
         return await full_plan_request(conversation, kit, objective), plan_schema(agents)
-    tools, known = kit.toolbox.select(objective.text), objective.known(conversation, kit)
+    tools, known = planning_tools(conversation, kit, objective.text), objective.known(conversation, kit)
     request = "\n".join(
         filter(
             None,
@@ -85,7 +87,7 @@ async def plan_request(
 
 async def full_plan_request(conversation: Conversation, kit: Kit, objective: Objective) -> list[Message]:
     """The opening messages for a model that can use every kind of step."""
-    scope, tools = conversation.scope, kit.toolbox.select(objective.text)
+    scope, tools = conversation.scope, planning_tools(conversation, kit, objective.text)
     instructions = system(
         prompt("planner", "planner"), step_rules(kit), capabilities(kit, scope.record, tools)
     )
@@ -117,6 +119,7 @@ def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: b
         "" if kit.models.has("executor") else "There are no sub-agents in this run: use calls and code.",
         "" if kit.models.has("synthesizer") else 'There is no writer in this run: a plan needs an "answer".',
         _limits(goal.limits),
+        sandbox_limits(kit, tools),
     )
 
 
@@ -140,7 +143,10 @@ def _answer_note(objective: Objective, kit: Kit) -> str:
         schema = to_json(objective.output_schema)
         notes.append(f'The answer must fit this schema, so build it in code or leave "answer" out: {schema}')
     if objective.written_answer:
-        notes.append('The answer has rules of its own that a writer follows, so leave "answer" out.')
+        notes.append(
+            'The answer has rules that only a model can follow. So leave "answer" out, or make it just '
+            '"{{id}}" of a last sub-agent, if you need one anyway.'
+        )
     if kit.goal.expect:
         notes.append(f"The answer, as `output`, must pass this check: {kit.goal.expect}")
     return "\n".join(notes)

@@ -19,6 +19,7 @@ from goalgraph.agent.prompting import (
     worked_examples,
 )
 from goalgraph.agent.schemas import closed_object
+from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
@@ -45,7 +46,7 @@ async def patch_request(
 ) -> PatchRequest:
     """`job` names the prompt that says why a patch is wanted."""
     record, goal = conversation.scope.record, kit.goal
-    tools = kit.toolbox.select(" ".join([goal.goal, clipped(situation[-1], 2000)]))
+    tools = planning_tools(conversation, kit, " ".join([goal.goal, clipped(situation[-1], 2000)]))
     instructions = system(
         prompt("replanner", job),
         prompt("replanner", "patch"),
@@ -115,6 +116,7 @@ def _alike(one: Tool, other: Tool) -> bool:
 _MOST_STEPS = 80
 _MOST_FAILURES = 20
 _MOST_CALLS = 5
+_MOST_FINDINGS = 20
 _MOST_TRIES = 6
 
 
@@ -175,9 +177,24 @@ def failures_section(excerpts: Excerpts, record: RunRecord, errors: Mapping[str,
             title = "These calls of it were made, and to repeat one needs a person's approval"
             reports.append(section(title, excerpts.show(f"calls of {step_id}", took)))
         reports.append(section("Its last calls, of which those that are ok have taken effect", bullets(made)))
+        room = excerpts.most // min(len(errors), _MOST_FAILURES)
+        reports.append(section("What its sub-agent had found", _findings(excerpts, step, room)))
     if len(errors) > _MOST_FAILURES:
         reports.append(f"These failed too: {clipped(to_json(list(errors)[_MOST_FAILURES:]), 2000)}")
     return "\n".join(filter(None, reports))
+
+
+def _findings(excerpts: Excerpts, step: StepRecord, room: int) -> list[str]:
+    """The results of a failed sub-agent's calls, so that the repair need not fetch them again."""
+    attempt = step.attempts.get(step.attempt)
+    if attempt is None or not attempt.model_calls:
+        return []
+    found = [
+        (f"{call.called.tool} {clipped(to_json(call.called.args), 300)}", call.returned.value)
+        for call in attempt.tool_calls.values()
+        if call.returned and call.returned.outcome == "ok"
+    ]
+    return excerpts.show_all(dict(found[-_MOST_FINDINGS:]), room)
 
 
 def earlier_tries(record: RunRecord, replan: Replan) -> str:

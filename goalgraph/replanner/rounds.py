@@ -79,6 +79,10 @@ def _previous_call(record: RunRecord, key: str) -> ModelCall | None:
 async def _messages_so_far(conversation: Conversation, kit: Kit, previous: ModelCall | None) -> list[Message]:
     scope = conversation.scope
     if previous and previous.replied:
+        if previous.called.tools:  # composed again only so that `read_output` knows the opening's excerpts
+            await full_plan_request(conversation, kit, await run_objective(scope, kit))
+        conversation.fix_tools(previous.called.tools)
+        conversation.excerpts.other_way = "a code step can read all of it"
         return [*scope.past.request(previous.called.key), previous.replied.message]
     opening = await full_plan_request(conversation, kit, await run_objective(scope, kit))
     given = (node.spec for node in scope.record.revisions[0].nodes.values() if node.parent is None)

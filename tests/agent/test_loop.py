@@ -67,7 +67,7 @@ async def test_a_long_task_stays_whole_and_a_long_output_in_it_is_an_excerpt(too
     await run_goal(model, tools, plan={"steps": steps, "answer": "{{s}}"})
     text = last_text(model.requests[0])
     assert f'{rules}Sum up \n<data source="page">' in text and f"</data>\n for Jo. {rules}" in text
-    assert text.count("x") < 6000
+    assert text.count("x") < 35_000
 
 
 async def test_the_calls_of_a_turn_run_at_the_same_time():
@@ -126,10 +126,10 @@ async def test_a_good_turn_clears_the_count_of_failed_ones(tools):
 
 
 @pytest.mark.parametrize(("last", "status"), [("3", "done"), (call("write", text="x"), "failed")])
-async def test_the_last_turn_offers_only_an_answer_or_giving_up(tools, last, status):
+async def test_the_last_turn_is_announced_and_runs_no_call(tools, last, status):
     step, requests = await run_step([TOKYO, call("add", a=1, b=2), last], tools, limits={"max_turns": 3})
     assert step.status == status and ("write", "x") not in tools.calls
-    assert offered(requests[2]) == ["give_up"] and "your last" in last_text(requests[2])
+    assert offered(requests[2]) == offered(requests[0]) and "your last" in last_text(requests[2])
 
 
 async def test_a_cut_off_call_is_not_run(tools):
@@ -185,7 +185,7 @@ async def test_a_specialist_has_its_instructions_and_only_its_tools(tools):
         script, tools, step={"agent": "counter", "tools": ["population", "write"]}, agents=agents
     )
     assert "Count in millions." in requests[0].messages[0]["content"]
-    assert offered(requests[0]) == ["population", "give_up"]
+    assert offered(requests[0]) == ["population", "give_up", "return_result", "read_output"]
     assert step.output == "37" and tools.calls == [("population", "Tokyo")]
 
 
@@ -204,8 +204,8 @@ async def test_a_huge_output_is_an_excerpt_whose_rest_can_be_read():
         return call("read_output", id=re.search(r'with id "(.*?)"', last_text(request))[1], find="CODE IS")
 
     step, requests = await run_step([call("dump"), search, "4711"], dump)
-    assert "read_output" not in offered(requests[0])
-    assert len(last_text(requests[1])) < 4300 and "shortened" in last_text(requests[1])
+    assert offered(requests[0]) == offered(requests[2])
+    assert len(last_text(requests[1])) < 32_300 and "shortened" in last_text(requests[1])
     assert "the code is 4711" in last_text(requests[2]) and step.output == "4711"
 
 

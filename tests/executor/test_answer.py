@@ -93,7 +93,7 @@ async def test_an_answer_that_does_not_fit_is_not_given(model, cause):
 
 async def test_the_synthesizer_can_read_the_rest_of_a_long_output():
     model = ScriptedModel(synthesizer=[call("read_output", id="e", find="needle"), "Found."])
-    result = await answered(model, direct("e", "echo", {"value": "a" * 5000 + "needle" + "z" * 5000}))
+    result = await answered(model, direct("e", "echo", {"value": "a" * 50_000 + "needle" + "z" * 50_000}))
     assert "needle" not in model.requests[0].text and "needle" in last_text(model.requests[1])
     assert result.answer == "Found."
 

@@ -102,7 +102,7 @@ def test_a_consulted_member_has_no_tools_and_a_delegate_has_its_own():
     result, model = meet({"a": script, "b": ["."]}, stand_in="yes", tools=["calculator"], talk=[("a", "b")])
     assert returned(result, "a") == ["yes", "yes"]
     offered = [[tool.name for tool in model.asked(step=step)[0].tools] for step in ("team/a/b", "team/a/b 2")]
-    assert offered == [["give_up"], ["calculator", "give_up"]]
+    assert offered == [["give_up"], ["calculator", "give_up", "return_result", "read_output"]]
 
 
 def test_a_rule_about_a_stranger_is_refused():

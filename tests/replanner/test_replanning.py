@@ -144,9 +144,9 @@ async def test_of_a_wide_fan_out_it_sees_the_failed_item_and_may_replace_it(tool
 
 async def test_it_can_read_the_rest_of_a_long_output(tools):
     plan = {**PLAN, "steps": [direct("folder", "echo", {"value": "{{context}}"}), *PLAN["steps"][1:]]}
-    script = [call("read_output", id="folder", offset=15_000), PATCH]
+    script = [call("read_output", id="folder", offset=50_000), PATCH]
     result, requests = await replanned(
-        script, tools, plan=plan, context="a" * 15_000 + "use the census" + "z" * 15_000
+        script, tools, plan=plan, context="a" * 50_000 + "use the census" + "z" * 50_000
     )
     assert "use the census" not in requests[0].text and "use the census" in last_text(requests[1])
     assert result.answer == 38

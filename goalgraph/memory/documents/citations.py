@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from goalgraph.agent.audience import sole_source
 from goalgraph.errors import did_you_mean
 from goalgraph.memory.briefs import FOLLOW_UP_TOPIC
 from goalgraph.memory.documents.readers import DOCUMENT_SUFFIXES
@@ -24,12 +25,22 @@ _MAX_LISTED = 20
 def check_citations(record: RunRecord, answer: Any, files: Collection[str]) -> list[str]:
     """What is wrong with the answer's citations. `files` are the indexed ones."""
     passages = _retrieved(record)
-    # A template or a schema may leave no room for citations, so only the synthesizer's prose must have them.
+    # A template or a schema may leave no room for citations, so only a model's prose must have them.
     written = record.answer_template is None and "synthesizer" in record.usage_by_role
-    must_cite = written and isinstance(answer, str) and not record.goal.get("output_schema")
+    must_cite = (
+        (written or _is_by_planned_agent(record))
+        and isinstance(answer, str)
+        and not record.goal.get("output_schema")
+    )
     if must_cite and not any(_citations(answer, files)):
         return _uncited(answer, passages)
     return _unsupported(record, answer, files, passages)
+
+
+def _is_by_planned_agent(record: RunRecord) -> bool:
+    """Whether the planner has left the answer to a sub-agent, which then stands in for the synthesizer."""
+    step = record.steps.get(sole_source(record.answer_template) or "")
+    return step is not None and step.usage.model_calls > 0 and not record.goal.get("plan")
 
 
 def _retrieved(record: RunRecord) -> dict[str, str]:
