@@ -100,6 +100,8 @@ def step_label(node: Node, limit: int = 120, bindings: dict[str, Any] | None = N
     for key in ("description", "ask", "subgoal"):
         if spec.get(key) and isinstance(spec[key], str):
             return one_line(_bound(spec[key], bindings), limit)
+    if isinstance(spec.get("code"), str):
+        return one_line(" ↵ ".join(filter(None, map(str.strip, spec["code"].split("\n")))), limit)
     if spec.get("tool"):
         return call_phrase(spec["tool"], _bound(spec.get("args"), bindings), limit)
     return f"for each of {short_json(spec['for_each'], limit)}" if spec.get("for_each") else ""

@@ -17,12 +17,15 @@ from goalgraph.plan.scoping import mentions
 from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
 from goalgraph.record.summary import open_questions
+from goalgraph.views.code import call_lines, calls_of, check_lines, is_item, source_lines
 from goalgraph.views.formatting import duration, one_line, status_counts, step_label
 from goalgraph.views.simulate import Task, simulate
 from goalgraph.views.timeline import Activity, activities_of, critical_path
 from goalgraph.wording import count
 
 _MAX_UNFOLDED = 12
+_MAX_CODE_LINES = 12
+_MAX_CALL_LINES = 6
 
 
 class Box(Struct, gc=False):
@@ -39,11 +42,22 @@ class Box(Struct, gc=False):
     lost_needs: list[str] = []  # edges that this revision took away
     critical: int = 0  # its place on the critical path from 1, or 0 if it is not on it
     folded: str = ""  # a summary of its children, if they are not drawn
+    code: list[str] = []  # the lines of its source
+    described: bool = False  # whether a code step's `action` is its description, and not its source
+    checks: list[str] = []  # its `expect`, and a `when` that is code
+    calls: list[str] = []  # a line for some of the calls that its code made
+    call_count: int = 0
+
+    @property
+    def caption(self) -> str:
+        """Its action, for a format that shows the source too."""
+        return "" if self.code and not self.described else self.action
 
     @property
     def facts(self) -> str:
         took = "" if self.seconds is None else duration(self.seconds)
-        return " · ".join(filter(None, [self.status, took, self.mark]))
+        calls = count(self.call_count, "call") if self.call_count else ""
+        return " · ".join(filter(None, [self.status, took, calls, self.mark]))
 
 
 class Graph(Struct):
@@ -138,7 +152,12 @@ def _box(record: RunRecord, step: StepRecord, node: Node) -> Box:
     seconds = None if step.started is None or step.finished is None else step.finished - step.started
     problem = one_line(step.error or step.skip_reason or "", 200)
     does = step_label(node, bindings=bindings_of(record, node) if node.parent else None)
-    return Box(step.id, node.needs, node.parent, does, step.status, seconds, problem)
+    box = Box(step.id, node.needs, node.parent, does, step.status, seconds, problem)
+    if not is_item(record, step):
+        box.code, box.checks = source_lines(node.spec, _MAX_CODE_LINES), check_lines(node.spec)
+        box.described = bool(box.code and node.spec.get("description"))
+    box.calls, box.call_count = call_lines(step, _MAX_CALL_LINES), len(calls_of(step))
+    return box
 
 
 def _chain_rounds(boxes: dict[str, Box], record: RunRecord) -> None:

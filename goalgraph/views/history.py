@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import inf
 
 from msgspec import UNSET, Struct
 
 from goalgraph import events as ev
 from goalgraph.record import Replan, Revision, RunRecord
+from goalgraph.views.code import check_lines, source_lines
 from goalgraph.views.diff import FieldChange, field_changes, field_line
 from goalgraph.views.formatting import SIGNS, duration, id_list, one_line, printable, step_label
-from goalgraph.views.terminal import indented, omitted_line, paint
+from goalgraph.views.terminal import code_block, indented, omitted_line, paint
 from goalgraph.wording import count
 
 _MAX_STEPS = 60
-_TITLES = {"plan": "first plan", "replan": "replan", "check": "added after checking the answer"}
+_MAX_CODE_LINES = 40
+_TITLES = {
+    "plan": "first plan",
+    "replan": "replan",
+    "round": "after looking at the results",
+    "check": "added after checking the answer",
+}
 
 
 class StepChange(Struct):
@@ -23,6 +31,8 @@ class StepChange(Struct):
     action: str
     needs: list[str]
     fields: list[FieldChange]
+    code: list[str] = []  # its source, if that is new
+    checks: list[str] = []  # in the first plan, whose steps have no `fields`
 
 
 class PlanningRound(Struct):
@@ -38,6 +48,9 @@ class PlanningRound(Struct):
     changes: list[StepChange] = []
     answer: FieldChange | None = None
     kept: list[str] = []
+    cause: str = ""  # of its patch
+    more: bool = False  # the planner asked to see the results
+    unmet: str = ""
 
 
 def planning_rounds(record: RunRecord) -> list[PlanningRound]:
@@ -47,6 +60,8 @@ def planning_rounds(record: RunRecord) -> list[PlanningRound]:
         found.append(
             PlanningRound("no plan was accepted", record.refusals[-1].at, refusals=_refusals(record, 0))
         )
+    if last_word := _last_word(record):
+        found.append(last_word)
     for replan in record.replans:
         if isinstance(replan.ended, ev.PlanPatched):
             continue
@@ -57,12 +72,30 @@ def planning_rounds(record: RunRecord) -> list[PlanningRound]:
         else:
             title, reason = "replan under way" if record.status == "running" else "replan not finished", ""
         entry = PlanningRound(title, (replan.ended or replan.started).at, reason=reason)
+        if isinstance(replan.ended, ev.ReplanAbandoned):
+            entry.unmet = replan.ended.unmet
         found.append(_with_cause(entry, record, replan))
     return sorted(found, key=lambda entry: entry.at)
 
 
-def _refusals(record: RunRecord, replan: int) -> list[list[str]]:
-    return [refusal.faults for refusal in record.refusals if refusal.replan == replan and not refusal.step]
+def _last_word(record: RunRecord) -> PlanningRound | None:
+    """The planner's look at the results that added no steps, and so ended the run."""
+    if not record.more:
+        return None
+    ends = (event for event in reversed(record.events) if isinstance(event, ev.AnswerWritten))
+    written, since = next(ends, None), record.revisions[-1].patch.at
+    if written is None or written.at < since:
+        return None
+    entry = PlanningRound("last look at the results", written.at, reason="the planner added no steps")
+    entry.refusals = _refusals(record, 0, since)
+    entry.unmet = (written.error or "") if written.unmet else ""
+    return entry
+
+
+def _refusals(record: RunRecord, replan: int, since: float = -inf, until: float = inf) -> list[list[str]]:
+    """Plans, rounds and checks all count as replan 0, and are told apart by time."""
+    own = (refusal for refusal in record.refusals if refusal.replan == replan and not refusal.step)
+    return [refusal.faults for refusal in own if since < refusal.at <= until]
 
 
 def _with_cause(entry: PlanningRound, record: RunRecord, replan: Replan) -> PlanningRound:
@@ -74,6 +107,7 @@ def _with_cause(entry: PlanningRound, record: RunRecord, replan: Replan) -> Plan
 def _revision_round(record: RunRecord, revision: Revision) -> PlanningRound:
     patch = revision.patch
     entry = PlanningRound(_TITLES[patch.cause], patch.at, revision.number, patch.reason, kept=revision.kept)
+    entry.cause, entry.more, entry.unmet = patch.cause, patch.more, patch.unmet
     for mark, step_ids in (
         ("removed", revision.removed),
         ("added", revision.added),
@@ -85,12 +119,22 @@ def _revision_round(record: RunRecord, revision: Revision) -> PlanningRound:
             if mark != "removed" and revision.number > 1:
                 old = revision.replaced[step_id].spec if mark == "changed" else {}
                 fields += field_changes(old, node.spec)
-            entry.changes.append(StepChange(step_id, mark, step_label(node), node.needs, fields))
+            change = StepChange(step_id, mark, step_label(node), node.needs, fields)
+            if revision.number == 1:
+                change.checks = check_lines(node.spec)
+            if revision.number == 1 or any(field.field == "code" for field in fields):
+                change.code = source_lines(node.spec, _MAX_CODE_LINES)
+            if change.code and mark == "added":
+                change.fields = [field for field in fields if field.field != "code"]
+                change.action = change.action if node.spec.get("description") else ""
+            entry.changes.append(change)
     before = record.revisions[revision.number - 2].answer if revision.number > 1 else None
     if revision.answer != before:
-        entry.answer = FieldChange("answer", UNSET if before is None else before, revision.answer)
-    if revision.number == 1:
-        entry.refusals = _refusals(record, 0)
+        entry.answer = FieldChange(
+            "answer", *(UNSET if side is None else side for side in (before, revision.answer))
+        )
+    since = record.revisions[revision.number - 2].patch.at if revision.number > 1 else -inf
+    entry.refusals = _refusals(record, 0, since, patch.at)
     return _with_cause(entry, record, revision.replan) if revision.replan else entry
 
 
@@ -120,9 +164,14 @@ def _round_lines(entry: PlanningRound) -> Iterator[str]:
             line = "  ".join(filter(None, [line, change.action, needs]))
         yield line
         yield from (f"      {field_line(field)}" for field in change.fields)
+        yield from (f"      {text}" for text in code_block(change.code, change.checks))
     yield from omitted_line(len(entry.changes) - _MAX_STEPS)
     if entry.answer:
         yield f"  {field_line(entry.answer)}"
+    if entry.more:
+        yield "  The planner is to see the results."
+    if entry.unmet:
+        yield f"  {paint('Not reached:', 'waiting')} {_hanging(entry.unmet)}"
     if entry.kept:
         yield paint(f"  kept: {id_list(entry.kept, 12)}", "dim")
 

@@ -21,6 +21,7 @@ from goalgraph.hashing import digest
 from goalgraph.record import RunRecord
 from goalgraph.record.summary import open_questions, question_json
 from goalgraph.views import layout
+from goalgraph.views.code import proposed_code
 from goalgraph.views.details import StepDetails
 from goalgraph.views.diff import FieldChange
 from goalgraph.views.formatting import one_line
@@ -123,7 +124,10 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         "usage": record.usage.to_dict(),
         "answer": shortened(record.answer, MAX_PER_VALUE),
         "warnings": record.warnings()[:20],
-        "waiting": [question_json(asked) for asked in open_questions(record)],
+        "waiting": [
+            question_json(asked) | {"code": list(proposed_code(asked.proposal))}
+            for asked in open_questions(record)
+        ],
         "box": {"width": layout.BOX_WIDTH, "height": layout.BOX_HEIGHT, "gap": layout.COLUMN_GAP},
         "revisions": [_graph(graph) for graph in revision_graphs(record, activities)],
         "chapters": [_planning_round(entry) for entry in planning_rounds(record)],
@@ -176,6 +180,8 @@ def _planning_round(entry: PlanningRound) -> dict[str, Any]:
             "step": change.step,
             "mark": change.mark,
             "action": change.action,
+            "code": change.code,
+            "checks": change.checks,
             "fields": [*map(field, change.fields)],
         }
         for change in entry.changes[:_MAX_CHANGES]

@@ -12,8 +12,8 @@ from goalgraph.views.formatting import GLYPHS, SIGNS, duration, id_list, one_lin
 from goalgraph.views.graph import Box, Graph, flattened, graph_at
 from goalgraph.views.layout import BOX_HEIGHT, BOX_WIDTH, COLUMN_GAP, Layout, lay_out, levels
 from goalgraph.views.page import report_html
-from goalgraph.views.terminal import paint, plain, table, text_width
-from goalgraph.wording import count
+from goalgraph.views.terminal import code_block, paint, plain, table, text_width
+from goalgraph.wording import clipped, count
 
 FORMATS = ("text", "mermaid", "dot", "svg", "html")
 
@@ -46,11 +46,15 @@ def text_graph(graph: Graph) -> str:
 
     rails = _rails(boxes)
     started = any(box.status != "pending" for box in boxes)
-    rows = [_text_row(box, rails[row] if rails else _glyph(box), started) for row, box in enumerate(boxes)]
+    rows = [_text_row(box, rails[row][0] if rails else _glyph(box), started) for row, box in enumerate(boxes)]
+    width = max(text_width(row[0]) for row in rows) + 3 * any(box.mark for box in boxes)
     for row, line in enumerate(table(rows, indent="", right=[4])):
         if not rails and (row == 0 or level[boxes[row].id] != level[boxes[row - 1].id]):
             lines.append(paint(f"level {level[boxes[row].id] + 1}", "dim"))
-        lines.append(line)
+        box = boxes[row]
+        onward = rails[row][1] if rails else ""
+        margin = paint(onward, "dim") + " " * (width - len(onward) + 2)
+        lines += [line, *(margin + text for text in code_block(box.code, box.checks, box.calls))]
     marks = dict.fromkeys(f"{SIGNS[box.mark]} {box.mark}" for box in boxes if box.mark)
     return "\n".join([*lines, "", paint("   ".join(["* critical path", "← needs", *marks]), "dim")])
 
@@ -61,7 +65,7 @@ def _glyph(box: Box) -> str:
 
 def _text_row(box: Box, rail: str, started: bool) -> list[str]:
     name = paint(one_line(box.id, 200), "bold") + (paint(" *", "critical") if box.critical else "")
-    remark = paint(one_line(box.problem, 80), box.status) or box.folded or one_line(box.action, 60)
+    remark = paint(one_line(box.problem, 80), box.status) or box.folded or one_line(box.caption, 60)
     needs = paint(f"← {id_list(box.needs)}", "dim") if box.needs else ""
     return [
         rail,
@@ -73,8 +77,11 @@ def _text_row(box: Box, rail: str, started: bool) -> list[str]:
     ]
 
 
-def _rails(boxes: list[Box]) -> list[str] | None:
-    """The lines left of each row, as in `git log --graph`. None if too many would run side by side."""
+def _rails(boxes: list[Box]) -> list[tuple[str, str]] | None:
+    """The lines left of each row and left of the text beneath it, as in `git log --graph`.
+
+    None if too many would run side by side.
+    """
     readers = Counter(need for box in boxes for need in box.needs)
     rails: list[str | None] = []
     lines = []
@@ -98,10 +105,11 @@ def _rails(boxes: list[Box]) -> list[str] | None:
                 parts.append("─" if first < place < last else " " if source is None else "│")
             parts.append("─" if first <= place < last else " ")
         before, after = "".join(parts[: own * 2]), "".join(parts[own * 2 + 1 :]).rstrip()
-        lines.append(paint(before, "dim") + _glyph(box) + paint(after, "dim"))
         for place in ending:
             rails[place] = None
         rails[own] = box.id if readers[box.id] else None
+        onward = " ".join(" " if source is None else "│" for source in rails).rstrip()
+        lines.append((paint(before, "dim") + _glyph(box) + paint(after, "dim"), onward))
     return lines
 
 
@@ -127,7 +135,7 @@ def mermaid(graph: Graph) -> str:
     node = _node_names(graph)
     lines = ["flowchart LR"]
     for box in graph.boxes.values():
-        label = "<br/>".join(map(_mermaid_text, _label(box)))
+        label = "<br/>".join(_mermaid_text(line.removesuffix("\n")) for line in _label(box))
         lines.append(f'  {node[box.id]}("{label}"):::{box.status}')
     arrows = {"": "-->", "critical": "==>", "removed": "-.->"}
     lines += [f"  {node[source]} {arrows[kind]} {node[target]}" for source, target, kind in graph.edges()]
@@ -135,6 +143,7 @@ def mermaid(graph: Graph) -> str:
         fill, outline = COLORS[status]
         lines.append(f"  classDef {status} fill:{fill},stroke:{outline},color:{INK}")
     for name, style, members in (
+        ("code", "text-align:left", [box for box in graph.boxes.values() if box.code]),
         ("critical", "stroke-width:3px", [box for box in graph.boxes.values() if box.critical]),
         ("removed", "stroke-dasharray:5 4", [box for box in graph.boxes.values() if box.mark == "removed"]),
     ):
@@ -174,13 +183,18 @@ def _node_names(graph: Graph) -> dict[str, str]:
 
 
 def _label(box: Box) -> list[str]:
-    lines = [f"{GLYPHS[box.status]} {one_line(box.id, 200)}", one_line(box.action, 48), box.folded, box.facts]
-    return [line for line in lines if line]
+    """The lines of a box. Those of the source and the calls end in a newline, to be set flush left."""
+    name = f"{GLYPHS[box.status]} {one_line(box.id, 200)}"
+    # Ordinary spaces at the start of a line would be dropped.
+    code = ["\xa0" * (len(line) - len(line.lstrip())) + line.lstrip() for line in box.code if line.strip()]
+    block = [clipped(line, 64) + "\n" for line in (*code, *box.checks, *box.calls)]
+    return [line for line in (name, one_line(box.caption, 48), *block, box.folded, box.facts) if line]
 
 
 def _dot_label(lines: list[str]) -> str:
     escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
-    return '"' + "\\n".join(escaped) + '"'
+    ended = (line[:-1] + "\\l" if line.endswith("\n") else line + "\\n" for line in escaped)
+    return '"' + "".join(ended).removesuffix("\\n") + '"'
 
 
 _MARGIN, _HEADER = 24, 76
@@ -242,7 +256,15 @@ def _svg_box(box: Box, column: int, middle: int) -> str:
     stroke = f'stroke="{CRITICAL}" stroke-width="2"' if box.critical else f'stroke="{outline}"'
     if box.mark == "removed":
         stroke += ' stroke-dasharray="5 4"'
-    tip = "\n".join(filter(None, [one_line(box.id, 500), box.action, box.problem]))
+    about = [one_line(box.id, 500), box.caption, *box.code, *box.checks, *box.calls, box.problem]
+    tip = "\n".join(filter(None, about))
+    checks = " ".join(line.partition(" ")[0] for line in box.checks)
+    # A tab on the upper edge names the checks, for which the box has no room.
+    tab_width = 6 * len(checks) + 15
+    tab = (
+        f'<rect x="12" y="-7" width="{tab_width}" height="14" rx="7" fill="#ffffff" stroke="{outline}"/>'
+        + text_element(18, 3, checks, 10, MUTED)
+    )
     return (
         f'<g transform="translate({column * _PITCH} {middle - BOX_HEIGHT // 2})"><title>{escape(tip)}</title>'
         f'<rect width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="10" fill="{fill}" {stroke}/>'
@@ -250,6 +272,7 @@ def _svg_box(box: Box, column: int, middle: int) -> str:
         + text_element(29, 22, _fitted(one_line(box.id, 500), 20, keep_end=True), 13, INK, bold=True)
         + text_element(12, 40, _fitted(box.folded or box.problem or box.action, 30), 11, MUTED)
         + text_element(12, 57, box.facts, 11, outline if box.status != "pending" else MUTED)
+        + (tab if checks else "")
         + "</g>"
     )
 

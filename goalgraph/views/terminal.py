@@ -8,10 +8,12 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, StepRecord
 from goalgraph.record.summary import open_questions, reported_steps
+from goalgraph.views.code import call_lines, check_lines, is_item, proposed_code, source_lines
 from goalgraph.views.formatting import (
     GLYPHS,
     call_phrase,
@@ -37,6 +39,8 @@ _CODES = {
 }
 _PAINT = re.compile("\x1b\\[\\d+m")
 _MAX_STEPS = 40
+_MAX_CODE_LINES = 6
+_MAX_CALL_LINES = 5
 
 
 def paint(text: str, style: str) -> str:
@@ -85,6 +89,20 @@ def indented(text: str, indent: str = "  ") -> str:
     return "\n".join(indent + line for line in text.split("\n"))
 
 
+def code_block(source: Sequence[str], checks: Sequence[str] = (), calls: Sequence[str] = ()) -> list[str]:
+    """The lines that go beneath a step: its source, its checks and its code's calls."""
+    bar = paint("┆ ", "dim")
+    return [*(bar + line for line in source), *(paint(line, "dim") for line in (*checks, *calls))]
+
+
+def proposal_lines(proposal: Any) -> list[str]:
+    """A plan, patch or draft under review, and then the source of its code steps."""
+    lines = [indented(full_text(proposal))]
+    for step_id, source in proposed_code(proposal):
+        lines += [f"  The code of {one_line(step_id)}:", *(f"    {line}" for line in code_block(source))]
+    return lines
+
+
 def headline(record: RunRecord) -> str:
     """The run in one line, such as `Run 3f2a succeeded in 1.20 s: 4 done`."""
     status = paint(record.status.replace("_", " "), record.status)
@@ -106,7 +124,7 @@ def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) 
     lines = [headline(record)]
     if record.status != "succeeded" and record.stop_reason:
         lines.append(indented(printable(record.stop_reason)))
-    if steps := _step_lines(reported_steps(record)):
+    if steps := _step_lines(record):
         lines += ["", *steps]
     remarks = [usage_phrase(record.usage)] if record.usage.model_calls else []
     if len(record.revisions) > 1:
@@ -129,18 +147,23 @@ def _question_lines(asked: Asked) -> list[str]:
     if asked.tool:
         lines.append("  " + call_phrase(asked.tool, asked.args, 2000))
     if asked.proposal is not None:
-        lines.append(indented(full_text(asked.proposal)))
+        lines += proposal_lines(asked.proposal)
     return lines
 
 
-def _step_lines(steps: list[StepRecord]) -> list[str]:
-    shown = steps
+def _step_lines(record: RunRecord) -> list[str]:
+    shown = steps = reported_steps(record)
     if len(steps) > _MAX_STEPS:  # trouble first, then the plan's own steps before their children
         rank = {"failed": 0, "waiting": 0, "running": 1}
         ranked = sorted(steps, key=lambda step: (rank.get(step.status, 2), step.node.parent is not None))
         chosen = {step.id for step in ranked[:_MAX_STEPS]}
         shown = [step for step in steps if step.id in chosen]
-    return table([_step_row(step) for step in shown], right=[2]) + omitted_line(len(steps) - len(shown))
+    lines = []
+    for step, line in zip(shown, table([_step_row(step) for step in shown], right=[2]), strict=True):
+        spec = {} if is_item(record, step) else step.node.spec
+        source, calls = source_lines(spec, _MAX_CODE_LINES), call_lines(step, _MAX_CALL_LINES)
+        lines += [line, *(f"      {text}" for text in code_block(source, check_lines(spec), calls))]
+    return lines + omitted_line(len(steps) - len(shown))
 
 
 def _step_row(step: StepRecord) -> list[str]:

@@ -1,8 +1,8 @@
 """Where a run's time went: a graph of its activities, and a timeline of what each attempt did or waited for.
 
 The plan only says which step needs which. A run also spends time on planning, failed attempts, replans,
-waiting for people and writing the answer. Each of these is an `Activity`, linked to those it had to wait for.
-The critical path, the timeline and `why` are all computed from that graph.
+looking at results, waiting for people and writing the answer. Each of these is an `Activity`, linked to those
+it had to wait for. The critical path, the timeline and `why` are all computed from that graph.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from goalgraph.plan.goal import Limits
 from goalgraph.record import Attempt, RunRecord
 from goalgraph.views.simulate import Simulation, Task, simulate
 
-Kind = Literal["step", "planning", "replanning", "answering", "person", "message"]
+Kind = Literal["step", "planning", "replanning", "looking", "answering", "person", "message"]
 _PHASES: dict[type[ev.Event], Kind] = {
     ev.PlanningStarted: "planning",
     ev.ReplanStarted: "replanning",
@@ -83,6 +83,7 @@ class _ActivityBuilder:
         self.asking: dict[str, ev.Asked] = {}  # the open questions
         self.awaited: dict[str | None, set[str]] = {}  # step -> the questions that it is suspended on
         self.phase: Kind = "planning"
+        self.more = False  # whether the planner has asked to see the results
 
     def add(self, event: ev.Event) -> None:
         if isinstance(event, ev.StepStarted):
@@ -95,6 +96,10 @@ class _ActivityBuilder:
             self._patched(event)
         elif type(event) in _PHASES:
             self._phase_started(event)
+        elif self.phase == "looking" and isinstance(event, ev.ModelCalled) and event.role == "synthesizer":
+            self._end(None, event.at)
+            self.phase = "answering"
+            self._begin(self.phase, None, 0, event.at, {})
         elif isinstance(event, ev.ReplanClashed | ev.ReplanAbandoned | ev.AnswerWritten):
             self._end(None, event.at)
         elif isinstance(event, ev.PlanningSuspended):
@@ -172,6 +177,7 @@ class _ActivityBuilder:
         author = event.step if event.cause == "children" else None
         if event.cause not in ("children", "stream"):
             self._end(None, event.at)
+            self.more = event.more or (self.more and event.cause not in ("plan", "round"))
         for node in event.nodes:
             self.nodes[node.id] = node
             if node.parent is not None:
@@ -192,6 +198,7 @@ class _ActivityBuilder:
             inputs = event.failures
         elif isinstance(event, ev.AnswerStarted):
             inputs = self.nodes
+            self.phase = "looking" if self.more else self.phase
         activity = self._begin(self.phase, None, 0, event.at, dict.fromkeys(self._ended(inputs)))
         if isinstance(event, ev.ReplanStarted) and event.information:
             activity.release = event.at

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, structs, to_builtins
 
 from goalgraph import events as ev
-from goalgraph.plan.references import references
+from goalgraph.plan.scoping import names_read
 from goalgraph.record import RunRecord
 from goalgraph.views.formatting import duration, one_line, printable
 from goalgraph.views.simulate import Task, simulate
@@ -256,6 +256,7 @@ def _wait_trials(
     for kind, text in (
         ("person", "no waits for people"),
         ("planning", "a ready plan, as `goalgraph plan` writes it"),
+        ("looking", "a plan that needs no look at its results"),
         ("answering", "an answer template in the plan"),
     ):
         if kind != "answering" or "synthesizer" in record.usage_by_role:
@@ -303,8 +304,8 @@ def _edge_trials(
 
 
 def _carries_no_data(spec: dict[str, Any], need: str) -> bool:
-    """Whether the edge carries no data. A sub-agent reads all its inputs; a direct call, those it names."""
-    return bool(spec.get("tool")) and all(reference.name != need for reference in references(spec))
+    """Whether the edge carries no data. A sub-agent reads all its inputs; a call or code, those it names."""
+    return ("tool" in spec or "code" in spec) and need not in names_read(spec)
 
 
 _MAX_LINES = 15
@@ -373,7 +374,7 @@ def _part_name(part: dict[str, Any]) -> str:
     step = one_line(part["step"] or "", 200)
     if part["kind"] in WAITS:
         return f"({WAITS[part['kind']]}, for {step or 'the plan'})"
-    return step or f"({part['kind']})"
+    return step or ("(looking at the results)" if part["kind"] == "looking" else f"({part['kind']})")
 
 
 def _wait_lines(steps: list[dict[str, Any]]) -> list[str]:

@@ -113,7 +113,11 @@ class LiveDisplay(PlainDisplay):
             case ev.StepEvent():
                 self._work.pop(event.step, None)
             case ev.PlanningStarted() | ev.ReplanStarted() | ev.AnswerStarted():
-                self._work[None], self._answer = _Activity(_RUN_PHASES[type(event)]), []
+                looks = record.more and type(event) is ev.AnswerStarted
+                self._work[None] = _Activity("looking at the results" if looks else _RUN_PHASES[type(event)])
+                self._answer = []
+            case ev.ModelCalled(step=None, role="synthesizer") if record.more:
+                self._work[None] = _Activity("answering")
             case ev.PlanPatched(cause="stream" | "children"):
                 pass
             case (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -9,6 +10,7 @@ from typing import Any, Self
 from goalgraph import events as ev
 from goalgraph.cli.display.output import echo_err
 from goalgraph.record import RunRecord
+from goalgraph.views.code import call_line, is_item, source_lines
 from goalgraph.views.formatting import (
     GLYPHS,
     duration,
@@ -18,12 +20,14 @@ from goalgraph.views.formatting import (
     status_counts,
     step_label,
 )
-from goalgraph.views.terminal import outcome, paint
+from goalgraph.views.terminal import code_block, outcome, paint
 from goalgraph.wording import count
 
 # After this many lines, a periodic count replaces the lines for single steps.
 _MAX_STEP_LINES = 300
 _MAX_FAILURE_LINES = 30
+_MAX_CODE_LINES = 6
+_MAX_CALL_LINES = 10  # of one code step
 _SECONDS_BETWEEN_COUNTS = 2.0
 
 
@@ -99,10 +103,14 @@ class PlainDisplay(BriefDisplay):
         super().__init__()
         self._step_lines = self._failure_lines = 0
         self._counted_at = 0.0
+        self._call_lines: Counter[str] = Counter()  # by code step
 
     def __call__(self, record: RunRecord, event: ev.Event) -> None:
         if isinstance(event, ev.StepEvent):
             self._on_step(record, event)
+            return
+        if type(event) is ev.ToolReturned and event.step is not None:
+            self._on_call(record, event.step, event)
             return
         if type(event) in (ev.RunStarted, ev.RunResumed):
             verb = "Run" if type(event) is ev.RunStarted else "Resuming"
@@ -116,14 +124,30 @@ class PlainDisplay(BriefDisplay):
             self._failure_lines += 1
             self.show(_step_line(record, event))
         elif self._step_lines < _MAX_STEP_LINES:
-            if (self.shows_starts or type(event) is not ev.StepStarted) and (
-                line := _step_line(record, event)
-            ):
+            # Code is over too soon to be read while it runs, so its start is always shown.
+            is_shown = self.shows_starts or type(event) is not ev.StepStarted or _source(record, event.step)
+            if is_shown and (line := _step_line(record, event)):
                 self._step_lines += 1
                 self.show(line)
         elif self.shows_starts and event.at - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
             self._counted_at = event.at
             self.show(f"  … {status_counts(step.status for step in record.plan_steps())}")
+
+    def _on_call(self, record: RunRecord, step_id: str, event: ev.ToolReturned) -> None:
+        """Show a call that code has made. Steps run side by side, so the line names its step."""
+        if "code" not in record.steps[step_id].node.spec or self._step_lines >= _MAX_STEP_LINES:
+            return
+        self._call_lines[step_id] += 1
+        if (number := self._call_lines[step_id]) <= _MAX_CALL_LINES + 1:
+            call = record.attempt(step_id, event.attempt).tool_calls[event.call]
+            text = call_line(call) if number <= _MAX_CALL_LINES else "… more calls"
+            self._step_lines += 1
+            self.show(paint(f"      {one_line(step_id, 60)}: {text}", "dim"))
+
+
+def _source(record: RunRecord, step_id: str) -> list[str]:
+    step = record.steps[step_id]
+    return [] if is_item(record, step) else source_lines(step.node.spec, _MAX_CODE_LINES)
 
 
 def models_line(models: Mapping[str, str]) -> str:
@@ -137,8 +161,11 @@ def _step_line(record: RunRecord, event: ev.StepEvent) -> str:
     name = one_line(step.id, 60)
     match event:
         case ev.StepStarted() if len(step.attempts[event.attempt].spans) == 1:
-            label = step_label(step.node, 80)
-            return f"  {paint(GLYPHS['running'], 'running')} {name} started  {label}".rstrip()
+            source = _source(record, step.id)
+            is_code = "code" in step.node.spec and not step.node.spec.get("description")
+            label = "" if is_code else step_label(step.node, 80)
+            line = f"  {paint(GLYPHS['running'], 'running')} {name} started  {label}".rstrip()
+            return "\n".join([line, *(f"      {text}" for text in code_block(source))])
         case ev.StepSuspended() if event.questions:
             kinds = {record.questions[key].asked.kind for key in event.questions if key in record.questions}
             awaited = "a message" if kinds == {"message"} else "a person"
@@ -154,6 +181,10 @@ def _step_line(record: RunRecord, event: ev.StepEvent) -> str:
     return ""
 
 
+def _unmet(event: ev.PlanPatched | ev.ReplanAbandoned) -> str:
+    return f"\n{paint('Not reached:', 'waiting')} {one_line(event.unmet, 200)}" if event.unmet else ""
+
+
 def _run_line(record: RunRecord, event: Any) -> str:
     match event:
         case ev.PlanningStarted():
@@ -163,18 +194,25 @@ def _run_line(record: RunRecord, event: Any) -> str:
             return f"  The {'patch' if event.replan else 'plan'} went back: {one_line(event.faults[0])}{more}"
         case ev.PlanPatched(cause="plan"):
             reused = f", {len(event.reused):,} reused" if event.reused else ""
-            return paint(f"Plan of {count(len(record.revisions[-1].nodes), 'step')}{reused}", "dim")
-        case ev.PlanPatched(cause="replan" | "check"):
+            return paint(f"Plan of {count(len(record.revisions[-1].nodes), 'step')}{reused}", "dim") + _unmet(
+                event
+            )
+        case ev.AnswerStarted() if record.more:
+            return paint("The planner looks at the results", "dim")
+        case ev.PlanPatched(cause="replan" | "check" | "round"):
             revision = record.revisions[-1]
             changes = {"added": revision.added, "changed": revision.changed, "removed": revision.removed}
             listed = "; ".join(f"{change} {id_list(ids)}" for change, ids in changes.items() if ids)
             reason = f"  {one_line(event.reason, 200)}" if event.reason else ""
-            return f"{paint(f'Revision {revision.number}', 'changed')} ({listed or 'a new answer'}){reason}"
+            title = paint(f"Revision {revision.number}", "changed")
+            return f"{title} ({listed or 'a new answer'}){reason}" + _unmet(event)
         case ev.ReplanStarted():
             cause = f"{id_list(event.failures)} failed" if event.failures else "new information came"
             return f"{paint('Replanning', 'changed')} because {cause}"
         case ev.ReplanAbandoned():
-            return f"{paint('No replan:', 'changed')} {one_line(event.reason, 200)}"
+            return f"{paint('No replan:', 'changed')} {one_line(event.reason, 200)}" + _unmet(event)
+        case ev.AnswerWritten(unmet=True) if event.error != record.unmet:
+            return f"{paint('Not reached:', 'waiting')} {one_line(event.error or '', 200)}"
         case ev.Waited(reason="retry") if event.seconds >= 1:
             who = one_line(event.step or "the run", 60)
             return paint(f"  {who} tries again in {duration(event.seconds)}: {one_line(event.detail)}", "dim")

@@ -19,8 +19,8 @@ from goalgraph.cli.process import streams
 from goalgraph.errors import InputError
 from goalgraph.plan.loading import parse_data
 from goalgraph.plan.text import decode_text
-from goalgraph.views.formatting import full_text, one_line, printable
-from goalgraph.views.terminal import indented, paint
+from goalgraph.views.formatting import one_line, printable
+from goalgraph.views.terminal import indented, paint, proposal_lines
 
 _CHOICES = {
     "approval": ("Allow it?", ["yes", "no", "edit", "later"]),
@@ -66,7 +66,7 @@ def _question_text(asked: ev.Asked) -> str:
             for name, value in (asked.args or {}).items()
         ]
     if asked.proposal is not None:
-        lines.append(indented(full_text(asked.proposal)))
+        lines += proposal_lines(asked.proposal)
     return "\n".join(lines)
 
 

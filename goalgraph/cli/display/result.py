@@ -58,7 +58,7 @@ def next_commands(record: RunRecord) -> list[tuple[str, str]]:
     elif record.status == "failed" and record.refusals:
         commands.append((f"show {run} --planning", "what the model wrote"))
     if len(record.revisions) > 1:
-        commands.append((f"history {run}", "what the replans changed, and why"))
+        commands.append((f"history {run}", "how the plan changed, and why"))
     if record.steps:
         commands.append((f"graph {run}", "the task graph; add -o report.html for the whole report"))
         commands.append((f"why {run}", "where the time went"))

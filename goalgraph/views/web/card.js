@@ -21,22 +21,26 @@ export function drawCard(card, { step, x, y, width, height, unfolded }, state) {
   redraw(card, [step, summary, unfolded], () => [
     face(step, summary, state),
     step.mark && h("span.mark", { "data-mark": step.mark }, `${SIGNS[step.mark]} ${step.mark}`),
+    step.checks && h("span.checks", null, step.checks.map((line) => line.split(" ")[0]).join(" · ")),
     children.length > 0 && foldButton(step, children.length, unfolded, state),
   ]);
 }
 
 function face(step, summary, state) {
   const took = step.status === "done" || step.seconds ? duration(step.seconds ?? 0) : "";
-  const title = [step.id, step.action, step.problem].filter(Boolean).join("\n");
+  const isSource = step.code && !step.described;
+  const about = [step.id, !isSource && step.action, step.code, step.checks, step.calls, step.problem];
+  const title = about.flat().filter(Boolean).join("\n");
+  const action = step.problem || summary || step.action;
   return h(
     "button.face",
     { type: "button", tabindex: -1, title, onclick: () => state.select(step.id) },
     h("span.name", null, icon(step.status), h("span.tail", null, h("bdi", null, shortName(step, 20)))),
-    h("span.action", null, step.problem || summary || step.action),
+    h(isSource && action === step.action ? "code.action" : "span.action", null, action),
     h(
       "span.facts",
       null,
-      joined(step.status, took),
+      joined(step.status, took, step.call_count && count(step.call_count, "call")),
       step.critical && [icon("critical"), h("span.unseen", null, "on the critical path")],
     ),
   );

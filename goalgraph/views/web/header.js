@@ -34,12 +34,14 @@ export function header(state, extras) {
   return h("header.run-header", null, title, figures, extras);
 }
 
-function figuresOf({ revisions, seconds, why, usage }) {
+function figuresOf({ revisions, chapters, seconds, why, usage }) {
   const steps = revisions
     .at(-1)
     .flatMap((group) => group.steps)
     .filter((step) => step.mark !== "removed");
   const troubled = steps.filter((step) => ["failed", "waiting", "running"].includes(step.status));
+  const rounds = chapters.filter((chapter) => chapter.cause === "round").length;
+  const replans = revisions.length - 1 - rounds;
   const path = why.critical_path.seconds;
   const allTokens = count(usage.input_tokens + usage.output_tokens, "token");
   return [
@@ -47,7 +49,7 @@ function figuresOf({ revisions, seconds, why, usage }) {
       "Steps",
       number(steps.length),
       revisions.length > 1
-        ? count(revisions.length - 1, "replan")
+        ? joined(rounds > 0 && count(rounds + 1, "round"), replans > 0 && count(replans, "replan"))
         : tally(troubled.length ? troubled : steps),
     ],
     path > 0 && ["Wall time", duration(seconds), `critical path ${duration(path)}`],

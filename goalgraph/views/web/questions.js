@@ -3,7 +3,7 @@
 import { disclosure, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { stepLink } from "./step-link.js";
-import { showValue } from "./values.js";
+import { showSource, showValue } from "./values.js";
 
 const TITLES = {
   approval: "asks to call a tool",
@@ -40,6 +40,7 @@ function questionCard(question, state, act) {
       h(".value-text", null, question.text),
       question.tool && [h("code.value-code", null, question.tool), showValue(question.args)],
       "proposal" in question && h(".returned", null, showValue(question.proposal)),
+      question.code.map(([step, lines]) => [h("p.quiet", null, `The code of ${step}`), showSource(lines)]),
     ),
     act ? decisions(question, act) : h("p.quiet", null, "To go on: ", h("code", null, command)),
   );

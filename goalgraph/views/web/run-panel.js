@@ -4,7 +4,7 @@ import { disclosure, h, redraw, section } from "./dom.js";
 import { SIGNS, count, duration } from "./format.js";
 import { icon } from "./icons.js";
 import { stepLink } from "./step-link.js";
-import { showValue } from "./values.js";
+import { showSource, showValue } from "./values.js";
 
 export function runPanel(state) {
   const [result, history] = [h("div"), h("div")];
@@ -79,11 +79,13 @@ function chapter(one, state) {
     ),
     one.reason && h(one.revision === 1 ? "p.quiet" : "p.reason", null, one.reason),
     folded ? disclosure(count(one.changes.length + one.moreChanges, "step"), changes) : changes(),
+    one.more && h("p.quiet", null, "The planner is to see the results."),
+    one.unmet && h("p.remark", { "data-status": "partial" }, `Not reached: ${one.unmet}`),
     one.kept > 0 && h("p.quiet", null, `${count(one.kept, "step")} kept`),
   );
 }
 
-function stepChange({ step, mark, action, fields }, state) {
+function stepChange({ step, mark, action, fields, code, checks }, state) {
   const plain = mark === "changed" ? "to be tried again as it was" : action;
   return h(
     ".change",
@@ -96,6 +98,8 @@ function stepChange({ step, mark, action, fields }, state) {
       !fields.length && h("span.quiet", null, plain),
     ),
     fields.map(fieldChange),
+    code.length > 0 && showSource(code),
+    checks.map((line) => h(".field-change", null, line)),
   );
 }
 

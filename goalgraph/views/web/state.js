@@ -45,7 +45,9 @@ export class RunState {
   }
 
   matches(step) {
-    return `${step.id} ${step.action ?? ""} ${step.status ?? ""} ${step.problem ?? ""}`
+    return [step.id, step.action, step.status, step.problem, step.code, step.checks]
+      .flat()
+      .join(" ")
       .toLowerCase()
       .includes(this.query);
   }

@@ -5,7 +5,7 @@ import { count, duration, joined, tokens } from "./format.js";
 import { statusPill } from "./icons.js";
 import { stepLink } from "./step-link.js";
 import { transcript } from "./transcript.js";
-import { showValue } from "./values.js";
+import { showSource, showValue } from "./values.js";
 
 const MOST_INPUTS = 50;
 
@@ -43,12 +43,15 @@ function draw(details, state) {
       section("Transcript", transcript(entries)),
     ];
   }
-  const { description } = details.definition;
+  const { description, code, expect, when } = details.definition;
   const timed = details.started !== null && details.finished !== null;
   const facts = joined(
     timed && `${duration(details.finished - details.started)}, from ${duration(details.started)}`,
     details.reused && "taken over from an earlier run",
     !details.in_plan && "no longer in the plan",
+  );
+  const attempts = details.transcript.map((attempt) =>
+    attemptSection(attempt, details.transcript.length > 1, code ? "Calls" : "Transcript"),
   );
   const problem = details.error ?? details.skip_reason;
   return [
@@ -57,11 +60,13 @@ function draw(details, state) {
     spent,
     description && h("p.description", null, description),
     disclosure("As the plan has it", () => showValue(details.definition)),
+    when?.code && section("Runs when", showSource(when.code)),
+    code && section("Code", showSource(code)),
+    expect && section("Expects", showSource(expect)),
     problem && section(details.error ? "Error" : "Why it did not finish", h("p.problem", null, problem)),
     details.stop_reason && section("Why it stopped", h("p.remark", null, details.stop_reason)),
     details.status === "done" && section("Output", h(".output", null, showValue(details.output))),
-    inputs(details, state),
-    details.transcript.map((attempt) => attemptSection(attempt, details.transcript.length > 1)),
+    code ? [attempts, inputs(details, state)] : [inputs(details, state), attempts],
   ];
 }
 
@@ -78,7 +83,7 @@ function inputs(details, state) {
   );
 }
 
-function attemptSection({ attempt, status, error, entries }, several) {
-  if (!several) return entries.length > 0 && section("Transcript", transcript(entries));
+function attemptSection({ attempt, status, error, entries }, several, title) {
+  if (!several) return entries.length > 0 && section(title, transcript(entries));
   return section(`Attempt ${attempt}: ${status}`, transcript(entries), error && h("p.problem", null, error));
 }

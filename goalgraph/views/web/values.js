@@ -29,6 +29,16 @@ export function showValue(value, depth = 0) {
   return depth < 3 ? fields() : disclosure(`${number(entries.length)} items`, fields);
 }
 
+/** Python, with its line numbers, since an error names its line. */
+export function showSource(source) {
+  const lines = Array.isArray(source) ? source : source.trimEnd().split("\n");
+  return h(
+    "pre.source",
+    { tabindex: 0 },
+    lines.map((line) => h("code", null, `${line}\n`)),
+  );
+}
+
 function imageSource(value) {
   const source = isObject(value) && value.mimeType ? `data:${value.mimeType};base64,${value.data}` : value;
   return typeof source === "string" && IMAGE.test(source) ? source : null;

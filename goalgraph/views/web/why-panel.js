@@ -79,6 +79,7 @@ function saving({ seconds, text, edge, remark }, state) {
 function partBar({ kind, step, seconds }, state) {
   if (kind in state.run.waitNames)
     return [state.run.waitNames[kind], seconds, kind === "person" ? kind : "wait"];
+  if (kind === "looking") return ["looking at the results", seconds, "planning"];
   return step === null ? [kind, seconds, "planning"] : [stepLink(step, state), seconds, "critical"];
 }
 
