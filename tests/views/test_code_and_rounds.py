@@ -1,8 +1,10 @@
 """Code steps, checks, rounds and `unmet`, in every view of one real run."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
+from playwright.sync_api import expect
 
 from goalgraph import run, tool
 from goalgraph.cli.display.progress import PlainDisplay
@@ -13,8 +15,6 @@ from goalgraph.views.page import report_html
 from goalgraph.views.render import render_graph
 from goalgraph.views.terminal import plain, result_text
 from goalgraph.views.why import why_json, why_text
-from tests.support.browser import CHROMIUM, chromium, expect, strict_page
-from tests.support.needs import need
 
 PAGING = """rows, number = [], 1
 while batch := await call("orders", page=number):
@@ -133,14 +133,12 @@ def test_a_reviewer_sees_the_code_line_by_line():
     in_order(result_text(story(review=True)[0]), "The code of all:", "┆     number += 1\n")
 
 
-def test_the_report_shows_a_code_step_with_its_calls(told, tmp_path):
-    need(CHROMIUM, "Chromium is not installed")
+def test_the_report_shows_a_code_step_with_its_calls(told, page, tmp_path):
     (path := tmp_path / "report.html").write_text(report_html(told[0]), "utf-8")
-    with chromium() as browser, strict_page(browser) as page:
-        page.goto(path.as_uri())
-        expect(page.locator(".figures")).to_contain_text("2 rounds")
-        expect(page.locator(".chapters")).to_contain_text("Not reached: no tool can send the reminders")
-        expect(page.locator(".segment.planning")).to_have_text(["plan", "look", "look"])
-        page.click(".card[data-step=all] .face")
-        expect(page.locator(".source:visible")).to_have_text([PAGING, "len(output) > 0"])
-        expect(page.locator(".entry-tool")).to_have_count(4)
+    page.goto(path.as_uri())
+    expect(page.locator(".figures")).to_contain_text("2 rounds")
+    expect(page.locator(".chapters")).to_contain_text("Not reached: no tool can send the reminders")
+    expect(page.locator(".segment.planning", has_text=re.compile("."))).to_have_text(["plan", "look", "look"])
+    page.click(".card[data-step=all] .face")
+    expect(page.locator(".source:visible")).to_have_text([PAGING, "len(output) > 0"])
+    expect(page.locator(".entry-tool")).to_have_count(4)
