@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from goalgraph.engine import Engine, block_on, split_options
@@ -15,8 +17,10 @@ from goalgraph.evals.cases import Case, Cases, read_cases
 from goalgraph.evals.judge import judge_goal, objection
 from goalgraph.evals.plain import plain_goal
 from goalgraph.evals.report import CaseReport, Report, Trial, read_baseline
+from goalgraph.evals.stand_ins import StandIns
 from goalgraph.interpreter import Interpreter
 from goalgraph.plan.goal import Goal
+from goalgraph.runs.backend import check_backend
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.result import Result
@@ -34,6 +38,7 @@ async def aevaluate(
     min_pass: float | None = None,
     jobs: int = 1,
     judge_model: Any = None,
+    stand_ins: Iterable[Any] = (),
     **options: Any,
 ) -> Report:
     """Run and score each case. `cases` is a file's path, or `Case`s or dicts. The options are `arun`'s."""
@@ -41,8 +46,10 @@ async def aevaluate(
         raise InputError("`repeat` and `jobs` are at least 1, and `min_pass` is from 0 to 1")
     listed, earlier = read_cases(cases), read_baseline(baseline)
     for_engine, keys = split_options(options)
+    check_backend(for_engine.get("backend"), stand_ins=stand_ins)
     async with Engine(**for_engine) as engine:
         evaluation = Evaluation(engine, goal, keys, repeat=repeat, jobs=jobs, judge_model=judge_model)
+        await evaluation.use_stand_ins(stand_ins, listed)
         return await evaluation.report(listed, plain=plain, baseline=earlier, min_pass=min_pass)
 
 
@@ -71,6 +78,19 @@ class Evaluation:
         self._goal = with_keys(self._goal, self._keys)[0]  # a fault in these is not one case's fault
         self._keys.pop("context", None)
 
+    async def use_stand_ins(self, given: Iterable[Any], cases: Sequence[Case]) -> None:
+        """Put stand-ins in place of the engine's tools. Raises InputError if one replaces nothing."""
+        if not (stand_ins := StandIns(given, Path.cwd())):
+            return
+        self.engine.registry.substitute = stand_ins.replace
+        role = self._start_options.get("role")
+        await self.engine.list_tools(_WithTools(*self._goal_of(Case())), role=role)
+        for case in cases:
+            if not case.fault and (case.tools or isinstance(case.goal, Mapping)):
+                with suppress(InputError):  # its own run will report it
+                    await self.engine.list_tools(_WithTools(*self._goal_of(case)), role=role)
+        stand_ins.check_all_used()
+
     async def report(
         self, cases: Sequence[Case], *, plain: bool, baseline: Mapping[str, bool], min_pass: float | None
     ) -> Report:
@@ -82,7 +102,7 @@ class Evaluation:
     async def run(self, cases: Sequence[Case], *, plain: bool = False) -> list[CaseReport]:
         """Run each case `repeat` times, `jobs` runs at once.
 
-        Raises InputError if one fault keeps every run from starting, since it is then not a case's fault.
+        Raises InputError if one fault keeps all of several cases from starting: it is the goal's fault.
         """
         waiting = iter([(case, number) for number in range(self.repeat) for case in cases])
         trials: dict[tuple[str, int], Trial] = {}
@@ -106,7 +126,8 @@ class Evaluation:
             for worker in workers:
                 worker.cancel()
             await interpreter.close()
-        if len(refusals) == len(trials) and len({str(error) for error in refusals}) == 1:
+        tried = self.repeat * sum(not case.fault for case in cases)
+        if len(refusals) == tried > self.repeat and len({str(error) for error in refusals}) == 1:
             raise refusals[0]
         return [CaseReport(case, [trials[case.name, n] for n in range(self.repeat)]) for case in cases]
 

@@ -14,7 +14,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, resolve_path=True)
 @click.command(
     "eval",
     epilog=options.examples(
-        "goalgraph eval goal.yaml cases.yaml --tools stand_ins.py",
+        "goalgraph eval goal.yaml cases.yaml --stand-ins fakes.py",
         "goalgraph eval goal.yaml cases.yaml --repeat 5 --plain --jobs 8",
         "goalgraph eval goal.yaml cases.yaml --baseline before.json --min-pass 0.9 --junit report.xml",
     ),
@@ -37,6 +37,13 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, resolve_path=True)
 @options.model_option
 @click.option("--judge-model", metavar="NAME", help="The model for `judge`. Default: the goal's executor.")
 @options.tools_option
+@click.option(
+    "--stand-ins",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    help="A Python file whose functions run in place of the tools of the same names.",
+)
 @options.allow_option
 @options.role_option
 @options.backend_option
@@ -48,7 +55,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, resolve_path=True)
 def eval(goal: str, cases: str, **flags: Any) -> None:
     """Run a goal on each case of a file, and score the runs.
 
-    The goal's real tools run, with their side effects. To put stand-ins in their place, use --tools.
+    The goal's real tools run, with their side effects. --stand-ins puts functions in their place.
 
     CASES is YAML, JSON or JSON lines. A case has a `name`, a `context` or a `goal` of its own, and any of
     `answer` (must be equal), `expect` (Python over `output` and `calls`) and `judge` (a rubric for a model).

@@ -54,6 +54,7 @@ class Registry:
         self._entries: Entries = {}  # copied on write, so that a run detects a change by identity
         self._sources: set[str] = set()
         self._cache = Cache()
+        self.substitute: Callable[[Tool], Tool] = lambda tool: tool  # how an evaluation puts in stand-ins
         self._lock = threading.Lock()
         for item in [tools] if isinstance(tools, str | PathLike) or callable(tools) else tools:
             self.add(item)
@@ -261,6 +262,7 @@ class Catalog(Mapping[str, Tool]):
         """Apply the goal's settings, once per entry so that limiters keep their counts across rebuilds."""
         if id(entry) not in self._prepared:
             tool = entry.make(self._goal) if isinstance(entry, Builtin) else as_tool(entry)
+            tool = self._registry.substitute(tool)
             for pattern, settings in self._goal.tool_settings.items():
                 if tool.is_among([pattern]):
                     options = settings.model_dump(exclude_none=True)
