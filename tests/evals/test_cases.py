@@ -5,7 +5,7 @@ from goalgraph.evals.cases import NO_ANSWER, read_cases
 
 FILES = {
     "c.jsonl": '{"name": "a"}\n\n# a remark\n{"name": "b", "expect": "output =="}\n{"name": "c"}\n',
-    "c.json": '[\n\t{"name": "a", "answer": ["[", {"x": ","}]},\n\n\t{"name": "b",\n"expect": "1 +"}, {"name": "c"}]',
+    "c.json": '[\n\t{"name": "a", "answer": ["[", {}]},\n\n\t{"name": "b",\n"expect": "("}, {"name": "c"}]',
     "d.json": '{"cases": [\n{"name": "a"}, // {\n\n{"name": "b", "expect": "("},\n{"name": "c"},\n]}',
     "c.yaml": "- name: a\n  answer: [1, {x: 2}]\n\n- name: b\n  expect: output ==\n- {name: c}\n",
     "d.yml": "cases:\n  - name: a\n\n  - name: b\n    expect: [output, output ==]\n  - name: c\n",

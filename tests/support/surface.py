@@ -8,6 +8,7 @@ import click
 
 from goalgraph import Context, Engine, Goal, Hooks, InputError, ModelError, Reply, Retry, run, tool
 from goalgraph.cli.main import cli
+from goalgraph.evals import evaluate
 from goalgraph.patterns import Agent
 from goalgraph.plan.editor_schema import goal_schema
 from goalgraph.plan.model_settings import ROLES
@@ -19,7 +20,7 @@ from goalgraph.tools.builtin import BUILTINS
 from goalgraph.tools.define.tool import Options
 from tests.support.cli import goalgraph, write_goal
 
-MODULES = ("goalgraph", "goalgraph.events", "goalgraph.patterns", "goalgraph.testing")
+MODULES = ("goalgraph", "goalgraph.evals", "goalgraph.events", "goalgraph.patterns", "goalgraph.testing")
 
 # Under these keys lie the user's own data, or figures that are there only if the timing has it so.
 OPAQUE = {"answer", "output", "args", "value", "definition", "before", "after", "parameters", "proposal"}
@@ -83,6 +84,10 @@ def members():
             "record to_dict",
         ),
         "Result.steps": (result.steps[0], "id status output error started finished skip_reason"),
+        "Report": (
+            evaluate({"goal": "A test", "plan": plan}, [{}], store=None),
+            "ok total passed pass_rate regressed usage plain to_dict",
+        ),
         "record": (result.record, "run_id status goal events"),
         "Tool": (
             tool(parameters),
@@ -165,6 +170,7 @@ def printed_keys(folder):
     model = ScriptedModel("Done", replanner=[{"steps": [calculate("broken", "2")]}, {"steps": []}])
     first = run("A test", plan=steps, model=model).run_id
     goal = write_goal(folder, calculate("next", "1"))
+    (cases := folder / "cases.jsonl").write_text('{"answer": 1}')
     commands = {
         "run": ["run", goal],
         "show": ["show", first],
@@ -177,6 +183,7 @@ def printed_keys(folder):
         "runs": ["runs"],
         "rerun --dry-run": ["rerun", "last", "--from", "next", "--dry-run"],
         "validate": ["validate", goal],
+        "eval": ["eval", goal, cases],
         "tools": ["tools"],
         "doctor": ["doctor"],
         "bench": ["bench", "--shape", "chain", "--steps", 1, "--repeats", 1],

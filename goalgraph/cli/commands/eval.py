@@ -41,7 +41,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, resolve_path=True)
     "--stand-ins",
     metavar="FILE",
     multiple=True,
-    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    type=click.Path(dir_okay=False, resolve_path=True),
     help="A Python file whose functions run in place of the tools of the same names.",
 )
 @options.allow_option
