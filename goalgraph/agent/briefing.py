@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from datetime import date
 from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
@@ -30,9 +29,8 @@ _MOST_INLINE = 200
 
 
 def background(conversation: Conversation, kit: Kit) -> str:
-    """The day on which the run began, which a small model would only work into its reply, and the context."""
-    started = conversation.scope.record.started
-    day = date.fromtimestamp(started.created) if started else date.today()
+    """The run's date, which a small model would only work into its reply, and the context."""
+    day = kit.goal.clock(conversation.scope.record.started)
     most = min(max(_MOST_CONTEXT, conversation.excerpts.most), conversation.room_for_outputs // 2)
     context = (
         "" if kit.goal.context is None else conversation.excerpts.show("context", kit.goal.context, most=most)

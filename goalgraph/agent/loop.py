@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -182,7 +183,7 @@ class _Agent:
         wanted = {
             # A small model takes `give_up` for one more tool to try, so it gets it only after a failure.
             GIVE_UP.name: native or not small or self._tool_error,
-            RETURN_RESULT.name: self._tools and not small,
+            RETURN_RESULT.name: self._tools and not small and not self._is_denied(RETURN_RESULT),
             ONLY_LOOKING.name: self._takeover and self._takeover.ends_at_success and not small,
             CALL_TOOL.name: native and search_tools in self._tools,
             READ_OUTPUT.name: self._may_read if native else conversation.excerpts.tools,
@@ -192,6 +193,9 @@ class _Agent:
 
     def _is_internal(self, name: str) -> bool:
         return name in CONTROLS and name not in self._kit.toolbox.tools
+
+    def _is_denied(self, control: ToolSpec) -> bool:
+        return any(fnmatchcase(control.name, entry) for entry in self._kit.goal.deny)
 
     def _has(self, action: Action, control: ToolSpec) -> bool:
         return self._is_internal(control.name) and any(call.tool == control.name for call in action.calls)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from goalgraph.agent.controls import RETURN_RESULT
 from goalgraph.plan.goal import Goal, Reflection
 from goalgraph.plan.model_settings import RoleModels
 from goalgraph.plan.references import literal
@@ -25,6 +26,8 @@ def plain_goal(goal: Goal) -> Goal:
             "model": executor_only(goal),
             "limits": goal.limits.model_copy(update={"max_turns": turns, "step_timeout": None}),
             "max_tools": sys.maxsize,
+            # A plain loop has no shortcut for its last turn. `deny` takes a pattern for what is no real tool.
+            "deny": [*goal.deny, f"{RETURN_RESULT.name}*"],
             "replan": "never",
             "reflect": Reflection(),
             "review": False,

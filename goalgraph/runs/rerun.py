@@ -181,6 +181,8 @@ class Reuse:
             return "it was asked for"
         if step is None or not step.in_plan:
             return "it is new"
+        if self._goal.now != self._original_goal.now:
+            return "`now` has changed"
         if _comparable(step.node) != _comparable(node):
             return "the step was edited"
         won = step.status == "done" and node.spec.get("join") == "any"

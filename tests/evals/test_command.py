@@ -98,3 +98,11 @@ def test_an_interrupt_starts_no_more_cases_and_writes_no_report(folder):
         process.send_signal(signal.SIGINT)
         assert process.wait(20) == 130
     assert ((folder / "job/sent").read_text(), (folder / "report.json").exists()) == ("slow", False)
+
+
+def test_a_rerun_for_another_day_reuses_nothing(tmp_path):
+    goal = {"goal": "Day", "plan": [{"id": "a", "code": "datetime.date.today().day"}]}
+    (path := tmp_path / "goal.json").write_text(json.dumps(goal | {"now": "2024-03-01"}))
+    assert goalgraph("run", path, "--json").json["answer"] == 1
+    path.write_text(json.dumps(goal | {"now": "2024-03-02T23:30-11:00"}))
+    assert goalgraph("rerun", "last", "--goal", path, "--json").json["answer"] == 2

@@ -127,13 +127,14 @@ def agent(request):
 
 def test_the_plain_agent_is_one_loop_with_every_tool():
     many = [tool(double, name=f"spare_{number}") for number in range(40)]
-    goal = {"goal": "Double {{n}}", "output_schema": {"type": "integer"}, "reflect": {"answer": False}}
+    goal = {"goal": "Double {{n}}", "output_schema": {"type": "integer"}}
     model = ScriptedModel(planner=DOUBLING, executor=agent)
     report = evaluate(goal, DOUBLES, plain=True, model=model, tools=[double, *many], store=None)
     assert (report.passed, report.usage["model_calls"]) == (2, 2)
     assert (report.plain.passed, report.plain.usage["model_calls"], report.ok) == (1, 4, True)
     assert [request.role for request in model.requests] == ["planner"] * 2 + ["executor"] * 4
-    assert len(model.requests[2].tools) > 41
+    offered = {each.name for each in model.requests[2].tools}
+    assert offered - {"give_up", "read_output"} == {"double", *(each.name for each in many)}
     assert "Double {{n}}" in model.requests[2].text
 
 
