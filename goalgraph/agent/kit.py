@@ -10,8 +10,10 @@ from goalgraph.interpreter import Interpreter
 from goalgraph.plan.validation import Rules
 
 if TYPE_CHECKING:
+    from goalgraph.agent.skills import Skill
     from goalgraph.models.calls import RunModels
     from goalgraph.plan.goal import Goal
+    from goalgraph.planner.reuse import PlanSource
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
     from goalgraph.tools.call.toolbox import Toolbox
@@ -39,6 +41,8 @@ class Kit:
     advisers: Sequence[Adviser] = ()
     estimates: Mapping[str, float] = field(default_factory=dict)  # tool -> seconds in earlier runs
     interpreter: Interpreter = field(default_factory=Interpreter, kw_only=True)
+    skills: Mapping[str, Skill] = field(default_factory=dict, kw_only=True)
+    plans: PlanSource | None = field(default=None, kw_only=True)  # for `reuse_plan`
 
     def rules(self, *, model_written: bool = False) -> Rules:
         """What a plan or patch for this run is validated against."""
@@ -46,6 +50,7 @@ class Kit:
         return Rules(
             tools=self.toolbox.tools,
             agents={name: agent.tools for name, agent in agents.items()},
+            skills=self.skills,
             context=self.goal.context,
             has_executor=self.models.has("executor"),
             has_planner=self.models.has("planner"),

@@ -9,6 +9,7 @@ from typing import Any
 from goalgraph.agent.json_text import Unreadable, find_json, whole_json
 from goalgraph.agent.prompting import to_json
 from goalgraph.errors import InputError, WorkError
+from goalgraph.plan.output_type import TypedSchema
 from goalgraph.wording import clipped
 
 SMALL_TEXT, _SMALL_LIST = 200, 12
@@ -28,6 +29,8 @@ def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
         errors = list(islice(validator(schema, registry=Registry()).iter_errors(value), _MOST_FAULTS))
     except (Unresolvable, RecursionError) as error:
         raise WorkError(f"output_schema has a $ref that can't be followed: {error}") from None
+    if not errors and isinstance(schema, TypedSchema):
+        return schema.faults(value)
     return [f"{error.json_path}: {_shortened(error.message)}" for error in errors]
 
 

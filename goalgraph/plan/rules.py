@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -32,6 +32,7 @@ class Rules:
 
     tools: Mapping[str, CheckedTool] | None = None
     agents: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # name -> its tools
+    skills: Collection[str] = ()
     context: Any = None
     has_executor: bool = True
     has_planner: bool = True
@@ -159,6 +160,10 @@ def _assignment_faults(spec: dict[str, Any], rules: Rules, tools: Mapping[str, C
     for name in [*spec.get("tools", ()), *_invented(spec.get("tool_hint", ""), tools)]:
         if name not in tools and not is_pattern(name):
             yield _unknown_tool(name, tools)
+    for name in spec.get("skills", ()):
+        if name not in rules.skills:
+            known = f"the skills are {', '.join(rules.skills)}" if rules.skills else "the goal has no skills"
+            yield f"unknown skill {name!r}{did_you_mean(name, rules.skills)}; {known}"
     agent, tool = spec.get("agent"), spec.get("tool")
     if agent is not None and agent not in rules.agents:
         known = f"the agents are {', '.join(rules.agents)}" if rules.agents else "the goal has no agents"

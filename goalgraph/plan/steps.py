@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from goalgraph.plan.bounds import MAX_RUN_STEPS
 from goalgraph.plan.fields import Count, Form, PositiveCount, PositiveSeconds, Seconds, listed
 from goalgraph.plan.json_syntax import SyntaxFault, parse_json
+from goalgraph.plan.output_type import OutputSchema
 from goalgraph.plan.references import as_text
 
 # Keys that mean something only beside one of some others.
@@ -94,7 +95,10 @@ class Step(Form):
         "agent", description="Whether the sub-agent takes over when `tool` fails, or the step fails."
     )
     tools: Names | None = Field(None, description="The only tools that this step may call.")
-    output_schema: dict[str, Any] | None = Field(None, description="JSON Schema that the output must fit.")
+    skills: Names = Field(
+        default_factory=list, description="The goal's skills whose text its sub-agent gets."
+    )
+    output_schema: OutputSchema = Field(None, description="JSON Schema that the output must fit.")
     timeout: PositiveSeconds | None = Field(None, description="This step's own `step_timeout`.")
     retries: Count | None = Field(None, description="This step's own `retries`.")
     estimate: Seconds | None = Field(None, description="Expected seconds. The longest path starts first.")

@@ -14,7 +14,7 @@ _TEXT: dict[str, Any] = {"type": "string"}
 _NAMES = {"type": "array", "items": _TEXT}
 
 
-def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any]:
+def steps_schema(agents: Sequence[str], skills: Sequence[str] = (), *, nested: bool = True) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "id": _TEXT,
         "description": _TEXT,
@@ -27,9 +27,10 @@ def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any
         "ask": _TEXT,
         "subgoal": _TEXT,
         **({"agent": {"type": "string", "enum": list(agents)}} if agents else {}),
+        **({"skills": {"type": "array", "items": {**_TEXT, "enum": list(skills)}}} if skills else {}),
         "depends_on": _NAMES,
         "for_each": {"anyOf": [_TEXT, {"type": "array", "items": {}}]},
-        **({"steps": steps_schema(agents, nested=False)} if nested else {}),
+        **({"steps": steps_schema(agents, skills, nested=False)} if nested else {}),
         "max_failures": {"type": "integer"},
         "when": {"anyOf": [_TEXT, closed_object({"code": _TEXT})]},
         "optional": {"type": "boolean"},
@@ -40,8 +41,13 @@ def steps_schema(agents: Sequence[str], *, nested: bool = True) -> dict[str, Any
     return {"type": "array", "items": closed_object(fields, optional=tuple(fields)[1:])}
 
 
-def plan_schema(agents: Sequence[str]) -> dict[str, Any]:
-    fields = {"steps": steps_schema(agents), "answer": _TEXT, "more": {"type": "boolean"}, "unmet": _TEXT}
+def plan_schema(agents: Sequence[str], skills: Sequence[str] = ()) -> dict[str, Any]:
+    fields = {
+        "steps": steps_schema(agents, skills),
+        "answer": _TEXT,
+        "more": {"type": "boolean"},
+        "unmet": _TEXT,
+    }
     return closed_object(fields, optional=tuple(fields)[1:])
 
 

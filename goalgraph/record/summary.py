@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from goalgraph.events import Asked
+from goalgraph.record.shared_plan import reused_plan_id
 from goalgraph.record.types import Revision, RunRecord, StepRecord
 
 
@@ -16,6 +17,7 @@ def result_json(record: RunRecord) -> dict[str, Any]:
         "stop_reason": record.stop_reason,
         "answer": record.answer,
         "revision": len(record.revisions),
+        "reused_plan": reused_plan_id(record),
         "seconds": _rounded(record.seconds),
         "waiting": [question_json(asked) for asked in open_questions(record)],
         "usage": record.usage.to_dict(),

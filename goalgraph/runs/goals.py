@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from goalgraph.errors import InputError
 from goalgraph.plan.fields import Form
 from goalgraph.plan.goal import Goal
+from goalgraph.plan.output_type import TypedSchema, is_type
 
 _GOAL_FILE_NAME = re.compile(r"[^\s:]{1,500}\.(?:json|ya?ml)")
 
@@ -46,7 +47,7 @@ def read_goal(given: GoalLike) -> tuple[Goal, list[Any]]:
         return read_goal({"goal": given})
     if isinstance(given, Mapping):
         data, objects = _without_objects(given)
-        return Goal.read(json_data(data)).located(Path.cwd()), objects
+        return _read(data).located(Path.cwd()), objects
     if isinstance(given, GoalMaker):
         made, tools = given.to_goal()
         goal, objects = read_goal(made)
@@ -58,11 +59,20 @@ def read_goal(given: GoalLike) -> tuple[Goal, list[Any]]:
 
 
 def with_keys(goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:
-    """The goal with goal-file keys laid over it, and the tools among them that are Python objects."""
+    """The goal with goal-file keys laid over it, and the tools among them that are Python objects.
+
+    `workspace` and `output_type`, which no file can hold, are taken too.
+    """
     if not keys:
         return goal, []
     data, objects = _without_objects(keys)
-    given = Goal.read({"goal": goal.goal, **json_data(data)}, what="the goal with these options")
+    if (workspace := data.pop("workspace", None)) is not None:
+        goal = _in_folder(goal, workspace)
+    if (output_type := data.pop("output_type", None)) is not None:
+        if data.get("output_schema") is not None:
+            raise InputError("give either `output_type` or `output_schema`, not both")
+        data["output_schema"] = TypedSchema(output_type)
+    given = _read({"goal": goal.goal, **data}, what="the goal with these options")
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     if "limits" in changes:
         limits = {name: getattr(given.limits, name) for name in given.limits.model_fields_set}
@@ -70,6 +80,36 @@ def with_keys(goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:
     for name in {"allow", "deny"} & changes.keys():
         changes[name] = list(dict.fromkeys([*getattr(goal, name), *changes[name]]))
     return goal.model_copy(update=changes), objects
+
+
+def _read(data: Mapping[str, Any], what: str = "") -> Goal:
+    """The goal in Python data, in which an `output_schema` may be a type."""
+    data = _with_schemas(data)
+    goal = Goal.read(json_data(data), what=what)
+    if isinstance(schema := data.get("output_schema"), TypedSchema):
+        goal.output_schema = schema
+    return goal
+
+
+def _with_schemas(part: Any) -> Any:
+    """A goal, plan or step, with each type that stands for a schema turned into one."""
+    if isinstance(part, list | tuple):
+        return [_with_schemas(item) for item in part]
+    if not isinstance(part, Mapping):
+        return part
+    changes = {key: _with_schemas(part[key]) for key in ("plan", "steps") if key in part}
+    if is_type(part.get("output_schema")):
+        changes["output_schema"] = TypedSchema(part["output_schema"])
+    return {**part, **changes} if changes else part
+
+
+def _in_folder(goal: Goal, workspace: Any) -> Goal:
+    if not isinstance(workspace, str | os.PathLike):
+        raise InputError(f"`workspace` is a folder's path, not {type(workspace).__name__}")
+    folder = Path(workspace).expanduser()
+    if goal.source is not None and folder.resolve() != goal.workspace:
+        raise InputError(f"`workspace` is for a goal without a file. {goal.source} works in its own folder")
+    return goal.located(folder, goal.source)
 
 
 def without_plan(goal: Goal) -> dict[str, Any]:

@@ -5,11 +5,17 @@ from __future__ import annotations
 import reprlib
 from collections import Counter
 from functools import cached_property
-from typing import Any, SupportsIndex, overload
+from typing import Any, Generic, SupportsIndex, cast, overload
 
-from goalgraph.errors import did_you_mean
+from typing_extensions import TypeVar
+
+from goalgraph.errors import GoalgraphError, InputError, did_you_mean
 from goalgraph.events import RunStatus, StepStatus
+from goalgraph.plan.output_type import TypedSchema
 from goalgraph.record import RunRecord, history_json, result_json
+from goalgraph.record.shared_plan import reused_plan_id
+
+Output = TypeVar("Output", default=Any, covariant=True)
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
@@ -56,11 +62,12 @@ class StepResults(list[StepResult]):
         return {step.id: step for step in self}
 
 
-class Result:
+class Result(Generic[Output]):
     """A run that has stopped. A run that failed is a result too, not an exception: see `ok`."""
 
-    def __init__(self, record: RunRecord) -> None:
+    def __init__(self, record: RunRecord, output_schema: dict[str, Any] | None = None) -> None:
         self.record = record
+        self._output_schema = output_schema
         self.run_id: str = record.run_id
         self.status: RunStatus = record.status
         self.stop_reason: str = record.stop_reason
@@ -71,6 +78,27 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.status == "succeeded"
+
+    @cached_property
+    def output(self) -> Output:
+        """The answer as an instance of `output_type`, or as it is without one.
+
+        With a type, this raises GoalgraphError if the run has no answer of that type. Check `ok` first.
+        """
+        schema = self._output_schema
+        if not isinstance(schema, TypedSchema):
+            return cast(Output, self.answer)
+        if self.answer is None and not self.ok:
+            raise GoalgraphError(f"run {self.run_id} is {self.status}, and has no output: {self.stop_reason}")
+        try:
+            return cast(Output, schema.read(self.answer))
+        except InputError as error:
+            raise GoalgraphError(f"run {self.run_id}: {error}") from None
+
+    @property
+    def reused_plan(self) -> str | None:
+        """The id of the plan that the run took from another run, under `reuse_plan`."""
+        return reused_plan_id(self.record)
 
     @cached_property
     def steps(self) -> StepResults:

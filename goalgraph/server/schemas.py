@@ -107,6 +107,7 @@ class Result(_Response):
     stop_reason: str
     answer: Any
     revision: int
+    reused_plan: str | None
     seconds: float
     waiting: list[Question]
     usage: Usage
