@@ -8,19 +8,25 @@ from __future__ import annotations
 
 import os
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.prompting import as_data, section
+import anyio
+
+from goalgraph.agent.prompting import as_data, section, to_json
 from goalgraph.agent.signatures import is_builtin
 from goalgraph.threads import in_thread
+from goalgraph.tools.builtin import load_builtin
 from goalgraph.tools.builtin.workspace import BULK_FOLDERS, Workspace
 from goalgraph.tools.call.hooks import ProposedCall, refusal
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.tool import Tool, forbidden_argument
 from goalgraph.tools.define.values import clean_text
-from goalgraph.wording import count
+from goalgraph.tools.execute.context import CallContext
+from goalgraph.tools.execute.runner import run_once
+from goalgraph.wording import clipped, count, some_of
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
@@ -30,11 +36,18 @@ if TYPE_CHECKING:
 TOPIC = "survey"
 
 _READERS = ("read_file", "search_files", "query_table")
+_TABLE_ENDINGS = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson")
 _MOST_WALKED = 5000  # files and folders
 _MOST_CHECKED = 400  # files
 _MOST_IN_A_FOLDER = 40
 _MOST_CHARACTERS = 6000
 _MOST_FOLDERS_COUNTED = 12
+_MOST_TABLE_FILES = 30
+_MOST_TABLE_CHARACTERS = 10_000
+_MOST_COLUMNS = 80
+_VALUES = 4  # of each column
+_LONGEST_VALUE = 40
+_TABLE_SECONDS = 5.0  # for all tables together
 
 
 async def survey(scope: Scope, kit: Kit) -> str:
@@ -99,6 +112,14 @@ def _folder_of(path: str) -> str:
     return PurePosixPath(path).parent.as_posix()
 
 
+def _column_text(name: str, kind: str, values: Sequence[Any]) -> str:
+    """Such as `"unit price" DOUBLE (2.5, 4.0)`. The name is written as SQL needs it."""
+    written = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+    distinct = dict.fromkeys(clipped(to_json(value), _LONGEST_VALUE) for value in values if value is not None)
+    shown = [*distinct][:_VALUES] + ["…"] * (len(distinct) > _VALUES)
+    return f"{written} {clipped(kind, 200)}" + (f" ({', '.join(shown)})" if shown else "")
+
+
 class _Surveyor:
     def __init__(self, scope: Scope, kit: Kit) -> None:
         self._scope, self._kit = scope, kit
@@ -116,9 +137,9 @@ class _Surveyor:
     def applies(self) -> bool:
         """Whether the run has such tools. To withhold `list_files` is to withhold the files' names."""
         catalog = self._kit.toolbox.tools
-        lister = catalog.find("list_files")
-        is_withheld = catalog.withheld(lister) if lister else "list_files" in self._kit.goal.deny
-        return not is_withheld and any(_is_fit_source(self._kit, tool) for tool in self._tools.values())
+        if not any(_is_fit_source(self._kit, tool) for tool in self._tools.values()):
+            return False
+        return not catalog.withheld(catalog.find("list_files") or load_builtin("list_files", self._kit.goal))
 
     async def text(self) -> str:
         toolbox = self._kit.toolbox
@@ -143,6 +164,8 @@ class _Surveyor:
                 lines[path], room = line, room - len(line) - 1
             else:
                 unnamed[_folder_of(path)] += 1
+        for path, text in (await self._tables(workspace, {p: listing.sizes[p] for p in lines})).items():
+            lines[path] += text
         rest = [
             f"… and {count(number, 'more file')} in {folder}/"
             for folder, number in unnamed.most_common(_MOST_FOLDERS_COUNTED)
@@ -150,6 +173,48 @@ class _Surveyor:
         if not listing.complete or len(paths) > _MOST_CHECKED or len(unnamed) > _MOST_FOLDERS_COUNTED:
             rest.append("… and there are more files, which this survey did not reach")
         return "\n".join([*(lines[path] for path in sorted(lines)), *rest])
+
+    async def _tables(self, workspace: Workspace, sizes: dict[str, int]) -> dict[str, str]:
+        """What to add to the line of each file that holds tables. Those that take too long go without."""
+        can_query = "query_table" in self._tools
+        endings = _TABLE_ENDINGS if can_query else ()
+        paths = [path for path in sizes if path.lower().endswith(endings) and sizes[path] < 20_000_000]
+        paths.sort(key=lambda path: path.lower().endswith(".json"))  # these are often settings
+        texts: dict[str, str] = {}
+        first_with: dict[str, str] = {}
+        room = _MOST_TABLE_CHARACTERS
+        with anyio.move_on_after(_TABLE_SECONDS):
+            for path in paths[:_MOST_TABLE_FILES]:
+                if not await self._may_read("query_table", path):
+                    continue
+                text = await self._describe(path)
+                if text and first_with.setdefault(text, path) != path:
+                    text = f": the same columns as {first_with[text]}"
+                if len(text) <= room:
+                    texts[path], room = text, room - len(text)
+        return texts
+
+    async def _describe(self, path: str) -> str:
+        name = "'" + path.replace("'", "''") + "'"
+        columns = await self._query(f"DESCRIBE {name}")
+        rows = (
+            await self._query(f"SELECT * FROM {name} LIMIT 200") if self._kit.goal.survey == "values" else []
+        )
+        texts = [
+            _column_text(
+                column["column_name"], column["column_type"], [r.get(column["column_name"]) for r in rows]
+            )
+            for column in columns
+        ]
+        return f": {some_of(texts, _MOST_COLUMNS)}" if texts else ""
+
+    async def _query(self, sql: str) -> list[dict[str, Any]]:
+        context = CallContext(self._kit.toolbox, self._scope, TOPIC, None)
+        context.ended = True  # it is not a call of the run, so it reports nothing
+        result = await run_once(self._tools["query_table"], {"sql": sql}, {"sql": sql}, context, None)
+        if result.cancel:
+            raise result.cancel
+        return list(result.value) if result.outcome == "ok" else []
 
     async def _may_name(self, path: str) -> bool:
         """Whether `list_files`, if the run has it, would list the file, and another tool could read it."""
