@@ -52,7 +52,7 @@ _TRAILING_PHRASE = re.compile(r" (?:of|for) the ")
 # Words that tell a caller nothing. Negations, quantities and words of order or time are not among them.
 _FILLER_WORDS = """a an the of for to by in on its their this that is are be was been being whether with from
     about and given specified specific unique new newly get returns retrieves information details data value
-    record parameters criteria based matching indicating current use belongs address person content"""
+    record parameters criteria based matching indicating current use belongs person content"""
 _RESULT_WORDS = "message confirmation status successful successfully list sent"
 
 
@@ -164,7 +164,7 @@ def _news(text: str, known: set[str]) -> str:
     return " ".join(sentence for sentence in sentences if not _restates(sentence, known))
 
 
-def _argument_notes(text: str, known: set[str]) -> tuple[str, list[str]]:
+def _argument_notes(name: str, text: str, known: set[str]) -> tuple[str, list[str]]:
     """The choices that an argument's description lists, and the rest of its news in short form."""
     choices, prose, forms = "", [], []
     for sentence in _SENTENCE_END.split(" ".join(text.split())):
@@ -175,7 +175,9 @@ def _argument_notes(text: str, known: set[str]) -> tuple[str, list[str]]:
         else:
             prose.append(sentence)
     rest = " ".join(prose)
-    if _restates(rest, known):
+    known = known | _stems(name) | _stems("address" if "email" in name else "")
+    # A text that does not even use the argument's name says what that name stands for.
+    if not rest or (_restates(rest, known) and _stems(rest) & _stems(name)):
         return choices, forms
     ends = (match.start() for match in _TRAILING_PHRASE.finditer(rest))
     end = next((end for end in ends if _restates(rest[end:], known)), None)
@@ -261,7 +263,7 @@ class _Writer:
         schema = schema if isinstance(schema, Mapping) else {}
         default = schema.get("default")
         kind = self.type_of(schema, depth, optional=optional and default is None)
-        choices, notes = _argument_notes(str(schema.get("description", "")), self._known | _stems(name))
+        choices, notes = _argument_notes(name, str(schema.get("description", "")), self._known)
         if choices and kind in ("string", "any"):
             kind = choices
         elif choices and choices != kind:

@@ -129,7 +129,7 @@ class _RunSpans:
                 outcome = {"goalgraph.tool.outcome": event.outcome, "goalgraph.tool.cached": event.cached}
                 error = None if event.outcome == "ok" else (event.outcome, event.error or "")
                 self._end(("tool", event.step, event.call), event, outcome, error)
-            case ev.PlanPatched(cause="plan" | "replan" | "check"):
+            case ev.PlanPatched(cause="plan" | "replan" | "check" | "round"):
                 revision = len(self._record.revisions)
                 self._mark(event, None, {"cause": event.cause, "reason": event.reason, "revision": revision})
             case ev.Asked():
@@ -148,7 +148,7 @@ class _RunSpans:
         node = self._record.steps[event.step].node
         name = f"step {event.step}"
         attributes: dict[str, Any] = {"goalgraph.step.attempt": event.attempt}
-        if not node.spec.keys() & {"tool", "for_each", "steps", "subgoal", "ask"}:
+        if not node.spec.keys() & {"tool", "code", "for_each", "steps", "subgoal", "ask"}:
             agent = node.spec.get("agent") or event.step
             name = f"invoke_agent {agent}"
             attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
