@@ -91,7 +91,7 @@ def test_a_long_docstring_keeps_only_what_the_names_do_not_say():
     [
         "Not the query.",
         "The new value",
-        "Address for the query",
+        "Query address",
         "The query in minutes.",
         "A query, or all.",
         "Use * for any query",
