@@ -36,6 +36,7 @@ SETS: dict[str, tuple[Callable[..., list[Question]], str]] = {
     "repository": (repository, "repository"),
 }
 _RELAY_SECONDS = 7200
+_RELAY_WINDOW = 200_000  # tokens; with an unknown model's short window, long results would be cut
 _SEEN = "questions.json"  # in a kept store: the questions that were run in it
 _FOLDER = click.Path(path_type=Path, file_okay=False, resolve_path=True)
 _FILE = click.Path(path_type=Path, dir_okay=False, resolve_path=True)
@@ -47,9 +48,15 @@ _FILE = click.Path(path_type=Path, dir_okay=False, resolve_path=True)
 @click.option("--relay", type=int, metavar="PORT", help="Use a slow OpenAI-compatible server on loopback.")
 @click.option("--side", "sides", type=click.Choice(SIDES), multiple=True, default=SIDES)
 @click.option("--data", type=_FOLDER, default=DATA, show_default="../shared/data")
-@click.option("--workbench", type=_FOLDER, help="A checkout of olly-styles/WorkBench.")
-@click.option("--tables", type=_FOLDER, help="The folder vega_datasets/_data of vega-datasets.")
-@click.option("--repository", type=_FOLDER, help="A clone of pallets/itsdangerous.")
+@click.option(
+    "--workbench", type=_FOLDER, envvar="WORKBENCH_DIR", help="A checkout of olly-styles/WorkBench."
+)
+@click.option(
+    "--tables", type=_FOLDER, envvar="VEGA_DATA_DIR", help="The folder vega_datasets/_data of vega-datasets."
+)
+@click.option(
+    "--repository", type=_FOLDER, envvar="ITSDANGEROUS_DIR", help="A clone of pallets/itsdangerous."
+)
 @click.option("--embeddings", default="none", help="For the documents. `none` searches by keywords.")
 @click.option("--tools", multiple=True, default=["calculator"], help="The tools for a question file.")
 @click.option("--part", type=click.Choice(PARTS), default="all", help="The two halves share no question.")
@@ -150,6 +157,7 @@ async def _measure_all(
     if options["relay"]:
         waits = {"timeout": _RELAY_SECONDS, "stall_timeout": _RELAY_SECONDS}
         model = {"name": "openai/relay", "api_base": f"http://127.0.0.1:{options['relay']}/v1", **waits}
+        model["context_tokens"] = _RELAY_WINDOW
         limits["total_timeout"] = None
 
     def show(case: Case, trial: Trial, is_plain: bool) -> None:

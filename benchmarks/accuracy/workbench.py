@@ -121,7 +121,8 @@ def _read_only(checkout: Path) -> set[str]:
 def _table(path: Path, **options: Any) -> Any:
     import pandas
 
-    return pandas.read_csv(path, **options)
+    # WorkBench was written for pandas 2, in which a column of text may hold any object.
+    return pandas.read_csv(path, **options).astype(object)
 
 
 def _execute(checkout: Path, toolkit: str) -> dict[str, Any]:
