@@ -8,15 +8,19 @@ import re
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from goalgraph.errors import did_you_mean
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import ToolError
 from goalgraph.tools.execute.context import in_run
+
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+    from goalgraph.tools.builtin.protected import Protected
 
 SECRET_NAMES = (
     *(".env", ".env.*", "*.env", ".envrc", ".git", ".git-credentials", ".netrc", "_netrc", ".pgpass"),
@@ -77,7 +81,10 @@ def as_tool_error(path: str) -> Iterator[None]:
 class Workspace:
     """The folder in which a run's tools work. Every built-in tool reaches files through this class."""
 
-    def __init__(self, root: Path, store: Iterable[Path] = (), hide: Iterable[str] = ()) -> None:
+    def __init__(
+        self, root: Path, store: Iterable[Path] = (), hide: Iterable[str] = (), goal: Goal | None = None
+    ) -> None:
+        self._goal = goal
         self.root = Path(os.path.realpath(root))
         self._secret = _any_of((*SECRET_NAMES, *hide))
         self.store = [Path(os.path.realpath(path)) for path in store]
@@ -93,7 +100,12 @@ class Workspace:
     @classmethod
     def of(cls, context: Context) -> Workspace:
         toolbox = in_run(context).toolbox
-        return cls(context.workspace, toolbox.hidden, toolbox.goal.builtins.files.hide)
+        return cls(context.workspace, toolbox.hidden, toolbox.goal.builtins.files.hide, toolbox.goal)
+
+    def protected(self) -> Protected:
+        from goalgraph.tools.builtin.protected import Protected
+
+        return Protected(self.root, self._goal)
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
@@ -141,12 +153,23 @@ class Workspace:
             raise ToolError(f"{path!r} does not exist{did_you_mean(self.relative(real), near, 3)}")
         return real
 
-    @contextmanager
-    def parent_of(self, real: Path, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
-        """Open the folder of a resolved path, and yield its descriptor and the file's name.
+    def parent_of(
+        self, real: Path, *, create: bool = False
+    ) -> AbstractContextManager[tuple[int | None, str]]:
+        """Open the folder of a resolved path to write that file. Gives its descriptor and the file's name.
 
-        No link is followed on the way, so a parallel step can't redirect the path by creating one meanwhile.
+        Every tool that writes must come through here. Raises ToolError if the file is protected.
         """
+        if self.protected().covers(real):
+            raise ToolError(
+                f"{self.relative(real)!r} is read-only for tools: it is the goal file or code that this run "
+                "loads, or it would be loaded in place of such code. For a new file, choose another name"
+            )
+        return self._open_parent(real, create=create)
+
+    @contextmanager
+    def _open_parent(self, real: Path, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
+        """No link is followed on the way, so a parallel step can't redirect the path by creating one."""
         if not _SUPPORTS_DIR_FD:
             if create:
                 real.parent.mkdir(parents=True, exist_ok=True)
@@ -167,7 +190,7 @@ class Workspace:
         real = self.existing(path)
         if real.is_dir():
             raise ToolError(f"{path!r} is a folder, not a file")
-        with as_tool_error(path), self.parent_of(real) as (folder, name):
+        with as_tool_error(path), self._open_parent(real) as (folder, name):
             return open(open_regular(name, os.O_RDONLY, folder), "rb")
 
     def entries(self, folder: Path, *, recursive: bool = True) -> Iterator[str]:

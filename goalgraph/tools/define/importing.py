@@ -13,6 +13,7 @@ from types import ModuleType
 
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.hashing import digest
+from goalgraph.tools.define.search_path import put_on_path, want_modules_named_in, wanted_modules
 
 # A file is run again only when it has changed, so its tools keep their limits from one run to the next.
 _files: dict[Path, tuple[bytes, ModuleType]] = {}
@@ -30,6 +31,7 @@ def import_file(path: Path) -> ModuleType:
     if path in _files and _files[path][0] == source:
         return _files[path][1]
     name = _module_name(path)
+    want_modules_named_in(source)
     if path not in _files and name in sys.modules:  # the host has imported it
         module = sys.modules[name]
     else:
@@ -37,6 +39,10 @@ def import_file(path: Path) -> ModuleType:
             module = _execute(name, path, source)
     _files[path] = source, module
     return module
+
+
+def tool_files() -> list[Path]:
+    return list(_files)
 
 
 def _module_name(path: Path) -> str:
@@ -48,6 +54,7 @@ def _module_name(path: Path) -> str:
     put_on_path(path.parent)
     put_on_path(root)
     if parts and all(part.isidentifier() for part in parts):
+        wanted_modules.add(parts[0])
         top = root / parts[0] / "__init__.py" if root != path.parent else path
         try:
             spec = importlib.util.find_spec(parts[0])
@@ -58,15 +65,8 @@ def _module_name(path: Path) -> str:
     return f"_goalgraph_tools_{digest(str(path))}"
 
 
-def put_on_path(folder: Path) -> None:
-    # The folder goes last, so that a user's `email.py` can't shadow what goalgraph imports later.
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    if finder := sys.path_importer_cache.get(str(folder)):
-        finder.invalidate_caches()  # type: ignore[attr-defined]
-
-
 def import_if_exists(name: str) -> ModuleType | None:
+    wanted_modules.add(name.partition(".")[0])
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -84,7 +84,7 @@ def import_as(name: str, path: Path) -> ModuleType:
 
 def _execute(name: str, path: Path, source: bytes) -> ModuleType:
     # Compiled here because a cached .pyc can miss an edit made within the second.
-    code = compile(_decode_source(source), str(path), "exec", dont_inherit=True)
+    code = compile(decode_source(source), str(path), "exec", dont_inherit=True)
     spec = importlib.util.spec_from_file_location(name, path)
     module = importlib.util.module_from_spec(spec) if spec else ModuleType(name)
     sys.modules[name] = module
@@ -96,7 +96,7 @@ def _execute(name: str, path: Path, source: bytes) -> ModuleType:
     return module
 
 
-def _decode_source(source: bytes) -> str:
+def decode_source(source: bytes) -> str:
     """Decode source code as Python does, but also accept UTF-16 and Windows encodings."""
     if b"\0" not in source:
         try:

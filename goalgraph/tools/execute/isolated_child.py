@@ -24,6 +24,7 @@ from typing import Any
 from goalgraph.errors import RunStopped
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.importing import import_as
+from goalgraph.tools.define.search_path import put_on_path, wanted_modules
 from goalgraph.tools.define.tool import Tool, ToolError, as_tool
 from goalgraph.tools.define.values import json_form
 from goalgraph.tools.execute.results import TryResult, classify_error
@@ -35,6 +36,8 @@ class ChildRequest:
 
     args: dict[str, Any]
     timeout: float | None
+    tool_folders: list[str]
+    wanted_modules: set[str]
     address: tuple[str, str, str] | None = None  # the tool's module, its file, and its name there
     function: bytes = b""  # pickled, where it has no address
     context: dict[str, Any] = field(default_factory=dict)
@@ -101,6 +104,9 @@ class _RemoteContext(Context):
 
 
 def _find_tool(request: ChildRequest) -> Tool:
+    wanted_modules.update(request.wanted_modules)
+    for folder in request.tool_folders:
+        put_on_path(Path(folder))
     if request.address is None:
         return as_tool(pickle.loads(request.function))
     module, file, name = request.address

@@ -18,6 +18,7 @@ import cloudpickle
 from goalgraph.errors import RunStopped
 from goalgraph.threads import Job, in_thread
 from goalgraph.tools.define.arguments import innermost
+from goalgraph.tools.define.search_path import tool_folders, wanted_modules
 from goalgraph.tools.define.tool import Tool
 from goalgraph.tools.execute.context import CallContext
 from goalgraph.tools.execute.isolated_child import ChildRequest
@@ -75,7 +76,7 @@ def _request(tool: Tool, args: dict[str, Any], context: CallContext, timeout: fl
     name = getattr(function, "__name__", "")
     found = getattr(module, name, None)
     file = getattr(module, "__file__", None)
-    request = ChildRequest(args, timeout)
+    request = ChildRequest(args, timeout, list(tool_folders), set(wanted_modules))
     if module and file and module.__name__ != "__main__" and function is getattr(found, "function", found):
         request.address = (module.__name__, file, name)
     else:
@@ -100,7 +101,7 @@ class _Child:
     def start(self, request: ChildRequest) -> TryResult | None:
         """Send the request. Returns None once the child is ready, or else the failure."""
         try:
-            self._send([os.path.abspath(entry) for entry in sys.path])
+            self._send([os.path.abspath(entry) for entry in sys.path if entry not in tool_folders])
             self._send(request)
             failure: TryResult | None = pickle.load(self._output)
         except Exception:

@@ -18,7 +18,8 @@ from goalgraph.tools.adapters import adapted, outermost
 from goalgraph.tools.adapters.base import Toolset
 from goalgraph.tools.builtin import BUILTINS, DEFAULT_BUILTINS, load_builtin
 from goalgraph.tools.define.arguments import innermost
-from goalgraph.tools.define.importing import explain_import_errors, import_file, import_if_exists, put_on_path
+from goalgraph.tools.define.importing import explain_import_errors, import_file, import_if_exists
+from goalgraph.tools.define.search_path import put_on_path
 from goalgraph.tools.define.tool import PERMISSIONS, Options, Tool, allow_list_faults, as_tool
 from goalgraph.tools.execute.cache import Cache
 

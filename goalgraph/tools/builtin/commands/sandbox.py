@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -82,7 +82,7 @@ def _python_folders() -> set[Path]:
     return {part for part in parts if part.exists() and not part.is_symlink()}
 
 
-def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
+def prefix(workspace: Workspace, settings: SandboxSettings, read_only: Sequence[Path] = ()) -> list[str]:
     """The bubblewrap command line to put before a command. This walks the workspace, so it blocks."""
     root = workspace.root
     if root == root.parent:
@@ -94,11 +94,11 @@ def prefix(workspace: Workspace, settings: SandboxSettings) -> list[str]:
     python = _python_folders()
     granted = {Path(os.path.abspath(root / os.path.expanduser(folder))) for folder in settings.readable}
     mounts: dict[Path, str] = {}
-    # Renaming a parent folder would move the store out from under its mask. A mount point can't be renamed,
-    # so each parent becomes one.
-    for path in filter(os.path.exists, [*workspace.store, *python]):
+    # Renaming a parent folder would move the store or a read-only file out from under its mount. A mount
+    # point can't be renamed, so each parent becomes one.
+    for path in filter(os.path.exists, [*workspace.store, *python, *read_only]):
         mounts |= {folder: "--bind" for folder in path.parents if root in folder.parents}
-    mounts |= {**dict.fromkeys(python | granted, "--ro-bind-try"), root: "--bind"}
+    mounts |= {**dict.fromkeys(python | granted | set(read_only), "--ro-bind-try"), root: "--bind"}
     for folder in sorted(mounts):  # outer ones first
         arguments += [mounts[folder], str(folder), str(folder)]
     shown = [*mounts, *map(Path, [*_SYSTEM_FOLDERS, "/etc/alternatives"])]

@@ -9,6 +9,8 @@ import json
 import shutil
 import sys
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ from goalgraph.tools.builtin.commands import sandbox
 from goalgraph.tools.builtin.commands.process import run_capped
 from goalgraph.tools.builtin.commands.python_quoting import join_code
 from goalgraph.tools.builtin.commands.shell_quoting import join_command
+from goalgraph.tools.builtin.protected import Watch
 from goalgraph.tools.builtin.workspace import Workspace
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, ToolError
@@ -43,22 +46,39 @@ class _Runner:
             # Limit the data segment: Node and Go don't start under a limit on the address space.
             limits = f"ulimit -d {settings.memory >> 10} 2>/dev/null; ulimit -c 0"
             program = ["/bin/sh", "-c", f'{limits}; exec "$@"', "sh", *program]
-        if self.sandboxed:
-            program = await in_thread(sandbox.prefix, Workspace.of(context), settings) + program
-        result = await run_capped(
-            program,
-            text.encode(errors="replace"),
-            folder=context.workspace,
-            env=sandbox.environment(settings, self.sandboxed),
-            memory=settings.memory,
-            max_output=settings.max_output,
-        )
+        async with self._confined(context) as prefix:
+            result = await run_capped(
+                [*prefix, *program],
+                text.encode(errors="replace"),
+                folder=context.workspace,
+                env=sandbox.environment(settings, self.sandboxed),
+                memory=settings.memory,
+                max_output=settings.max_output,
+            )
         if result.status:
             outputs = [_tail(output) for output in (result.stdout, result.stderr) if output.strip()]
             raise ToolError("\n".join([f"exit status {result.status}", *outputs]))
         if result.stderr.strip():
             context.progress(f"stderr: {_tail(result.stderr)}")
         return result.stdout
+
+    @asynccontextmanager
+    async def _confined(self, context: Context) -> AsyncIterator[list[str]]:
+        """The sandbox's command line, if any. Raises ToolError if the command went for protected files."""
+        if not self.sandboxed:
+            yield []
+            return
+        workspace = Workspace.of(context)
+        watch = await in_thread(lambda: Watch(workspace.protected()))
+        try:
+            yield await in_thread(sandbox.prefix, workspace, self.settings, watch.read_only)
+        finally:
+            set_aside = watch.end()  # not in a thread, since it must also finish when the call is cancelled
+        if set_aside:
+            raise ToolError(
+                f"the command ran, but {', '.join(set_aside[:10])} would be loaded in place of this run's "
+                "goal or code, so it was renamed to end in .blocked. Choose another name"
+            )
 
 
 def _tail(output: str) -> str:
