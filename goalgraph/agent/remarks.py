@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, section
-from goalgraph.plan.scoping import names_read, stated_needs
+from goalgraph.plan.scoping import names_read
 from goalgraph.record.remarks import remarks_of
 from goalgraph.wording import capped
 
@@ -59,9 +59,7 @@ def input_remarks(excerpts: Excerpts, scope: Scope) -> str:
 
 
 def _data_read_by(step: StepRecord) -> set[str]:
-    spec = {key: value for key, value in step.node.spec.items() if key not in ("when", "expect")}
-    is_shown_its_needs = "tool" not in spec and "code" not in spec
-    return names_read(spec) | set(stated_needs(spec) if is_shown_its_needs else ())
+    return names_read({key: value for key, value in step.node.spec.items() if key not in ("when", "expect")})
 
 
 def _section(excerpts: Excerpts, notes: Iterable[ev.Noted]) -> str:

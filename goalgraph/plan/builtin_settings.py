@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from goalgraph.plan.fields import Form, PositiveCount, PositiveSeconds
 from goalgraph.plan.steps import Names
@@ -21,6 +21,14 @@ def _byte_count(value: Any) -> Any:
     return value
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "replace")
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding; write one such as cp1250 or shift_jis") from None
+    return name
+
+
 Bytes = Annotated[PositiveCount, BeforeValidator(_byte_count)]
 
 
@@ -32,12 +40,17 @@ class FileSettings(Form):
 
 class TableSettings(Form):
     max_rows: PositiveCount = Field(10_000, description="Rows in a result. More is an error, never a cut.")
-    memory: Bytes = Field(2 * 2**30, description="Memory for a query.")
+    memory: Bytes = Field(
+        2 * 2**30, description="Memory for a query. It also limits what a file may unpack to."
+    )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark, where a file leaves it open."
     )
     date_order: Literal["dmy", "mdy"] | None = Field(
         None, description="How to read 01/02/2024, where a file leaves it open."
+    )
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+        None, description="The encoding of files that are not Unicode, such as `cp1250`. Default: a guess."
     )
 
 

@@ -22,6 +22,12 @@ _SAMPLE_BYTES = 2**16
 _NOT_WESTERN = re.compile(
     "[^\x00-\x7f\xa0]{4}|[a-z][¡£¥§©¬¯±³µ¶¸¹¼½¾¿ƒ†‡ˆ‰˜ŠŒŽŸÀ-ÖØ-Þ][a-z]|[\x80-\x9f\ufffd]|[a-z][¹¾¿ŠŽ]"
 )
+# How the letters ł, ą, ż, ź, ś, ť, ľ and ř look in Windows-1252, where they stand in a word.
+_MISREAD_CENTRAL = re.compile(
+    "[£¥¯³¹¾][a-zóæê]{2}|[A-Za-zó][³¹¿Ÿ¾][a-zóæê]|[a-z]{3}[³¹¿Ÿ]|[Œœ][^uiUI]|\ufffd|ø[íá]"
+)
+_CENTRAL_ALPHABETS = ("ąćęłńóśźż", "áčďéěíňóřšťúůýž", "áäčďéíĺľňóôŕšťúýž")
+_JAPANESE = re.compile("[\x00-\x7f\u3000-\u30ff\u4e00-\u9fff\uff01-\uff5e\uffe5]*")
 
 
 def decode_text(data: bytes) -> str:
@@ -36,6 +42,17 @@ def decode_text(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         return data.decode(_legacy_encoding(data), "replace")
+
+
+def guessed_encoding(data: bytes) -> str | None:
+    """The encoding that `decode_text` guesses for these bytes. None if they are Unicode."""
+    if _marked_or_wide_encoding(data) is not None:
+        return None
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return _legacy_encoding(data)
+    return None
 
 
 def is_binary(data: bytes) -> bool:
@@ -66,10 +83,33 @@ def _legacy_encoding(data: bytes) -> str:
     damaged = as_utf8.count("\ufffd")
     if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - damaged >= 3 * damaged:
         return "utf-8"  # cut short, or with a stray byte
-    if b"\0" in sample or not _NOT_WESTERN.search(sample.decode("cp1252", "replace")):
+    if b"\0" in sample:
+        return "cp1252"
+    western = sample.decode("cp1252", "replace")
+    if _is_japanese(sample):
+        return "cp932"
+    if _MISREAD_CENTRAL.search(western) and _is_central_european(sample):
+        return "cp1250"
+    if not _NOT_WESTERN.search(western):
         return "cp1252"
 
     from charset_normalizer import from_bytes
 
     best = from_bytes(sample, cp_isolation=list(_LEGACY_ENCODINGS)).best()
     return best.encoding if best else "cp1252"
+
+
+def _is_central_european(sample: bytes) -> bool:
+    letters = {
+        c for c in sample.decode("cp1250", "replace").lower() if not c.isascii() and c not in "€–—„”“’°\xa0"
+    }
+    return any(letters <= set(alphabet) for alphabet in _CENTRAL_ALPHABETS)
+
+
+def _is_japanese(sample: bytes) -> bool:
+    """Shift-JIS starts its common characters with bytes that Western text has only as rare punctuation."""
+    text = sample.decode("cp932", "replace")
+    wide = [character.encode("cp932", "replace") for character in text if not character.isascii()]
+    common = sum(0x81 <= pair[0] <= 0x9F for pair in wide)
+    in_words = re.search("[^\x00-\x7f]{2}", text) and not re.search("[A-Za-z][^\x00-\x7f][a-z]", text)
+    return bool(in_words and _JAPANESE.fullmatch(text)) and common >= len(wide) * 0.9

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from goalgraph.plan.references import BadReference, Inserted, as_text
@@ -24,6 +25,25 @@ _TOKEN = re.compile(
 
 def quoted(text: str, mark: str = "'") -> str:
     return mark + text.replace(mark, mark * 2) + mark
+
+
+def identifier(name: str) -> str:
+    return quoted(name, '"')
+
+
+def readable_identifier(name: str) -> str:
+    """A name as it has to be written in SQL: within quotation marks only if it needs them."""
+    is_bare = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and name.lower() not in _keywords()
+    return name if is_bare else identifier(name)
+
+
+@cache
+def _keywords() -> frozenset[str]:
+    import duckdb
+
+    with duckdb.connect() as connection:
+        sql = "SELECT #1 FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
+        return frozenset(word for (word,) in connection.execute(sql).fetchall())
 
 
 def _literal(value: Any) -> str:

@@ -4,10 +4,9 @@ import threading
 import duckdb
 import pytest
 
-from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import TableSettings
-from goalgraph.tools.builtin.tables.query import _connect
+from goalgraph.tools.builtin.tables.connection import open_scratch
 from tests.support.tool_run import tool_run
 
 pytestmark = pytest.mark.anyio
@@ -108,8 +107,8 @@ async def test_faulty_json_is_named(run):
 
 async def test_what_was_left_out_is_in_the_record(run):
     await run.query(files=SAVED["totals"])
-    assert [event.text for event in run.events(ev.ToolProgressed)] == [
-        "t.csv: the row of totals in line 4 was left out"
+    assert run.record.warnings() == [
+        "t.csv: left out the totals in line 4 ('Total'), which repeat what other rows hold"
     ]
     assert len(await run.query(files="brand,litres\nShell,3\nTotal,5\n")) == 2
 
@@ -121,7 +120,7 @@ async def test_what_was_left_out_is_in_the_record(run):
         ('a,b\n1,2\n"x,3\n4,5\n', "quotation mark in line 3 is never closed"),
         ("a,b\nx,2\ny,3\nz,about 4\n", "line 4 has 'about 4'"),
         ("", "holds no table"),
-        (b"PK\x03\x04", "save it as CSV"),
+        (b"PK\x03\x04", "holds binary data"),
     ],
 )
 async def test_a_faulty_file_is_named_with_its_line(run, text, reason):
@@ -190,10 +189,10 @@ async def test_it_only_reads_and_only_the_workspace(run, tmp_path):
 def test_duckdb_itself_can_reach_no_file_and_no_setting(tmp_path):
     (tmp_path / "t.csv").write_text(CLEAN)
     (tmp_path / "scratch").mkdir()
-    with _connect(tmp_path / "scratch", TableSettings()) as connection:
+    with open_scratch(tmp_path / "scratch", TableSettings(), bool) as scratch:
         for sql in (f"FROM '{tmp_path}/t.csv'", f"FROM '{tmp_path}/scratch/../t.csv'", "RESET memory_limit"):
             with pytest.raises(duckdb.Error, match=r"disabled|locked"):
-                connection.execute(sql)
+                scratch.rows(sql)
 
 
 async def test_a_query_is_stopped_at_its_timeout(tmp_path):
