@@ -132,7 +132,7 @@ def _is_map(fields: Mapping[str, Shape], in_list: bool) -> bool:
 
 def _common_kind(shapes: Iterable[Shape]) -> str | None:
     """The one kind of value, apart from null, that all these shapes have."""
-    kinds = set()
+    kinds: set[str] = set()
     for shape in shapes:
         kinds.update("number" if name == "integer" else name for name in shape.scalars if name != "null")
         if shape.items or "[]" in shape.empty:
