@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from goalgraph import events as ev
 from goalgraph.errors import StoreError
 from goalgraph.journal.database import storable
+from goalgraph.journal.large_values import Unpacker, pack
 from goalgraph.record import RunRecord
 from goalgraph.record.summary import reported_steps
 
@@ -66,13 +68,15 @@ def insert(connection: sqlite3.Connection, batch: Batch) -> None:
         raise StoreError("another process has written to this run or deleted it")
     # The status is set separately, because setting it rewrites an index page even if it is unchanged.
     connection.execute("UPDATE runs SET status = ?1 WHERE number = ?2 AND status != ?1", (status, batch.run))
-    first = batch.first
-    for lines in _rows(batch.lines):
+    first, values = batch.first, dict[str, bytes]()
+    for lines in _rows([pack(line, values) for line in batch.lines]):
         data = b"\n".join(lines)
         connection.execute(
             "INSERT INTO batches VALUES (?, ?, ?, ?)", (batch.run, first, zlib.crc32(data), data)
         )
         first += len(lines)
+    for digest, value in values.items():
+        connection.execute("INSERT OR IGNORE INTO large_values VALUES (?, ?, ?)", (batch.run, digest, value))
     for message in batch.taken:
         connection.execute("DELETE FROM inbox WHERE number = ?", (message,))
     for tool, seconds in batch.tool_times.items():
@@ -92,8 +96,35 @@ def _rows(lines: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
             start, size = end, 0
 
 
-def read(connection: sqlite3.Connection, run: int, after: int, count: int) -> list[bytes]:
-    """The run's lines from index `after` on. Raises ValueError unless lines up to `count` are intact."""
+class Stored(NamedTuple):
+    """Events as they were read from the store: their packed lines, and the large values of those."""
+
+    packed: list[bytes]
+    values: Unpacker
+
+    def lines(self) -> Iterator[bytes]:
+        return map(self.values.line, self.packed)
+
+    def events(self) -> list[ev.Event]:
+        """Raises ValueError if a line is not an event."""
+        return list(map(self.values.event, self.packed))
+
+
+def read(connection: sqlite3.Connection, run: int, after: int, count: int) -> Stored:
+    """The run's events from index `after` on. Raises ValueError unless those up to `count` are intact."""
+
+    def load(digest: str) -> bytes | None:
+        query = "SELECT CAST(data AS BLOB) FROM large_values WHERE run = ? AND digest = ?"
+        found = connection.execute(query, (run, digest)).fetchone()
+        return found[0] if found else None
+
+    stored = Stored(_packed_lines(connection, run, after, count), Unpacker(load))
+    for line in stored.packed:
+        stored.values.preload(line)
+    return stored
+
+
+def _packed_lines(connection: sqlite3.Connection, run: int, after: int, count: int) -> list[bytes]:
     if after >= count:
         return []
     rows = connection.execute(

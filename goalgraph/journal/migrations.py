@@ -63,7 +63,17 @@ _FORMAT_2 = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)
+_FORMAT_3 = (
+    # From this format on, a line in `batches` may refer to a large value of its run by its digest.
+    """CREATE TABLE large_values (
+        run INTEGER NOT NULL,
+        digest TEXT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (run, digest)
+    )""",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 
 
 SCHEMA = Schema("the store", int.from_bytes(b"goal"), MIGRATIONS)

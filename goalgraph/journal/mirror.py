@@ -107,7 +107,8 @@ def _copy(
                 lines[index] = encode_event(event)
             stats = _stats_after(stats, event)
         if ended:
-            stats = RunStats.of(fold(map(decode_event, [*batches.read(connection, run, 0, count), *lines])))
+            earlier = batches.read(connection, run, 0, count).events()
+            stats = RunStats.of(fold([*earlier, *map(decode_event, lines)]))
     except ValueError as error:
         raise StoreError(f"the log {launch} in shared storage is damaged: {error}") from error
     batches.insert(connection, Batch(run, count, lines, stats))

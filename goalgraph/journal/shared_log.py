@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from goalgraph.errors import InputError, StoreError, missing_extra
+from goalgraph.journal.large_values import LARGE, Unpacker, pack
 
-FORMAT = 1  # the version of all the files in a launch's folder
-_HEADING = b"goalgraph log, format %d" % FORMAT  # the first line
+FORMAT = 2  # the version of all the files in a launch's folder. Format 1 had no files of large values
+_HEADINGS = [b"goalgraph log, format %d" % number for number in range(1, FORMAT + 1)]  # of the first line
 END = b"end"  # the log's last line
 _MAX_BYTES = 32 * 2**20  # for one call of `read`
 
@@ -35,26 +36,49 @@ class Segments:
     def __init__(self, storage: SharedStorage, launch: str) -> None:
         self.storage, self.launch = storage, launch
         self._next_look = 0.0
+        self._packs = True  # not in a log of format 1, which workers of an earlier release may be reading
+        self._stored: set[str] = set()  # the large values that are known to be in the storage
 
     def read(self, first: int) -> list[list[bytes]]:
         """The lines of each segment from number `first` on, up to a size limit. Empty if there are none."""
         found: list[list[bytes]] = []
-        size = 0
+        size, unpacker = 0, self.unpacker()
         while size < _MAX_BYTES and (data := self.storage.read(self._name(first + len(found)))):
+            try:
+                data = unpacker.line(data)
+            except ValueError as error:
+                raise StoreError(f"the log {self.launch} in shared storage is damaged: {error}") from error
             found.append(data.split(b"\n"))
             size += len(data)
-        if first == 0 and found and (heading := found[0].pop(0)) != _HEADING:
-            raise StoreError(
-                f"{self.launch} in the shared storage begins {heading[:40].decode(errors='replace')!r}, "
-                f"and this release of goalgraph reads format {FORMAT}"
-            )
+        if first == 0 and found:
+            if (heading := found[0].pop(0)) not in _HEADINGS:
+                raise StoreError(
+                    f"{self.launch} in the shared storage begins {heading[:40].decode(errors='replace')!r}, "
+                    f"and this release of goalgraph reads formats up to {FORMAT}"
+                )
+            self._packs = heading != _HEADINGS[0]
         return found
+
+    def packed(self, line: bytes) -> bytes:
+        """The line without its event's large values, each of which is stored in a file of its own."""
+        if len(line) < LARGE or not self._packs:
+            return line
+        values: dict[str, bytes] = {}
+        control, tab, event = line.rpartition(b"\t")
+        line = control + tab + pack(event, values)
+        for digest in values.keys() - self._stored:
+            self.storage.create(f"{self.launch}/values/{digest}", values[digest])
+            self._stored.add(digest)
+        return line
+
+    def unpacker(self) -> Unpacker:
+        return Unpacker(lambda digest: self.storage.read(f"{self.launch}/values/{digest}"))
 
     def append(self, number: int, lines: list[bytes]) -> list[list[bytes]] | None:
         """Create segment `number` and return None or, if it exists, return the segments from it on."""
-        data = b"\n".join(lines if number else [_HEADING, *lines])
         if number:
             self._require_beginning()
+        data = b"\n".join(map(self.packed, lines if number else [_HEADINGS[-1], *lines]))
         if self.storage.create(self._name(number), data):
             return None
         found = self.read(number)

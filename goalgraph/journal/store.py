@@ -19,7 +19,7 @@ from goalgraph.journal import batches, mirror
 from goalgraph.journal.database import Database, storable
 from goalgraph.journal.migrations import SCHEMA
 from goalgraph.journal.owners import Owners
-from goalgraph.record import RunRecord, decode_event, fold, fold_event
+from goalgraph.record import RunRecord, fold, fold_event
 
 OWNER_DIED = "its process ended before the run did"
 Statuses = str | Iterable[str] | None
@@ -174,13 +174,13 @@ class Store:
         """The run's events as they are stored, leaving out the first `after`."""
         number, run_id = self.locate(run)
         try:
-            return [decode_event(line) for line in self._lines(number, run_id, after)]
+            return self._read(number, run_id, after).events()
         except ValueError as error:
             raise self._damaged(run_id, error) from error
 
     def export(self, run: str) -> Iterator[bytes]:
         """The run's events as JSON lines."""
-        return (line + b"\n" for line in self._lines(*self.locate(run), 0))
+        return (line + b"\n" for line in self._read(*self.locate(run), 0).lines())
 
     def record(self, run: str) -> RunRecord:
         """The run's record. If its owner has died, its status is `interrupted`."""
@@ -273,12 +273,13 @@ class Store:
             if found and run.status != "running" and not self.owners.is_owned(found[0]):
                 mirror.forget(connection, found[0], run.run_id)
                 connection.execute("DELETE FROM batches WHERE run = ?", found)
+                connection.execute("DELETE FROM large_values WHERE run = ?", found)
                 connection.execute("DELETE FROM inbox WHERE run = ?", found)
                 connection.execute("DELETE FROM runs WHERE number = ?", found)
                 deleted.append(run.run_id)
         return deleted
 
-    def _lines(self, number: int, run_id: str, after: int) -> list[bytes]:
+    def _read(self, number: int, run_id: str, after: int) -> batches.Stored:
         mirror.update(self.database, number)
         with self.database.reading() as connection:
             found = connection.execute("SELECT events FROM runs WHERE number = ?", (number,)).fetchone()

@@ -42,8 +42,13 @@ def decode_event(data: bytes | str) -> Event:
     try:
         return _decoder().decode(data)
     except msgspec.DecodeError:
-        try:
-            event: Event = msgspec.convert(json.loads(data), _any_event())
-        except msgspec.ValidationError as error:
-            raise ValueError(str(error)) from None
-        return event
+        return event_from(json.loads(data))
+
+
+def event_from(data: Any) -> Event:
+    """The event for parsed JSON, whose values it shares. Raises ValueError if the data is not an event."""
+    try:
+        event: Event = msgspec.convert(data, _any_event())
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    return event

@@ -58,8 +58,8 @@ def test_of_many_writers_each_segment_has_one(segments):
 
 
 def test_a_log_of_another_format_is_not_misread(segments):
-    segments.storage.create("0/0/log/00000000", b"goalgraph log, format 2\nsomething new")
-    with pytest.raises(StoreError, match="format 2', and this release of goalgraph reads format 1"):
+    segments.storage.create("0/0/log/00000000", b"goalgraph log, format 3\nsomething new")
+    with pytest.raises(StoreError, match="format 3', and this release of goalgraph reads formats up to 2"):
         segments.read(0)
 
 

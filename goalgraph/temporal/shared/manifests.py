@@ -86,7 +86,9 @@ def write(manifest: Manifest, request: LaunchRequest, store: Store, segments: Se
     for name, run_id in runs.items():
         if run_id is not None:
             manifest.records.append(name)
-            data = b"".join(store.export(run_id) if run_id else ())
+            data = b"".join(
+                segments.packed(line[:-1]) + b"\n" for line in (store.export(run_id) if run_id else ())
+            )
             segments.storage.create(f"{segments.launch}/{name}", data)
     manifest.estimates = store.estimates()
     manifest.shapes = dict(shapes.known(store.database))
@@ -97,9 +99,9 @@ def read(segments: Segments) -> Manifest | None:
     data = segments.storage.read(f"{segments.launch}/ticket")
     if data is None:
         return None
-    if (written := decode(data, _Versioned).format) != FORMAT:
+    if (written := decode(data, _Versioned).format) > FORMAT:
         raise InputError(
-            f"the client writes shared storage in format {written}, and a worker reads format {FORMAT}. "
+            f"the client writes shared storage in format {written}, and a worker reads up to {FORMAT}. "
             "Use the same release of goalgraph on both"
         )
     manifest: Manifest = decode(data, Manifest)
@@ -108,4 +110,5 @@ def read(segments: Segments) -> Manifest | None:
 
 def attached_record(segments: Segments, name: str, parse: Callable[[bytes], ev.Event]) -> RunRecord:
     data = segments.storage.read(f"{segments.launch}/{name}") or b""
-    return fold(parse(line) for line in data.split(b"\n") if line)
+    unpacker = segments.unpacker()
+    return fold(parse(unpacker.line(line)) for line in data.split(b"\n") if line)

@@ -61,6 +61,7 @@ async def fill(path):
         paying = [quote("backup"), {"id": "pay", "tool": "pay", "args": {"amount": "{{price}}"}}]
         await (await engine.start(goal("Waiting for an approval", paying), model="none")).result()
         mailing = [{"id": "mail", "for_each": ["ada"], "tool": "mail", "args": {"to": "{{item}}"}}]
+        mailing[0]["description"] = "A value that is large enough to be stored apart. " * 100
         await (await engine.start(goal("Killed in a side effect", mailing), model="none")).result()
 
 
