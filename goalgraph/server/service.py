@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
+from goalgraph.runs import parking
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.local import LiveRun
 from goalgraph.runs.policy import Forbidden, Policy
@@ -74,16 +75,43 @@ class RunService:
             self._starting -= needed
 
     async def resume_unfinished(self, report: Callable[[str], None]) -> None:
-        """Resume the interrupted runs that a server started, oldest first. Other runs are left alone."""
+        """Resume the interrupted runs that a server started, oldest first. Other runs are left alone.
+
+        A run that keeps killing the process is parked. Those on their last try go one at a time.
+        """
         store = self.engine.store
         runs = await in_thread(lambda: store.runs(status="interrupted", origin=_ORIGIN, limit=None))
-        for run in reversed(runs):
-            try:
-                await self.engine.resume(run.run_id)
-            except GoalgraphError as error:
-                report(f"Run {run.run_id} can't be resumed: {error}")
-            else:
-                report(f"Resumed run {run.run_id}")
+        last_tries: dict[str, set[str | None]] = {}
+        for run_id in (run.run_id for run in reversed(runs)):
+            with _reporting(run_id, report):
+                deaths = parking.deaths(await in_thread(store.events, run_id))
+                if max(deaths.values(), default=0) >= parking.MOST_DEATHS:
+                    if reason := await in_thread(parking.park, store, run_id):
+                        report(f"Run {run_id} is {reason}")
+                elif suspects := {step for step, count in deaths.items() if count == parking.MOST_DEATHS - 1}:
+                    last_tries[run_id] = suspects
+                else:
+                    await self.engine.resume(run_id)
+                    report(f"Resumed run {run_id}")
+        for run_id, suspects in last_tries.items():
+            with _reporting(run_id, report):
+                known = (await in_thread(store.summary, run_id)).events
+                handle = await self.engine.resume(run_id)
+                report(f"Resumed run {run_id}")
+                async for event in handle.events(known):
+                    if isinstance(event, parking.PROGRESS):
+                        suspects.discard(event.step)
+                    if not suspects:
+                        break
+                await committed(handle)
+
+
+@contextmanager
+def _reporting(run_id: str, report: Callable[[str], None]) -> Iterator[None]:
+    try:
+        yield
+    except GoalgraphError as error:
+        report(f"Run {run_id} can't be resumed: {error}")
 
 
 async def committed(handle: RunHandle) -> None:

@@ -74,3 +74,44 @@ def test_bad_settings_are_refused_before_serving(tmp_path):
     ]:
         outcome = goalgraph("serve", "--port", 0, *flags, cwd=tmp_path)
         assert (outcome.code, outcome.stdout, words in outcome.stderr) == (2, "", True)
+
+
+DEADLY = '''
+import os, time
+from pathlib import Path
+from goalgraph import tool
+
+@tool(idempotent=True)
+def crash() -> str:
+    """Kill the process, until that is mended."""
+    if Path("mended").exists():
+        return "fine"
+    time.sleep(0.2)
+    with open("crashes.txt", "a") as crashes:
+        crashes.write("x")
+    os._exit(9)
+'''
+
+
+def test_a_run_that_keeps_killing_the_server_is_parked_and_its_neighbour_is_not(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS + DEADLY)
+    with serving(tmp_path) as (process, address), Client(*address.split("/?token=")) as client:
+        beside = client.start({"id": "hold", "tool": "hold"}).json()["run_id"]
+        deadly = client.start({"id": "boom", "tool": "crash"}).json()["run_id"]
+        assert process.wait(30) == 9
+    with serving(tmp_path) as (process, _):
+        assert process.wait(30) == 9
+    with serving(tmp_path) as (process, _):  # the last try of each is made alone
+        assert beside in next(line for line in process.stderr if line.startswith("Resumed"))
+        (tmp_path / "go").touch()
+        assert process.wait(30) == 9
+    for _ in range(2):
+        with serving(tmp_path) as (process, address), Client(*address.split("/?token=")) as client:
+            assert "is parked" in next(line for line in process.stderr if deadly in line)
+            result = client.get(f"/runs/{deadly}").json()
+    assert (result["status"], (tmp_path / "crashes.txt").read_text()) == ("interrupted", "xxx")
+    assert "died 3 times in a row during step 'boom', in a call of crash" in result["stop_reason"]
+
+    (tmp_path / "mended").touch()
+    assert goalgraph("resume", deadly, "--json", cwd=tmp_path).json["answer"] == "fine"
+    assert goalgraph("resume", beside, "--json", cwd=tmp_path).json["answer"] == "let go"

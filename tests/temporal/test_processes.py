@@ -135,3 +135,25 @@ def test_the_client_leaves_and_the_commands_and_the_server_still_work(farm, tmp_
     assert [run["status"] for run in goalgraph("runs", "--json").json] == ["succeeded"] * 2
     for command in ("history", "why", "graph"):
         assert goalgraph(command, shown.json["run_id"]).code == 0
+
+
+def test_a_run_that_keeps_killing_workers_is_parked(farm, tmp_path):
+    deadly = """
+import os
+
+@tool(idempotent=True)
+def crash() -> str:
+    "Kill the process, until that is mended."
+    return "fine" if Path("mended").exists() else os._exit(9)
+"""
+    (farm.folder / "tools.py").write_text(TOOLS + deadly)
+    worker = farm.worker("--takeover", 2)
+    client = farm.spawn("run", write_goal(tmp_path, {"id": "boom", "tool": "crash"}), "--json")
+    for _ in range(3):
+        assert worker.wait(60) == 9
+        worker = farm.worker("--takeover", 2)
+    result = finish(client, 40).json
+    assert (result["status"], worker.poll()) == ("interrupted", None)
+    assert "died 3 times in a row during step 'boom', in a call of crash" in result["stop_reason"]
+    (farm.folder / "mended").touch()
+    assert goalgraph("resume", result["run_id"], "--json").json["answer"] == "fine"

@@ -48,6 +48,7 @@ class JobState:
     spent: float = 0.0
     outcome: bytes = b""
     cancel: control.Cancelled | None = None
+    was_seized: bool = False  # its latest claim took it from a worker that never left it
 
     def worked(self, now: float) -> float:
         """The seconds for which workers have had the job."""
@@ -202,6 +203,7 @@ class SharedLog:
                 self.refused = line
             case control.Claimed():
                 job = self.job_state(line.job_id)
+                job.was_seized = job.since is not None
                 job.epoch, job.since = line.epoch, line.at if job.since is None else job.since
             case control.Left():
                 job = self.job_state(line.job_id)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError
 from goalgraph.executor.cancellation import CANCELLED, GRACE
 from goalgraph.executor.work import Work
 from goalgraph.record import Scope, decode_event, encode_event
+from goalgraph.runs import parking
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared.messages import Job, PendingInputs, Report, strip
 from goalgraph.temporal.worker.recorder import Claim, TakenOver, current_claim
@@ -45,14 +46,24 @@ class JobRunner:
             line = control.encode_line(control.Proposed(), self._session.mask_without_kit(encode_event(stop)))
             await shared_log.write(lambda: [line])
             return Report(shared_log.pending_inputs())
-        if await shared_log.write(self._claim_lines):
-            await self._work(work)
+        async with self._session.context.last_try if await self._is_last_try() else nullcontext():
+            if await shared_log.write(self._claim_lines):
+                await self._work(work)
         state = shared_log.job_state(job.id)
         if state.epoch > claim.epoch and not state.outcome:
             raise TakenOver
         outcome = strip(decode_event(state.outcome)) if state.outcome else None
         queue = None if outcome or state.cancel else claim.moving_to
         return Report(shared_log.pending_inputs(), outcome, queue, state.spent)
+
+    async def _is_last_try(self) -> bool:
+        """Whether one more death would park the run. Such jobs take turns, so that only the culprit's is."""
+        job = self._job
+        if self._claim.epoch[1] < parking.MOST_DEATHS:
+            return False
+        await self._shared_log.commit()
+        has_just_died = self._shared_log.job_state(job.id).since is not None
+        return self._recorder.deaths[job.step, job.attempt] + has_just_died == parking.MOST_DEATHS - 1
 
     def _claim_lines(self) -> list[bytes]:
         job, epoch, state = self._job, self._claim.epoch, self._shared_log.job_state(self._job.id)
@@ -90,6 +101,13 @@ class JobRunner:
     async def _do(self, work: Work) -> ev.Event:
         job, claim = self._job, self._claim
         current_claim.set(claim)
+        if (deaths := self._recorder.deaths[job.step, job.attempt]) >= parking.MOST_DEATHS:
+            reason = parking.reason(self._recorder.record, job.step, deaths)
+            stop = ev.StopRequested(status="interrupted", reason=reason)
+            if job.step is None:
+                return stop
+            self._recorder.emit(stop)
+            return ev.StepCancelled(step=job.step, attempt=job.attempt, reason=reason)
         if claim.epoch[1] > 1:
             what = f"step {job.step!r}" if job.step is not None else f"the {job.own_work}"
             text = f"{what} was taken over, since its worker had gone"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from goalgraph.executor.cancellation import has_side_effect_in_flight
 from goalgraph.executor.machine.transitions import INPUTS
 from goalgraph.journal.shared_log import Segments
 from goalgraph.record import Question, Recorder, RunRecord, Scope, StepRecord, encode_event, fold_event
+from goalgraph.runs.parking import PROGRESS
 from goalgraph.temporal.shared import control
 from goalgraph.temporal.shared.log import PendingWrite, SharedLog
 from goalgraph.temporal.shared.messages import Job
@@ -75,6 +77,8 @@ class WorkerRecorder(Recorder):
         self.is_spoiled = False  # the record has events that the shared log refused, so no new job may use it
         self._created, self._read, self.mask, self._is_sensitive = created, read, mask, is_sensitive
         self._attempt_of: dict[int, tuple[str | None, int]] = {}  # job -> step and attempt, on any worker
+        # By step and attempt: how many workers have died with it since it last made progress.
+        self.deaths: Counter[tuple[str | None, int]] = Counter()
         self._early_questions: dict[int, list[ev.Asked]] = {}  # by job
 
     def now(self) -> float:
@@ -107,6 +111,7 @@ class WorkerRecorder(Recorder):
             claim.has_proposed.set()
         else:
             fold_event(self.record, event)
+            self._note_progress(event)
             if type(event) is ev.ToolReturned and self.shared_log.job_state(claim.job.id).cancel:
                 asyncio.get_running_loop().call_soon(self.check, claim)
 
@@ -126,6 +131,8 @@ class WorkerRecorder(Recorder):
                 self._apply_early(job_id, event)
             case control.Claimed():
                 self._attempt_of[line.job_id] = line.step, line.attempt
+                if self.shared_log.job_state(line.job_id).was_seized:
+                    self.deaths[line.step, line.attempt] += 1
                 self._drop_calls(line.job_id)
             case control.Closed():
                 self._drop_calls(line.job_id)
@@ -141,6 +148,7 @@ class WorkerRecorder(Recorder):
     def _fold(self, event: ev.Event) -> None:
         before = self.record.questions.get(event.question) if isinstance(event, ev.Asked) else None
         fold_event(self.record, event)
+        self._note_progress(event)
         match event:
             case ev.Asked() if before and before.answered and before.answered.decision != "void":
                 self.record.questions[event.question].answered = before.answered  # it was applied early
@@ -153,6 +161,10 @@ class WorkerRecorder(Recorder):
                     claim.revoked.set()
             case ev.StateWritten() | ev.StepDone() | ev.StepFailed() | ev.StepCancelled():
                 self._resolve_races(event)
+
+    def _note_progress(self, event: ev.Event) -> None:
+        if self.deaths and isinstance(event, PROGRESS):
+            del self.deaths[event.step, event.attempt]
 
     def _drop_calls(self, job_id: int) -> None:
         """Forget the job's calls in flight, since the worker that made them can't finish them any more."""

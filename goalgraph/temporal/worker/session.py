@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -34,6 +34,7 @@ class WorkerContext:
     takeover: float
     deps: Any = None
     role: str | None = None
+    last_try: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by a job that is about to be parked
 
 
 class Session:
