@@ -6,20 +6,18 @@ Nothing is remembered here. Every decision is read from the record, so it holds 
 from __future__ import annotations
 
 import json
-from itertools import takewhile
 from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import Suspended
 from goalgraph.hashing import digest
-from goalgraph.record.scope import Recorder, Scope
+from goalgraph.record.scope import Scope
 from goalgraph.record.types import Question, RunRecord, ToolCall
 from goalgraph.tools.call.redacted import HIDDEN_ARGUMENT
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.tool import Tool
 
 CallKey = tuple[str | None, int, str]  # step, attempt, call id
-NormalizedArgs = dict[CallKey, tuple[ev.ToolCalled, dict[str, Any]]]  # a memo, by call
 
 
 def ask_approval(
@@ -65,66 +63,22 @@ def ask_about_unknown(scope: Scope, past: ToolCall) -> ev.Answered:
     return scope.ask("unknown_outcome", key, text, call=called.call, tool=called.tool, args=called.args)
 
 
-def unknown_duplicate(
-    log: Recorder,
-    in_flight: set[CallKey],
-    normalized_args: NormalizedArgs,
-    own: CallKey,
-    tool: Tool,
-    args: dict[str, Any],
-) -> ToolCall | None:
-    """An earlier call of the same tool and arguments whose outcome nobody knows.
-
-    Raises Suspended while that call waits for a person's decision, which holds for this one too.
-    """
-    normalized = None
-    for key, call in list(log.record.unsettled.items()):
-        if key in in_flight or key == own or call.called.tool != tool.name:
-            continue
-        normalized = _normalized(tool, args) if normalized is None else normalized
-        known = normalized_args.get(key)
-        if known is None or known[0] is not call.called:
-            known = normalized_args[key] = call.called, _normalized(tool, call.called.args)
-        if known[1] != normalized:
-            continue
-        if not _will_be_entered_again(log.record, call):
-            return call
-        # Ask in the other step's scope, so that both steps share one question whichever comes first.
-        if ask_about_unknown(Scope(log, call.called.step, call.called.attempt), call).decision != "approve":
-            return call
-    return None
-
-
 def repeat_of_failed_step(record: RunRecord, tool: Tool, args: dict[str, Any]) -> str | None:
     """The question to ask if this very call took effect in a step whose code or `expect` then failed."""
     earlier = record.effects_of_failures.get(tool.name, ())
-    normalized = _normalized(tool, args) if earlier else None
-    same = next((called for called in earlier if _normalized(tool, called.args) == normalized), None)
+    given = normalized(tool, args) if earlier else None
+    same = next((called for called in earlier if normalized(tool, called.args) == given), None)
     if same is None:
         return None
     return f"Step {same.step!r} called {tool.name} with these arguments before it failed. Call it again?"
 
 
-def _normalized(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+def normalized(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
     """The arguments in a form in which "3" equals 3, and an omitted default equals a stated one."""
     try:
         return tool.arguments.normalize(args)
     except InvalidArguments:
         return args
-
-
-def _will_be_entered_again(record: RunRecord, call: ToolCall) -> bool:
-    """Whether a crash or an interrupt cut the call off, and its step has yet to go on."""
-    called = call.called
-    if called.step is None or (call.returned and call.returned.outcome != "cancelled"):
-        return False
-    step = record.steps[called.step]
-    if not step.in_plan or step.attempt != called.attempt or step.status in ("done", "failed", "skipped"):
-        return False
-    if call.returned is None:  # its process died, and it is resumed or taken over by another worker
-        return True
-    since = takewhile(lambda event: event is not called, reversed(record.events))
-    return any(type(event) is ev.RunResumed for event in since)
 
 
 def _is_about(question: Question, key: CallKey) -> bool:

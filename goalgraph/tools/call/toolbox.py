@@ -23,9 +23,10 @@ from goalgraph.redaction import REDACTED, Redactor, environment_secrets, secrets
 from goalgraph.retrying import RetryPolicy
 from goalgraph.tools.adapters import open_toolsets
 from goalgraph.tools.call import approvals
-from goalgraph.tools.call.approvals import CallKey, NormalizedArgs
+from goalgraph.tools.call.approvals import CallKey
 from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
 from goalgraph.tools.call.redacted import REDACTION_TOPIC, RedactionGuard, holds_redaction, with_hidden_values
+from goalgraph.tools.call.twins import TwinFinder
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.limiters import ConcurrencyLimiter
 from goalgraph.tools.define.schemas import coerced
@@ -82,7 +83,7 @@ class Toolbox:
         self.redaction = RedactionGuard()
         self._true_state: dict[str, tuple[Any, Any]] = {}  # as recorded and as written, where those differ
         self._caches = {"run": Cache(), "engine": registry._cache}
-        self.normalized_args: NormalizedArgs = {}  # of the calls whose outcome is unknown
+        self.twins = TwinFinder()
 
     @property
     def secrets(self) -> frozenset[str]:
@@ -327,9 +328,7 @@ class GuardedCall:
         if len(record.unsettled) <= len(in_flight) or self._retry_approved:
             return
         args = self.toolbox.redact(self.args)
-        if duplicate := approvals.unknown_duplicate(
-            self.scope.recorder, in_flight, self.toolbox.normalized_args, self._key, self.tool, args
-        ):
+        if duplicate := self.toolbox.twins.find(self.scope.recorder, self._key, self.tool, args):
             where = f" in step {duplicate.called.step}" if duplicate.called.step is not None else ""
             raise _NotRun(
                 "refused", f"{self.tool.name} was already called with these arguments{where}. {_UNKNOWN}"
