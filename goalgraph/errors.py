@@ -53,9 +53,9 @@ class Suspended(BaseException):
     `Exception`, so that a tool's own `except Exception` lets it pass.
     """
 
-    def __init__(self, questions: Sequence[str] = ()) -> None:
+    def __init__(self, questions: Sequence[str] = (), *, goes_last: bool = False) -> None:
         super().__init__(*questions)
-        self.questions = list(questions)
+        self.questions, self.goes_last = list(questions), goes_last
 
 
 def did_you_mean(name: str, known: Iterable[str], limit: int = 1) -> str:

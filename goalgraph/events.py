@@ -188,6 +188,7 @@ class StepSuspended(StepEvent, kw_only=True):
     """The step gave up its slot until these questions are answered and its children have ended."""
 
     questions: list[str] = []
+    goes_last: bool = False  # it only lets all other steps that are ready go first
 
 
 class StepDone(StepEvent, kw_only=True):

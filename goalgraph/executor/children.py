@@ -5,7 +5,9 @@ The parent adds them as a patch and is suspended. When they have ended it is ent
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from goalgraph.agent.kit import Kit
@@ -15,7 +17,17 @@ from goalgraph.executor.conditions import is_per_item
 from goalgraph.executor.inputs import lineage, lookup_for
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of
 from goalgraph.plan.bounds import MAX_NESTING, MAX_RUN_STEPS
-from goalgraph.plan.references import ABSENT, Lookup, Reference, as_text, data_in, fill, references, rename
+from goalgraph.plan.references import (
+    ABSENT,
+    BadReference,
+    Lookup,
+    Reference,
+    as_text,
+    data_in,
+    fill,
+    references,
+    rename,
+)
 from goalgraph.plan.scoping import mentions, renamed
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
@@ -27,6 +39,7 @@ from goalgraph.wording import capped, some_of
 _PARENT_ONLY = ("for_each", "max_failures", "max_parallel", "optional", "join")
 _OPEN = ("pending", "running", "waiting")
 _ERRORS_SHOWN = 3
+_COUNTS_IN_A_RUN = 100  # counting the steps to come takes long, so it is done only as the run grows
 
 
 def has_batch(scope: Scope, key: str) -> bool:
@@ -46,6 +59,8 @@ def fan_out(scope: Scope, node: Node, lookup: Lookup) -> list[Any]:
             Node(item_id, [], {**spec, "id": item_id}, node.id, {"item": item, "index": index}, node.estimate)
             for index, (item_id, item) in enumerate(zip(ids, items, strict=True))
         ]
+        _check_room_within(record, nodes, lookup)
+        _check_room_beside(scope, node, len(items), lookup("context"))
         _add(scope, "items", nodes, None, written=True)
     steps = _ended(record, ids)
     failed = [step for step in steps if step.falls_short]
@@ -136,6 +151,94 @@ def _check_room(record: RunRecord, ids: Sequence[str]) -> None:
     total = len(record.steps) + sum(step_id not in record.steps for step_id in ids)
     if total > MAX_RUN_STEPS:
         raise WorkError(f"it would bring the run to {total:,} steps, over the limit of {MAX_RUN_STEPS:,}")
+
+
+def _check_room_within(record: RunRecord, items: Sequence[Node], lookup: Lookup) -> None:
+    """Refuse a fan-out at once if what its items hold would pass the limit, before any of that has run."""
+    if not items or "steps" not in items[0].spec:
+        return
+    room = MAX_RUN_STEPS - len(record.steps)
+    for item in items:
+        ids = chain(
+            [item.id], _sure_descendants(item.id, item.spec, _with_bound(item.bindings or {}, lookup))
+        )
+        for step_id in ids:
+            room -= step_id not in record.steps
+            if room < 0:
+                raise WorkError(
+                    f"its {len(items):,} items and the steps within them would bring the run over the limit "
+                    f"of {MAX_RUN_STEPS:,} steps"
+                )
+
+
+def _check_room_beside(scope: Scope, node: Node, count: int, context: Any) -> None:
+    """Refuse a fan-out within an item if, with its copies in the other items, it would pass the limit.
+
+    This is for lists that each item makes for itself. If lists like this one would be too many, every copy
+    first lets the other items make theirs. Then they are counted, and one refusal holds for all.
+    """
+    record = scope.record
+    item = next((step.node for step in lineage(record, node.parent) if step.node.bindings), None)
+    if item is None or item.parent is None or item.bindings is None:
+        return
+    outer, suffix = record.steps[item.parent], node.id.removeprefix(item.id)
+    siblings = batch.nodes if (batch := _items_batch(outer)) else []
+    mark = [outer.id, outer.attempt, suffix, scope.attempt]
+    known = {note.topic for note in record.notes if note.data == mark}
+    what = f"the fan-outs within the items of {outer.id!r}"
+    fault = f"{what} would bring the run over the limit of {MAX_RUN_STEPS:,} steps"
+    if "too_many_steps" in known:
+        raise WorkError(fault)
+    total = len(record.steps)
+    if "many_steps" not in known:
+        if total + count * (len(siblings) - item.bindings["index"]) <= MAX_RUN_STEPS:
+            return
+        scope.note(f"{what} are large, so they are counted before they run", topic="many_steps", data=mark)
+    if len(scope.past.spans) == 1:
+        raise Suspended(goes_last=True)
+    stride = max(MAX_RUN_STEPS // _COUNTS_IN_A_RUN, 1)
+    if item.bindings["index"] and total // stride == (total + count) // stride:
+        return
+    total += count
+    for copy in filter(None, (record.steps.get(sibling.id + suffix) for sibling in siblings)):
+        spec, is_due = copy.node.spec, copy.status in _OPEN and f"{copy.id}[0]" not in record.steps
+        if is_due and copy.id != node.id and "for_each" in spec and "when" not in spec:
+            with suppress(BadReference, WorkError):
+                total += len(_items(spec["for_each"], lookup_for(record, context, copy.node)))
+    if total > MAX_RUN_STEPS:
+        scope.note(fault, topic="too_many_steps", data=mark)
+        raise WorkError(fault)
+
+
+def _items_batch(step: StepRecord) -> PlanPatched | None:
+    return (step.attempts[step.attempt].batches or {}).get("items") if step.attempt else None
+
+
+def _sure_descendants(step_id: str, spec: dict[str, Any], lookup: Lookup) -> Iterator[str]:
+    """The ids of the steps that this one will add, as far as the lists that are known by now tell."""
+    if "when" in spec:
+        return
+    if "for_each" in spec:
+        try:
+            items = _items(spec["for_each"], lookup)
+        except (BadReference, WorkError):  # the step reports that itself, if it is still so then
+            return
+        body = {"steps": spec.get("steps", ())}
+        for index, item in enumerate(items):
+            yield (item_id := f"{step_id}[{index}]")
+            if body["steps"]:
+                yield from _sure_descendants(
+                    item_id, body, _with_bound({"item": item, "index": index}, lookup)
+                )
+    elif children := spec.get("steps"):
+        not_yet = _with_bound({child["id"]: ABSENT for child in children}, lookup)
+        for child in children:
+            yield (child_id := f"{step_id}/{child['id']}")
+            yield from _sure_descendants(child_id, child, not_yet)
+
+
+def _with_bound(values: dict[str, Any], lookup: Lookup) -> Lookup:
+    return lambda name: values[name] if name in values else lookup(name)
 
 
 def _add(scope: Scope, key: str, nodes: list[Node], answer: Any, *, written: bool) -> None:

@@ -29,7 +29,9 @@ class Work:
         try:
             return await run_step(scope, self._kit, self._recorder.record.steps[step].node)
         except Suspended as suspended:
-            return ev.StepSuspended(step=step, attempt=attempt, questions=suspended.questions)
+            return ev.StepSuspended(
+                step=step, attempt=attempt, questions=suspended.questions, goes_last=suspended.goes_last
+            )
         except (RunStopped, StoreError) as error:
             self._recorder.emit(self._stop(error))
             return ev.StepCancelled(step=step, attempt=attempt, reason=self._message(error))

@@ -9,10 +9,12 @@ from goalgraph.executor.machine import clocks, locks
 from goalgraph.executor.machine.commands import RunStep
 from goalgraph.executor.machine.state import Slot, State
 
+_LAST = 1e300  # in place of a negated priority. The state is stored as JSON, which has no infinity
 
-def make_ready(state: State, slot: Slot) -> None:
+
+def make_ready(state: State, slot: Slot, *, last: bool = False) -> None:
     slot.phase = "ready"
-    heappush(state.ready, (slot.level, -slot.priority, slot.arrival, slot.id))
+    heappush(state.ready, (slot.level, _LAST if last else -slot.priority, slot.arrival, slot.id))
 
 
 def take_up(state: State, slot: Slot) -> None:

@@ -103,7 +103,7 @@ def _on_suspended(state: State, event: ev.StepSuspended) -> None:
             locks.release(state, slot, (locks.LANE,))
         people.wait_for(state, slot.id, event.questions)
     elif not slot.open_children and state.planned:  # otherwise it waits for its children or the plan
-        make_ready(state, slot)
+        make_ready(state, slot, last=event.goes_last)
 
 
 def _on_cancelled(state: State, event: ev.StepCancelled) -> None:
