@@ -5,6 +5,7 @@ It is worked out from the plan as it stood when the attempt began, so that it ho
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ _LONGEST_LABEL = 4  # words
 class Audience:
     is_user: bool = False  # the output is the run's answer, as it is
     wants_verdict: bool = False
+    wants_boolean: bool = False  # a condition in Python takes the output's truth
     choices: list[str] = field(default_factory=list)  # what conditions compare the output with
     takes_prose: bool = True  # whether any other text will do, as with `not_equals: "none"`
     code: list[str] = field(default_factory=list)  # the conditions that test it in Python
@@ -43,6 +45,12 @@ class Audience:
             other = "" if self.takes_prose else " If not, output one other word."
             return f"If {listed} applies, output exactly that and nothing else.{other}"
         return f"Later steps test your output with: {'; '.join(self.code)}" if self.code else ""
+
+    def fitted(self, output: str) -> Any:
+        """The output as conditions in Python need it, for which "No" is true and "Paid." is not "paid"."""
+        if self.wants_boolean:
+            return verdict_in(output)
+        return next((each for each in self.choices if self.code and same_label(output, each)), output)
 
     def fault(self, output: Any) -> str | None:
         """Why the conditions could misread this output."""
@@ -105,14 +113,41 @@ def _possible_readers(scope: Scope, revision: Revision) -> Iterable[Node]:
 def _add_condition(audience: Audience, step_id: str, when: Any) -> None:
     test = when if isinstance(when, dict) else {"ref": when}
     if isinstance(code := test.get("code"), str):
-        if code.strip() == step_id:
-            audience.wants_verdict = True
-        elif re.search(rf"(?<![\w.]){re.escape(step_id)}(?!\w)", code):
-            audience.code.append(code)
+        _add_code(audience, step_id, code.strip())
     elif sole_source(test.get("ref")) == step_id:
         other = test.get("equals", test.get("not_equals", True))
         if is_yes_or_no(other):
             audience.wants_verdict = True
-        elif other not in (None, "") and not references(other):
+        elif other not in (None, "") and not isinstance(other, dict | list) and not references(other):
             audience.choices = list(dict.fromkeys([*audience.choices, as_text(other)]))
             audience.takes_prose &= "equals" not in test
+
+
+def _add_code(audience: Audience, step_id: str, code: str) -> None:
+    def is_output(node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id == step_id
+
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except SyntaxError:
+        return
+    if not any(map(is_output, nodes)):
+        return
+    audience.code.append(code)
+    truths = 0
+    for node in nodes:
+        match node:
+            case ast.Expr(value=operand) | ast.UnaryOp(op=ast.Not(), operand=operand):
+                truths += is_output(operand)
+            case ast.BoolOp(values=operands):
+                truths += sum(map(is_output, operands))
+            case ast.Compare(left=left, comparators=[ast.Constant(value=bool())]):
+                truths += is_output(left)
+            case ast.Compare(
+                left=left, ops=[ast.Eq() | ast.NotEq()], comparators=[ast.Constant(value=str(text))]
+            ):
+                audience.choices += (
+                    [text] if text and is_output(left) and text not in audience.choices else []
+                )
+    if truths == sum(map(is_output, nodes)):  # in `a and "x" in a` the text itself is needed
+        audience.wants_verdict = audience.wants_boolean = True

@@ -239,7 +239,7 @@ class _Agent:
         elif fault := self._audience.fault(action.output):
             faults = [fault]
         elif schema is None:
-            return _Output(action.output)
+            return _Output(self._audience.fitted(action.output))
         else:
             try:
                 return _Output(parse_output(action.output, schema))
@@ -309,7 +309,7 @@ class _Agent:
             raise ValueError(f"that value does not fit the schema, so write the output: {'; '.join(faults)}")
         if fault := self._audience.fault(as_text(value)):
             raise ValueError(f"that value can't be the output: {fault}")
-        return _Output(value)
+        return _Output(self._audience.fitted(value) if isinstance(value, str) else value)
 
     async def _call_all(self, calls: list[Call]) -> list[_Result]:
         """Run the calls side by side. One that has to wait for a person lets the others finish first."""

@@ -10,7 +10,7 @@ from goalgraph.agent.task import Task
 from goalgraph.errors import Suspended, WorkError
 from goalgraph.events import Node, StepDone, StepSkipped
 from goalgraph.executor import children
-from goalgraph.executor.conditions import is_per_item, why_false
+from goalgraph.executor.conditions import is_per_item, is_true, why_false
 from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_for
 from goalgraph.plan.bounds import MAX_SUBGOAL_DEPTH
 from goalgraph.plan.references import Lookup, as_text, fill, fill_arguments
@@ -55,16 +55,15 @@ async def run_step(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped
 
 async def _why_ruled_out(scope: Scope, kit: Kit, when: Any, lookup: Lookup) -> str | None:
     if not is_code_condition(when):
-        return why_false(when, lookup)
+        return why_false(when, lookup, scope.record)
     from goalgraph.executor.code import run_code
 
     try:
         value = await run_code(scope, kit, when["code"], lookup)
     except WorkError as error:
         raise WorkError(f"its `when` could not be checked: {error}") from None
-    if isinstance(value, str):  # in Python the text "No" is true, so it is read like a plain reference
-        value = why_false("{{code}}", lambda _: value) is None
-    return None if value else f"its `when` is false: {clipped(when['code'].strip(), 200)}"
+    # In Python the text "No" is true, so it is read like a plain reference.
+    return None if is_true(value) else f"its `when` is false: {clipped(when['code'].strip(), 200)}"
 
 
 async def _run_code(scope: Scope, kit: Kit, spec: dict[str, Any], lookup: Lookup) -> Any:

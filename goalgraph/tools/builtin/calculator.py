@@ -12,11 +12,12 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from itertools import accumulate
 from typing import Any
 
 from goalgraph.errors import did_you_mean
 from goalgraph.plan.bounds import MAX_NESTING
-from goalgraph.plan.references import Inserted, as_text
+from goalgraph.plan.references import BadReference, Inserted, as_text
 from goalgraph.threads import in_thread
 from goalgraph.tools.define.tool import ToolError, tool
 from goalgraph.wording import clipped
@@ -161,6 +162,9 @@ _REST = r"(?:math\.)?(?P<name>x(?=[0-9])|[^\W\d²³]+[0-9]*)|(?P<sign>\*\*|//|[<
 _TOKEN = re.compile(rf"[$€£¥]?(?P<number>{_GROUPED}|{_PLAIN})|{_REST}")
 _TOKEN_IN_LIST = re.compile(rf"[$€£¥]?(?P<number>{_PLAIN})|{_REST}")
 _GROUPED_AMOUNT = re.compile(rf"\s*[-+]?[$€£¥]?{_GROUPED}\s*")
+_LEADING_GROUP = re.compile(r"[$€£¥]?(?<![0-9.])[1-9][0-9]{0,2}\Z")
+_NEXT_GROUP = re.compile(r",[0-9]{3}(?![0-9])")
+_OF_SEVERAL = ("pow", "comb", "perm", "log", "hypot", "atan2")
 _SPELLINGS = {"×": "*", "·": "*", "x": "*", "of": "*", "÷": "/", "−": "-", "–": "-", "^": "**", "mod": "%"}
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -290,16 +294,19 @@ class _Parser:
             return _CONSTANTS[token]
         if self.token != "(":
             raise self.unexpected(f"'(' after {token}")
-        return self.call(token, self.arguments(")"))
+        return self.call(token, self.arguments(")", token))
 
     def expect(self, token: str) -> None:
         if self.token != token:
             raise self.unexpected(repr(token))
         self.advance()
 
-    def arguments(self, closer: str) -> list[Number]:
+    def arguments(self, closer: str, function: str = "") -> list[Number]:
         numbers: list[Number] = []
-        self.lists += 1
+        # A function of one number has no use for a separator, and nobody rounds to hundreds of places.
+        groups_digits = function in _FUNCTIONS and function not in _OF_SEVERAL
+        lists, self.lists = self.lists, 0 if groups_digits else self.lists + 1
+        tight, is_spaced = "", False  # a number such as 1,234 that is read as two; whether ", " separates
         self.advance()
         while self.token != closer:
             if self.token == "[":
@@ -310,8 +317,16 @@ class _Parser:
                 numbers.append(self.expression())
             if self.token != ",":
                 break
+            is_spaced = is_spaced or self.text[self.end : self.end + 1].isspace()
+            before = _LEADING_GROUP.search(self.text, max(self.start - 4, 0), self.start)
+            if before and (after := _NEXT_GROUP.match(self.text, self.start)):
+                tight = before[0] + after[0]
             self.advance()
-        self.lists -= 1
+            if tight and (is_spaced or function == "log" or ",0" in tight or not tight[0].isdigit()):
+                raise ToolError(
+                    f"{tight} could be one number or two; write it without the comma, or with ', '"
+                )
+        self.lists = lists
         self.expect(closer)
         return numbers
 
@@ -366,6 +381,9 @@ def _operand(value: Any) -> str:
     if isinstance(value, int | float) and value >= 0:
         return repr(value)
     text = as_text(value).strip()
+    depths = list(accumulate(1 if mark in "([" else -1 for mark in re.findall(r"[][()]", text)))
+    if depths and (min(depths) < 0 or depths[-1]):
+        raise BadReference(f"{clipped(text, 60)!r} is not a number, and would change the expression round it")
     return f"({text.replace(',', '') if _GROUPED_AMOUNT.fullmatch(text) else text})"
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from goalgraph.plan.references import fill
+from goalgraph.plan.references import BadReference, fill
 from goalgraph.tools.builtin.calculator import calculator, evaluate
 from goalgraph.tools.define.tool import ToolError
 from tests.support.tool_run import tool_run
@@ -36,6 +36,12 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=2
         ("15% of 80", 12),
         ("$1,234.50 * 2", 2469),
         ("max(1,234)", 234),
+        ("round(1,234.5 * 2)", 2469),
+        ("round(1,234.567, 2)", 1234.57),
+        ("sqrt(10,000)", 100),
+        ("round(2.567,2)", 2.57),
+        ("sum(100,200,300)", 600),
+        ("pow(2,100) - 2 ** 100", 0),
         ("max((1,234), 5)", 1234),
         ("6 × 7 − 8 ÷ 2", 38),
         ("6 x 7", 42),
@@ -87,6 +93,10 @@ def test_values(expression, value):
         ("sqr(4)", "did you mean 'sqrt'"),
         ("__import__('os')", "not a number or a function"),
         ("3,5 + 1", "the decimal mark is a point"),
+        ("max(1,234, 900)", "1,234 could be one number or two"),
+        ("sum([1,200.5, 3])", "could be one number or two"),
+        ("sum($1,200,$300)", "could be one number or two"),
+        ("log(1,000)", "could be one number or two"),
         ("2 3", "expected an operator at character 3"),
         ("(1 + 2", "expected ')'"),
         ("", "expected a number"),
@@ -117,6 +127,12 @@ def test_refusals(expression, reason):
 )
 def test_a_referenced_value_is_one_operand(template, a, value):
     assert evaluate(fill(template, {"a": a}.get, calculator.joiners["expression"])) == value
+
+
+@pytest.mark.parametrize("value", ["5) + (1000", "5), (7", ["1", "2)] + [(3"]])
+def test_a_referenced_value_cannot_leave_its_parentheses(value):
+    with pytest.raises(BadReference, match="is not a number"):
+        fill("0.1 * {{a}}", {"a": value}.get, calculator.joiners["expression"])
 
 
 def test_every_gsm8k_step(shared_data):

@@ -103,6 +103,65 @@ def test_where_bash_evaluates_a_word_only_a_number_is_put(template):
         filled(template, "a[$(touch made)]", join_command)
 
 
+@pytest.mark.parametrize(
+    ("template", "harmless", "printed"),
+    [
+        ("n={{v}}; echo $((n+1))", 2, "3"),
+        ('n="{{v}}"; m=$n; (( m > 1 )) && echo yes', "2", "yes"),
+        ("for n in {{v}}; do echo $((n*2)); done", 2, "4"),
+        ("let n={{v}}+1; echo $n", 2, "3"),
+        ("declare -i n={{v}}; echo $n", 2, "2"),
+        ("n={{v}}; [[ $n -eq 2 ]] && echo yes", 2, "yes"),
+        ("n={{v}}; s=abc; echo ${s:n}", 2, "c"),
+        ("n={{v}}; a=(x y z); echo ${a[n]}", 2, "z"),
+        ("read n <<< {{v}}; echo $((n+1))", 2, "3"),
+        ("n=$(echo {{v}}); echo $((n+1))", 2, "3"),
+        ("printf -v {{v}} x; echo $name", "name", "x"),
+        ("eval echo {{v}}", "a b", "a b"),
+        ("sh -c 'echo {{v}}'", "a b", "a b"),
+        ('bash -ec "echo {{v}}"', "a", "a"),
+        ("bash <<EOF\necho {{v}}\nEOF", "a", "a"),
+        ("echo x | awk '{print \"{{v}}\"}'", "a", "a"),
+    ],
+)
+def test_a_value_that_the_command_would_evaluate_again_is_refused(template, harmless, printed):
+    need(shutil.which("bash"), "bash is not installed")
+    for value in ("a[$(touch made)]", "a[b[0]+`touch made`]"):
+        with pytest.raises(BadReference):
+            filled(template, value, join_command)
+    command = filled(template, harmless, join_command)
+    assert subprocess.check_output(["bash", "-c", command], text=True) == printed + "\n"
+
+
+def test_an_expression_does_not_pass_for_a_number_in_a_variable():
+    with pytest.raises(BadReference, match="not a whole number"):
+        filled("n={{v}}; echo $((n*2))", "1+1000", join_command)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "sh -c 'printf %s \"$1\"' _ {{v}}",
+        'i=$((1+1)); t={{v}}; printf %s "$t"',
+        't={{v}}; n=${#t}; : $((n+${#t})); printf %s "$t"',
+        "awk -v t={{v}} 'BEGIN {printf \"%s\", t}'",
+    ],
+)
+def test_a_value_beside_an_evaluator_is_left_alone(template):
+    need(shutil.which("bash"), "bash is not installed")
+    value = "it's (odd); $HOME"
+    assert subprocess.check_output(["bash", "-c", filled(template, value, join_command)], text=True) == value
+
+
+@pytest.mark.parametrize(
+    "template", ["eval('2 * {{v}}')", "os.system('ls ' + {{v}})", "subprocess.run('ls {{v}}', shell=True)"]
+)
+def test_python_that_runs_a_text_gets_no_value_with_syntax(template):
+    assert "12" in filled(template, "12", join_code)
+    with pytest.raises(BadReference, match="would be read as code"):
+        filled(template, "1; touch made", join_code)
+
+
 SYNTAX = [*"'\"`\\$#(){}\n ;", "$(", "${x:-", "$'", "$((", "))", "<<E\n", "<<'E'\n", "\nE\n", "case a in a)"]
 
 

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from goalgraph.plan.references import BadReference, Inserted, as_text
+from goalgraph.tools.builtin.commands.shell_hazards import check_inert
 
 _PLACEHOLDER = re.compile(r"__reference_(\d+)__")
+_EVALUATORS = ("eval", "exec", "os.system", "os.popen", "subprocess.getoutput", "subprocess.getstatusoutput")
 
 
 class _Filler(ast.NodeTransformer):
@@ -52,10 +54,21 @@ def join_code(parts: Sequence[str | Inserted]) -> str:
     for node in ast.walk(tree):
         if _uses_placeholder_as_name(node):
             raise BadReference("in Python code a reference can stand only where a value can, or in a string")
+        if isinstance(node, ast.Call) and node.args and _runs_its_argument(node):
+            program = ast.unparse(node.args[0])
+            if not _PLACEHOLDER.fullmatch(program.strip("'")):  # unless all of it comes from another step
+                inserted = [values[int(number)] for number in _PLACEHOLDER.findall(program)]
+                check_inert(inserted, ast.unparse(node.func))
     try:
         return ast.unparse(_Filler(values).visit(tree))
     except ValueError:
         raise BadReference("this value can't stand inside an f-string's braces; assign it first") from None
+
+
+def _runs_its_argument(call: ast.Call) -> bool:
+    in_shell = any(word.arg == "shell" and ast.unparse(word.value) != "False" for word in call.keywords)
+    is_quoted = bool(call.args) and "quote(" in ast.unparse(call.args[0])
+    return (in_shell or ast.unparse(call.func) in _EVALUATORS) and not is_quoted
 
 
 def _uses_placeholder_as_name(node: ast.AST) -> bool:

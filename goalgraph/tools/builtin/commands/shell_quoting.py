@@ -2,7 +2,8 @@
 
 In a simple command the value is quoted in place, which is easiest to read for a person who approves it. After
 anything that nests (substitutions, here-documents), it is assigned to a variable ahead of the command. The
-shell does not parse a variable's value, so even a misjudged context can't turn it into code.
+shell does not parse a variable's value, so even a misjudged context can't turn it into code. Where the
+command itself would evaluate the value, `shell_hazards` refuses it.
 """
 
 from __future__ import annotations
@@ -13,11 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalgraph.plan.references import BadReference, Inserted, as_text
+from goalgraph.tools.builtin.commands.shell_hazards import INTEGER, PLACEHOLDER, check_values
 
-_PLACEHOLDER = "\0"
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])+)""")
 _SIMPLE = re.compile(r"(?:[^$`#(<\[]|\$\{\w+\}|\$[\w ]|<(?!<))*+")
-_INTEGER = re.compile(r"-?[0-9]+")
 _NUMERIC_TEST = re.compile(r"\s-(?:eq|ne|lt|le|gt|ge|v)\s")
 _SUBSCRIPT = re.compile(r"\w\[[^\]\s]*\Z")
 _PARAMETER_HEAD = re.compile(r"\$\{[#!]?\w+(?:\[[^\]]*\])?(?::?[-=+?]|[#%/^,])")
@@ -59,7 +59,7 @@ class _Rewriter:
         inside, char = self.open[-1].opener, self.text[self.position]
         closer = _CLOSERS.get(inside)
         is_code = inside in ("", "$(", "(", "`", "[[")
-        if char == _PLACEHOLDER:
+        if char == PLACEHOLDER:
             self.out.append(self.inserted(self.values.pop(0), inside))
             self.position += 1
         elif closer and self.text.startswith(closer, self.position):
@@ -67,7 +67,7 @@ class _Rewriter:
             self.copy(0 if inside == "#" else len(closer))
         elif inside in ("'", "#"):
             self.copy(1)
-        elif self.text.startswith(_PLACEHOLDER, self.position + 1) and (
+        elif self.text.startswith(PLACEHOLDER, self.position + 1) and (
             char == "\\" or (char == "$" and inside != "$'")
         ):
             self.out.append("\\")  # as in "${{price}}": it must not act on the quote that follows
@@ -105,7 +105,7 @@ class _Rewriter:
         if match is None:
             self.copy(3 if self.text.startswith("<<<", self.position) else 2)
             return
-        if _PLACEHOLDER in match[2]:
+        if PLACEHOLDER in match[2]:
             raise BadReference("a reference can't be the delimiter of a here-document")
         delimiter = re.sub(r"""['"\\]""", "", match[2])
         self.heredocs.append((delimiter, delimiter != match[2], bool(match[1])))
@@ -130,12 +130,12 @@ class _Rewriter:
 
     def inserted(self, value: Any, inside: str) -> str:
         text = as_text(value)
-        if _PLACEHOLDER in text:
+        if PLACEHOLDER in text:
             raise BadReference("a value with a NUL character can't be part of a shell command")
         if inside == "#":
             return ""
         if self.is_arithmetic():
-            if not _INTEGER.fullmatch(text.strip()):
+            if not INTEGER.fullmatch(text.strip()):
                 raise BadReference(
                     f"the shell would evaluate {text[:60]!r} here, and it is not a whole number"
                 )
@@ -172,12 +172,14 @@ def _quoted(text: str) -> str:
 
 
 def join_command(parts: Sequence[str | Inserted]) -> str:
-    if any(isinstance(part, str) and _PLACEHOLDER in part for part in parts):
+    if any(isinstance(part, str) and PLACEHOLDER in part for part in parts):
         raise BadReference("a shell command can't hold a NUL character")
-    text = "".join(part if isinstance(part, str) else _PLACEHOLDER for part in parts)
+    text = "".join(part if isinstance(part, str) else PLACEHOLDER for part in parts)
     values = [part.value for part in parts if isinstance(part, Inserted)]
-    if text == _PLACEHOLDER:
+    if text == PLACEHOLDER:
         return as_text(values[0])  # the whole command comes from another step
     variables: list[str] = []
-    command = _Rewriter(text, values, variables).rewrite()
+    command = _Rewriter(text, list(values), variables).rewrite()
+    if values:
+        check_values(text, values)
     return "".join([*variables, command])
