@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 import anyio
 
@@ -19,6 +19,8 @@ from goalgraph.errors import GoalgraphError, RunConflict, UnknownRun
 from goalgraph.journal import leases
 from goalgraph.journal.store import Store, default_folder
 from goalgraph.models.protocol import Progress
+from goalgraph.plan.goal import Goal
+from goalgraph.plan.output_type import TypedSchema
 from goalgraph.record import RunRecord
 from goalgraph.runs import dry_run
 from goalgraph.runs.backend import Backend, check_backend
@@ -128,6 +130,10 @@ class Engine:
         """The run if this process is driving it, even before `start` has returned. Not public API."""
         return self._local.live.get(run_id)
 
+    @overload
+    async def start(self, goal: GoalLike, *, output_type: type[_T], **options: Any) -> RunHandle[_T]: ...
+    @overload
+    async def start(self, goal: GoalLike, **options: Any) -> RunHandle: ...
     async def start(
         self,
         goal: GoalLike,
@@ -140,7 +146,10 @@ class Engine:
         load_code: bool = True,
         **keys: Any,
     ) -> RunHandle:
-        """Begin a run. `after` names a run to follow up; a `key` used before gives that run's handle."""
+        """Begin a run. `after` names a run to follow up; a `key` used before gives that run's handle.
+
+        `output_type` is the type of `result.output`. `workspace` is the folder of a goal without a file.
+        """
         self._require_open()
         request = await self._start_request(
             goal, keys, deps=deps, role=role, after=after, key=key, origin=origin, load_code=load_code
@@ -152,7 +161,7 @@ class Engine:
                     return await self._launch_new(request)
             else:
                 with suppress(UnknownRun):  # its first commit is under way
-                    return await self._stored(run_id)
+                    return _typed(await self._stored(run_id), request.goal)
                 await asyncio.sleep(POLL_SECONDS)
 
     async def attach(self, run: str) -> RunHandle:
@@ -179,7 +188,9 @@ class Engine:
         lease = await take_over(self.store, run_id)
         if lease.record.status == "succeeded":
             lease.release()
-            return StoredRun(self.store, lease.run_id, lease.record, self.cancel)
+            handle = StoredRun(self.store, lease.run_id, lease.record, self.cancel)
+            handle.output_schema = TypedSchema(keys["output_type"]) if keys.get("output_type") else None
+            return handle
         return await self._launch_resume(lease, ResumeOptions(goal, deps, force, keys, retry, skip))
 
     async def approve(
@@ -301,7 +312,7 @@ class Engine:
         if self._address is not None:
             request.backend = None if self._address == "local" else self._address
         await check_goal(self._resources.hooks, request.goal)
-        return await self._backend_at(request.backend).launch(request)
+        return _typed(await self._backend_at(request.backend).launch(request), request.goal)
 
     async def _launch_resume(
         self, lease: leases.Lease, options: ResumeOptions, events: Sequence[ev.Event] = ()
@@ -314,7 +325,7 @@ class Engine:
         except BaseException:
             lease.release()
             raise
-        return await self._backend_at(request.backend).launch(request, lease)
+        return _typed(await self._backend_at(request.backend).launch(request, lease), request.goal)
 
     async def _backend_of(self, run_id: str) -> Backend:
         """The backend on which a run is live, or the local one if it is not live."""
@@ -347,6 +358,11 @@ class Engine:
             raise GoalgraphError("the engine is not open: use it as `async with Engine(...) as engine`")
 
 
+def _typed(handle: RunHandle, goal: Goal) -> RunHandle:
+    handle.output_schema = goal.output_schema
+    return handle
+
+
 _ENGINE_OPTIONS = Engine.__init__.__kwdefaults__ or {}
 
 
@@ -359,6 +375,10 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return for_engine, for_start
 
 
+@overload
+async def arun(goal: GoalLike, *, output_type: type[_T], **options: Any) -> Result[_T]: ...
+@overload
+async def arun(goal: GoalLike, **options: Any) -> Result: ...
 async def arun(goal: GoalLike, **options: Any) -> Result:
     """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
     for_engine, options = split_options(options)
@@ -366,6 +386,10 @@ async def arun(goal: GoalLike, **options: Any) -> Result:
         return await (await engine.start(goal, **options)).result()
 
 
+@overload
+def run(goal: GoalLike, *, output_type: type[_T], **options: Any) -> Result[_T]: ...
+@overload
+def run(goal: GoalLike, **options: Any) -> Result: ...
 def run(goal: GoalLike, **options: Any) -> Result:
     """`arun` for sync code, inside a running event loop too. Ctrl-C leaves the run ready to resume."""
     started: list[str] = []

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Excerpts, excerpt_size
 from goalgraph.agent.history import History, size
 from goalgraph.agent.json_text import Unreadable, find_json
-from goalgraph.agent.prompting import assistant, bullets, to_json, tool_list, user
+from goalgraph.agent.prompting import assistant, bullets, section, to_json, tool_list, user
 from goalgraph.errors import InputError, WorkError
 from goalgraph.events import RunFinished
 from goalgraph.models.calls import OnText
@@ -58,6 +58,7 @@ class Conversation:
         self.room = int(self.traits.context_tokens * _PROMPT_SHARE)  # tokens for a request
         self._calls = 0
         self._goal, self._calls_tools = kit.goal.goal, calls_tools
+        self._instructions = section("The user's standing instructions", kit.goal.instructions.strip())
         self._tools: list[ToolSpec] | None = None  # what `valid_reply` offers
         usual = EXCERPT_CHARS if self.traits.small else excerpt_size(self.traits.context_tokens)
         chosen = kit.goal.limits.excerpt_chars
@@ -85,8 +86,14 @@ class Conversation:
         self._tools = [READ_OUTPUT] if self.excerpts.readable else []
 
     def open(self, *messages: Message) -> None:
-        """Begin with these messages. `read_output` is on offer throughout if they hold an excerpt."""
-        self.history = History(list(messages), self.excerpts, self._goal)
+        """Begin with these messages, of which the first is the system's and gets the goal's `instructions`.
+
+        `read_output` is on offer throughout if they hold an excerpt.
+        """
+        first, *others = messages
+        if not first["content"].endswith(self._instructions):  # a conversation that goes on has them already
+            first = {**first, "content": f"{first['content']}\n\n{self._instructions}"}
+        self.history = History([first, *others], self.excerpts, self._goal)
         if self._tools is None and not self._calls_tools:
             self.history.messages(self.room)  # it may have to shorten the opening
             self.fix_tools([tool.name for tool in self.excerpts.tools])

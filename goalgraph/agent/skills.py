@@ -9,17 +9,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, paragraphs, section
 from goalgraph.errors import InputError, WorkError, did_you_mean
+from goalgraph.events import Noted
 from goalgraph.hashing import digest
-from goalgraph.plan.loading import parse_data, read_file
-from goalgraph.plan.text import decode_text, is_binary
 from goalgraph.tools.define.tool import Tool, ToolError
 from goalgraph.wording import clipped
 
+if TYPE_CHECKING:
+    from goalgraph.plan.goal import Goal
+    from goalgraph.record import RunRecord
+
 FILE_TOOL = "read_skill_file"
 
+_TOPIC = "skills"
 _MAIN_FILE = "skill.md"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _LONGEST_TEXT = 100_000  # characters
@@ -40,13 +45,16 @@ class Skill:
         return digest("\n".join([self.description, self.text, *self.files]))
 
 
-def load_skills(entries: Iterable[str], workspace: Path) -> dict[str, Skill]:
-    """The skills in these folders, each a skill or a folder of skills. Raises InputError with every fault."""
+def load_skills(goal: Goal, confined: bool = False) -> dict[str, Skill]:
+    """The goal's skills. Those of a `confined` goal must be in its workspace. Raises InputError."""
     skills: dict[str, Skill] = {}
     faults = []
-    for entry in entries:
+    for entry in goal.skills:
         try:
-            for path in _main_files(workspace / Path(entry).expanduser()):
+            place = goal.workspace / os.path.expanduser(entry)
+            if confined and not place.resolve().is_relative_to(goal.workspace):
+                raise InputError(f"{entry} is outside the workspace")
+            for path in _main_files(place):
                 skill = _read(path)
                 if skills.setdefault(skill.name, skill).folder != skill.folder:
                     faults.append(
@@ -74,7 +82,7 @@ def _main_files(place: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Skill:
-    text = decode_text(read_file(path)).lstrip("\ufeff").replace("\r\n", "\n")
+    text = _text_of(path)
     front = _FRONT_MATTER.match(text)
     header = _header(front[1], path) if front else {}
     description = " ".join(str(header.get("description") or "").split())
@@ -89,7 +97,19 @@ def _read(path: Path) -> Skill:
     )
 
 
+def _text_of(path: Path) -> str:
+    from goalgraph.plan.loading import read_file
+    from goalgraph.plan.text import decode_text, is_binary
+
+    data = read_file(path)
+    if is_binary(data):
+        raise InputError(f"{path.name} is not a text file")
+    return decode_text(data).lstrip("\ufeff").replace("\r\n", "\n")
+
+
 def _header(text: str, path: Path) -> Mapping[str, object]:
+    from goalgraph.plan.loading import parse_data
+
     try:
         data = parse_data(text, name=f"{path}.yaml")
     except InputError:  # many skills have a bare colon in their description, which YAML refuses
@@ -116,12 +136,19 @@ def skill_tools(skills: Mapping[str, Skill]) -> list[Tool]:
         files, path = skills[skill].files, path.removeprefix("./")
         if path not in files:
             raise ToolError(f"the skill {skill!r} has no file {path!r}{did_you_mean(path, files, 3)}")
-        data = read_file(skills[skill].folder / path)
-        if is_binary(data):
-            raise ToolError(f"{path} is not a text file")
-        return decode_text(data)
+        return _text_of(skills[skill].folder / path)
 
     return [Tool(read_skill_file, idempotent=True)] if any(skill.files for skill in skills.values()) else []
+
+
+def skills_note(skills: Mapping[str, Skill]) -> list[Noted]:
+    """The skills' digests for the journal, by which a rerun sees that one has changed."""
+    digests = {name: skill.digest for name, skill in skills.items()}
+    return [Noted(text=f"skills: {', '.join(skills)}", topic=_TOPIC, data=digests)] if skills else []
+
+
+def noted_skills(record: RunRecord) -> dict[str, str]:
+    return next((note.data for note in record.notes if note.topic == _TOPIC), {})
 
 
 def skills_on_offer(skills: Mapping[str, Skill]) -> str:

@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 from goalgraph.plan.fields import Count, Form, PositiveCount, PositiveSeconds
 from goalgraph.plan.memory_settings import MemoryKeys
 from goalgraph.plan.model_settings import ModelChoice
+from goalgraph.plan.output_type import OutputSchema
+from goalgraph.plan.reuse_settings import PlanReuse
 from goalgraph.plan.steps import Names, Plan
 from goalgraph.plan.tool_settings import ToolKeys
 
@@ -68,12 +70,22 @@ def _all_or_none(value: Any) -> Any:
     return dict.fromkeys(("plan", "steps", "answer"), value) if isinstance(value, bool) else value
 
 
+def _as_lines(value: Any) -> Any:
+    return "\n".join(value) if isinstance(value, list) and all(type(line) is str for line in value) else value
+
+
 class Goal(ToolKeys, MemoryKeys):
     """What to achieve, with which tools and models, and within which limits."""
 
     schema_url: str | None = Field(None, alias="$schema", exclude=True, description="For editors; not used.")
     goal: str = Field(description="What to achieve.")
     context: Any = Field(None, description="Any JSON. Models see it, and `{{context.x}}` refers to it.")
+    instructions: Annotated[str, BeforeValidator(_as_lines)] = Field(
+        "", description="Standing rules for every model of the run: a text, or a list of lines."
+    )
+    skills: Names = Field(
+        default_factory=list, description="Folders with a SKILL.md, or folders of such folders."
+    )
     now: str | None = Field(
         None,
         description="The date that models and code take as today, such as `2024-03-01T09:00`. For tests.",
@@ -84,7 +96,7 @@ class Goal(ToolKeys, MemoryKeys):
     replan: Literal["dependents", "always", "never"] = Field(
         "dependents", description="Which failed steps go to the replanner."
     )
-    output_schema: dict[str, Any] | None = Field(None, description="JSON Schema that the answer must fit.")
+    output_schema: OutputSchema = Field(None, description="JSON Schema that the answer must fit.")
     expect: str | None = Field(
         None, description="A Python expression over the answer, as `output`. If false, the run is partial."
     )
@@ -93,7 +105,13 @@ class Goal(ToolKeys, MemoryKeys):
         description="Show the planner the workspace's files and its tables' columns. "
         '`"values"` adds a few values of each column.',
     )
+    survey_omits: Names = Field(
+        default_factory=list, description="Files that the survey leaves out. `--inputs` adds its own."
+    )
     plan: Plan | None = Field(None, description="A ready plan. The planner is not called.")
+    reuse_plan: bool | PlanReuse = Field(
+        False, description="Plan from the context's types, not its values, and keep the plan for later runs."
+    )
     resources: dict[str, PositiveCount] = Field(
         default_factory=dict, description="Slots of the resources that steps name in `locks`. Default: one."
     )

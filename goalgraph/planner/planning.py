@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from goalgraph import events as ev
 from goalgraph.agent.checks import verdict
 from goalgraph.agent.conversation import REPAIRS, Conversation, json_in, retry_mark
-from goalgraph.agent.prompting import bullets, prompt, section, system, to_json, user
+from goalgraph.agent.prompting import assistant, bullets, prompt, section, system, to_json, user
 from goalgraph.errors import InputError, WorkError
 from goalgraph.plan.analysis import edges_of, topological
 from goalgraph.plan.lint import lint
@@ -16,6 +17,7 @@ from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import Change, compile_plan
 from goalgraph.planner.replies import holds_steps, is_plan, without_blanks
 from goalgraph.planner.request import Objective, capabilities, plan_request, run_objective, step_rules
+from goalgraph.planner.reuse import Inputs, shared_proposal, without_input
 from goalgraph.planner.review import Proposal, reviewed
 from goalgraph.planner.streaming import EarlyStarter
 from goalgraph.planner.survey import survey
@@ -25,26 +27,59 @@ if TYPE_CHECKING:
     from goalgraph.models.protocol import Reply
     from goalgraph.record.scope import Scope
 
+_REVISED = "written by the planner, and revised after review"
 _MAY_MATTER = frozenset(("tool", "code", "steps", "subgoal", "ask", "expect"))
 
 
 async def make_plan(scope: Scope, kit: Kit) -> ev.PlanPatched:
     """The run's first plan, whole and accepted. Raises WorkError, or Suspended while it is under review."""
     goal, key = kit.goal, f"plan{retry_mark(scope)}"
-    planner = None
+    revise = None
     if goal.plan is not None:
         proposal = _persons_proposal(goal.plan, kit, "given in the goal")
+    elif goal.reuse_plan and not _follows_up(scope):
+        proposal = await shared_proposal(scope, kit, partial(_plan_for_all, scope, kit, key))
+        revise = _SharedPlanReviser(scope, kit, key, proposal).revise
     else:
         planner = _Planner(scope, kit, key, await run_objective(scope, kit))
+        revise = planner.revise
         unchecked = not (goal.review or goal.reflect.plan)
         proposal = await planner.plan(EarlyStarter(scope, kit) if unchecked else None)
     if goal.review:
-        revise = planner.revise if planner else None
         proposal = await reviewed(scope, key, "plan", proposal, lambda data: _edited(data, kit), revise)
     patch = ev.PlanPatched(cause="plan", reason=proposal.reason, **proposal.change._asdict())
-    if planner and not goal.review:  # a person who wrote or approved a step may want its output
+    if goal.plan is None and not goal.review:  # a person who wrote or approved a step may want its output
         patch.unread = _unread_steps(proposal.change, kit)
     return patch
+
+
+def _follows_up(scope: Scope) -> bool:
+    """Whether the run follows up another, whose results its planner has to see."""
+    after = scope.record.started and scope.record.started.after
+    if after:
+        scope.note("a follow-up is planned for itself, so no plan is reused or kept", topic="plan")
+    return bool(after)
+
+
+async def _plan_for_all(scope: Scope, kit: Kit, key: str, inputs: Inputs) -> Proposal:
+    # Later rounds need this run's values, so they must not take this conversation for their own.
+    kit = without_input(kit)
+    return await _Planner(scope, kit, f"shared-{key}", await run_objective(scope, kit, inputs)).plan(None)
+
+
+class _SharedPlanReviser:
+    """Makes a reviewer's changes to a shared plan. The result is this run's alone."""
+
+    def __init__(self, scope: Scope, kit: Kit, key: str, shared: Proposal) -> None:
+        self._scope, self._kit, self._key, self._shared = scope, kit, key, shared
+        self._planner: _Planner | None = None
+
+    async def revise(self, wishes: str) -> Proposal:
+        if self._planner is None:
+            objective = await run_objective(self._scope, self._kit)
+            self._planner = _Planner(self._scope, self._kit, self._key, objective)
+            return await self._planner.revise_given(self._shared, wishes)
+        return await self._planner.revise(wishes)
 
 
 def _unread_steps(change: Change, kit: Kit) -> list[str]:
@@ -87,7 +122,14 @@ class _Planner:
     async def revise(self, wishes: str) -> Proposal:
         """Raises InputError if no valid plan comes of it."""
         self._conversation.ask_for_changes(wishes)
-        return replace(await self._write(None), reason="written by the planner, and revised after review")
+        return replace(await self._write(None), reason=_REVISED)
+
+    async def revise_given(self, proposal: Proposal, wishes: str) -> Proposal:
+        """`revise`, for a plan that was not written in this conversation."""
+        opening, self._schema = await plan_request(self._conversation, self._kit, self._objective)
+        request = f"A reviewer asks for changes:\n{wishes}\nSend the whole reply again."
+        self._conversation.open(*opening, assistant(to_json(proposal.data)), user(request))
+        return replace(await self._write(None), reason=_REVISED)
 
     async def _write(self, starter: EarlyStarter | None) -> Proposal:
         proposal: Proposal = await self._conversation.valid_reply(
@@ -104,7 +146,10 @@ class _Planner:
         plan, rules = Plan.read(data, lenient=True), self._kit.rules(model_written=True)
         if plan.more and self._objective.inputs is not None:
             raise InputError('a part of a larger plan can\'t use "more": use a sub-agent that looks and acts')
-        change = compile_plan(plan, rules, self._objective.inputs or ())
+        if self._objective.every_input:
+            change = self._objective.every_input.compile(plan, self._kit)
+        else:
+            change = compile_plan(plan, rules, self._objective.inputs or ())
         return Proposal(plan.to_dict(), change, "written by the planner")
 
     async def _criticised(self, proposal: Proposal) -> Proposal:

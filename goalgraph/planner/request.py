@@ -20,6 +20,7 @@ from goalgraph.agent.prompting import (
     worked_examples,
 )
 from goalgraph.agent.signatures import signatures
+from goalgraph.agent.skills import skills_on_offer
 from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.models.protocol import Message
 from goalgraph.planner.replies import SmallSchemas, plan_schema
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from goalgraph.agent.conversation import Conversation
     from goalgraph.agent.kit import Kit
     from goalgraph.plan.goal import Limits
+    from goalgraph.planner.reuse import Inputs
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
     from goalgraph.tools.define.tool import Tool
@@ -45,8 +47,11 @@ class Objective:
     inputs: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
     written_answer: bool = False  # the answer has rules that a template can't follow
+    every_input: Inputs | None = None  # set if the plan must fit them all, and so may know none of them
 
     def known(self, conversation: Conversation, kit: Kit) -> str:
+        if self.every_input:
+            return self.every_input.text()
         excerpts = conversation.excerpts
         inputs = excerpts.show_all(self.inputs or {}, conversation.room_for_outputs)
         return paragraphs(
@@ -54,10 +59,11 @@ class Objective:
         )
 
 
-async def run_objective(scope: Scope, kit: Kit) -> Objective:
+async def run_objective(scope: Scope, kit: Kit, every_input: Inputs | None = None) -> Objective:
     """The run's own goal."""
     goal, written_answer = kit.goal, any(adviser.answer_rules for adviser in kit.advisers)
-    return Objective(goal.goal, await advice(scope, kit), None, goal.output_schema, written_answer)
+    known = "" if every_input else await advice(scope, kit)
+    return Objective(goal.goal, known, None, goal.output_schema, written_answer, every_input)
 
 
 async def plan_request(
@@ -66,7 +72,7 @@ async def plan_request(
     """The opening messages, and the schema of the reply."""
     agents = list(kit.goal.open_agents)
     if not conversation.traits.small:
-        return await full_plan_request(conversation, kit, objective), plan_schema(agents)
+        return await full_plan_request(conversation, kit, objective), plan_schema(agents, list(kit.skills))
     tools, known = planning_tools(conversation, kit, objective.text), objective.known(conversation, kit)
     request = "\n".join(
         filter(
@@ -115,6 +121,7 @@ def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: b
     return paragraphs(
         section("Tools", signatures(tools, noted_shapes(record), goal.allow)) or "There are no tools.",
         section('Specialists. Give a sub-agent step to one with "agent": "name"', specialists),
+        skills_on_offer(kit.skills),
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
         "" if kit.models.has("executor") else "There are no sub-agents in this run: use calls and code.",
         "" if kit.models.has("synthesizer") else 'There is no writer in this run: a plan needs an "answer".',

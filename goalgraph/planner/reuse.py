@@ -125,8 +125,13 @@ async def shared_proposal(scope: Scope, kit: Kit, write: Callable[[Inputs], Awai
         return SharedPlan(plan_id, goal, own.data, inputs.fields, inputs.optional, model, record.run_id)
 
     shared = shared_plan(record)  # the work is entered again after a review or a crash
-    if shared is None or shared.id != plan_id:
+    recording = kit.models.recording
+    if shared is None and recording and (recorded := recording.shared_plan(record)):
+        shared = msgspec.convert(recorded, SharedPlan)
+    elif shared is None or shared.id != plan_id:
         shared = await (kit.plans.obtain(scope, plan_id, is_valid, draft) if kit.plans else draft())
+    if shared and shared.author != record.run_id and recording:
+        recording.add_shared_plan(record, msgspec.to_builtins(shared))
     if shared is None:
         assert own is not None
         _check_input(scope, kit, own.data, inputs)

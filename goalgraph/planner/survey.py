@@ -71,7 +71,8 @@ def _is_fit_source(kit: Kit, tool: Tool) -> bool:
 
 def _left_out(kit: Kit) -> set[str]:
     """The real paths of the files that describe the job, as opposed to those that it works on."""
-    return {os.path.realpath(path) for path in (kit.goal.source,) if path}
+    goal = kit.goal
+    return {os.path.realpath(goal.workspace / path) for path in (goal.source, *goal.survey_omits) if path}
 
 
 @dataclass

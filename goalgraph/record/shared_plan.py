@@ -28,7 +28,7 @@ class SharedPlan(msgspec.Struct):
 
 def shared_plan(record: RunRecord) -> SharedPlan | None:
     """The shared plan that the run wrote or took."""
-    note = next((note for note in record.notes if note.topic == TOPIC), None)
+    note = next((note for note in reversed(record.notes) if note.topic == TOPIC), None)
     return msgspec.convert(note.data, SharedPlan) if note else None
 
 
@@ -47,7 +47,7 @@ def verdict(record: RunRecord) -> Verdict:
     """What a run that has stopped shows of its shared plan. A plan that a model had to repair has failed."""
     if record.status == "waiting" or is_misfit(record):
         return "open"
-    said = next(note.text for note in record.notes if note.topic == TOPIC)
+    said = next(note.text for note in reversed(record.notes) if note.topic == TOPIC)
     if not record.revisions or record.revisions[0].patch.reason != said:  # a reviewer changed or refused it
         return "none"
     if record.status in ("interrupted", "cancelled"):

@@ -64,7 +64,7 @@ async def patch_request(
     )
     fields = {
         "reason": {"type": "string"},
-        "steps": steps_schema(list(goal.open_agents)),
+        "steps": steps_schema(list(goal.open_agents), list(kit.skills)),
         "drop": {"type": "array", "items": {"type": "string"}},
         "answer": {"type": "string"},
         "more": {"type": "boolean"},

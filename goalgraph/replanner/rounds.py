@@ -46,8 +46,9 @@ async def next_round(scope: Scope, kit: Kit, key: str) -> ev.PlanPatched | Chang
     conversation, previous = patcher.conversation, _previous_call(record, key)
     earlier = await _messages_so_far(conversation, kit, previous)
     results = user(_results(conversation, kit, previous), prompt("replanner", "round"), _rounds_left(left))
+    schema = plan_schema(list(kit.goal.open_agents), list(kit.skills))
     try:
-        proposal = await patcher.write(([*earlier, results], plan_schema(list(kit.goal.open_agents))))
+        proposal = await patcher.write(([*earlier, results], schema))
         change = proposal.change
         if not change.nodes:
             return change
@@ -71,7 +72,7 @@ def _top_level(record: RunRecord) -> list[StepRecord]:
 
 
 def _previous_call(record: RunRecord, key: str) -> ModelCall | None:
-    """The planner's last reply before this round. A plan that was given has none."""
+    """The planner's last reply before this round. A plan that was given or is shared has none."""
     calls = (call for name, call in reversed(record.own.model_calls.items()) if _PLANNING_KEY.match(name))
     return next((call for call in calls if call.replied and not call.called.key.startswith(f"{key}:")), None)
 

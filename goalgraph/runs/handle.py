@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any, Generic
 
 from goalgraph import events as ev
 from goalgraph.journal.store import Store, mark_abandoned
 from goalgraph.record import RunRecord, fold_event
-from goalgraph.runs.result import Result
+from goalgraph.runs.result import Output, Result
 from goalgraph.threads import in_thread
 
 POLL_SECONDS = 0.05
@@ -18,8 +19,10 @@ Listener = Callable[[RunRecord, ev.Event], None]
 Redact = Callable[[ev.Event], ev.Event]
 
 
-class RunHandle(ABC):
+class RunHandle(ABC, Generic[Output]):
     """A caller's handle on one run. `record` is what is known of the run so far."""
+
+    output_schema: dict[str, Any] | None = None  # the goal's, if this process has the type behind it
 
     def __init__(self, run_id: str, record: RunRecord, canceller: Canceller, *, started_here: bool) -> None:
         self.run_id = run_id
@@ -32,7 +35,7 @@ class RunHandle(ABC):
         """The run's events, leaving out the first `after`, as they happen and until it stops."""
 
     @abstractmethod
-    async def result(self) -> Result:
+    async def result(self) -> Result[Output]:
         """Wait until the run stops. Cancelling this wait leaves the run alone."""
 
     async def cancel(self, reason: str = "") -> Result:
@@ -66,7 +69,7 @@ class StoredRun(RunHandle):
     async def result(self) -> Result:
         while self.record.status == "running":
             await self._catch_up()
-        return Result(self.record)
+        return Result(self.record, self.output_schema)
 
     async def _catch_up(self) -> None:
         await asyncio.sleep(POLL_SECONDS)

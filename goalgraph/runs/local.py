@@ -17,10 +17,12 @@ from goalgraph.journal.database import StoreLost
 from goalgraph.journal.leases import Lease
 from goalgraph.journal.sink import MemorySink, Sink, Writer
 from goalgraph.journal.store import Store, stopping_events
+from goalgraph.plan.output_type import TypedSchema
 from goalgraph.record import Recorder, Scope, fold
 from goalgraph.runs.backend import LaunchRequest, call_on_waiting, create_run, opening_events
 from goalgraph.runs.decisions import OnQuestion, asking, is_open, require_open
 from goalgraph.runs.handle import Canceller, Listener, ListenerGroup, RunHandle
+from goalgraph.runs.plan_keeper import PlanKeeper
 from goalgraph.runs.rerun import Provenance, Rerun
 from goalgraph.runs.resources import Resources, RunKit, masker_for
 from goalgraph.runs.result import Result
@@ -60,7 +62,7 @@ class LocalBackend:
         self._slots = asyncio.Semaphore(max_runs) if max_runs else None
         self.live: dict[str, LiveRun] = {}
         self.unstored: dict[str, UnstoredInputs] = {}
-        self._store, self._resources = store, resources
+        self._store, self._resources, self._plans = store, resources, PlanKeeper(store)
         self.canceller, self.listeners, self.on_question = canceller, listeners, on_question
         self.writer = Writer(store)
         self._launches: dict[asyncio.Task[None], _Launch] = {}
@@ -114,7 +116,7 @@ class LocalBackend:
         try:
             estimates = await in_thread(self._store.estimates)
             async with request.open_kit(
-                self._resources, estimates=estimates, confirm=_confirmer(request)
+                self._resources, estimates=estimates, plans=self._plans, confirm=_confirmer(request)
             ) as kit:
                 try:
                     run, opening = await self._register(launch, kit)
@@ -150,8 +152,9 @@ class LocalBackend:
         lease = launch.lease = launch.lease or await create_run(self._store, opening[0], request)
         decided = request.decided if isinstance(request, Resume) else None
         run = launch.run = self.live[lease.run_id] = LiveRun(self, kit, lease, masker, decided)
-        if request.tools or masker.written:
-            self.unstored[run.run_id] = UnstoredInputs(request.tools, masker.written)
+        typed = kit.goal.output_schema if isinstance(kit.goal.output_schema, TypedSchema) else None
+        if request.tools or masker.written or typed is not None:
+            self.unstored[run.run_id] = UnstoredInputs(request.tools, masker.written, typed)
         return run, opening
 
     def _release(self, launch: _Launch) -> None:
@@ -183,7 +186,7 @@ class LiveRun(RunHandle):
         self, backend: LocalBackend, kit: RunKit, lease: Lease, masker: SecretMasker, decided: Decider | None
     ) -> None:
         super().__init__(lease.run_id, lease.record, backend.canceller, started_here=True)
-        self.kit = kit
+        self.kit, self.output_schema = kit, kit.goal.output_schema
         self._sink: Sink | MemorySink
         if lease.store.path is None:
             self._sink, sink = MemorySink(lease, mask=masker.mask_lines), None
@@ -286,7 +289,7 @@ class LiveRun(RunHandle):
         await self._ended.wait()
         if self._error:
             raise self._error
-        return Result(self.record)
+        return Result(self.record, self.output_schema)
 
     async def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
         unread = deque(self.record.events[after:])

@@ -25,8 +25,10 @@ _FREE_KEYS = {
     "output_schema",
     "expect",
     "reflect",
+    "reuse_plan",
     "schema_url",
 }
+_ADDED = "The rules above come first. Where they allow it:\n"
 _FREE_MODEL_SETTINGS = {"name", "stream", "temperature", "top_p", "seed"}
 _STEP_LIMITS = {"timeout": "step_timeout", "retries": "retries"}
 
@@ -62,6 +64,8 @@ class Policy:
             "limits": self._limits(asked.limits, faults),
             "deny": list(dict.fromkeys([*operator.deny, *asked.deny, *self._unpicked(asked.tools, faults)])),
             "review": asked.review or operator.review,
+            "instructions": self._instructions(asked.instructions),
+            "survey_omits": list(dict.fromkeys([*operator.survey_omits, *asked.survey_omits])),
             "survey": self._survey(asked, faults),
             "resources": self._resources(asked.resources, faults),
         }
@@ -96,6 +100,13 @@ class Policy:
                 )
                 faults.append(f"tools: the operator does not offer {name!r}{offered}")
         return [name for name in self.tools if name not in kept]
+
+    def _instructions(self, asked: str) -> str:
+        """A goal can add to the operator's instructions, but not replace them."""
+        own = self.operator.instructions
+        if asked == own or asked.startswith(f"{own}\n\n{_ADDED}") or not (own and asked):
+            return asked or own
+        return f"{own}\n\n{_ADDED}{asked}"
 
     def _place(self, entry: str) -> str:
         return os.path.normpath(os.path.join(self.operator.workspace, entry))

@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from goalgraph import events as ev
+from goalgraph.agent.skills import noted_skills
 from goalgraph.errors import InputError, WorkError, did_you_mean
 from goalgraph.executor.preparation import first_plan
 from goalgraph.journal.store import Store
@@ -113,6 +114,7 @@ class Reuse:
         self._nodes = {node.id: node for node in nodes}
         self._provenance = Provenance.left_by(rerun.original)
         self._context_changed = kit.goal.context != rerun.original_goal.context
+        self._skills = {name: skill.digest for name, skill in kit.skills.items()}
         self._chosen: set[str] = set()
         self._chosen_within: dict[str, str] = {}
         for step_id in rerun.from_steps:
@@ -225,6 +227,11 @@ class Reuse:
                     return f"the agent {agent!r} has changed"
             if self._context_changed:
                 return "the context has changed"
+            if self._goal.instructions != self._original_goal.instructions:
+                return "the instructions have changed"
+            for name in (name for spec in nested(node.spec) for name in spec.get("skills", ())):
+                if self._skills.get(name) != noted_skills(self._original).get(name):
+                    return f"the skill {name!r} has changed"
         return None
 
     def _keep_children(self, parent: ev.Node) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from goalgraph import events as ev
 from goalgraph.agent.kit import Adviser, Kit
 from goalgraph.agent.signatures import learns_result
+from goalgraph.agent.skills import load_skills, skill_tools, skills_note
 from goalgraph.errors import InputError
 from goalgraph.interpreter import Interpreter
 from goalgraph.journal import shapes as stored_shapes
@@ -21,6 +22,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, Scope
 from goalgraph.record.shapes import SHAPES_TOPIC, fingerprint
 from goalgraph.runs.goals import without_plan
+from goalgraph.runs.plan_keeper import PlanKeeper
 from goalgraph.runs.secrets import SecretMasker
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from goalgraph.journal.store import Store
     from goalgraph.memory.run_memory import RunMemory
     from goalgraph.models.budget import Budget
+    from goalgraph.planner.reuse import PlanSource
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class RunKit(Kit):
     def opening_notes(self) -> list[ev.Event]:
         warnings = self.memory.warnings if self.memory else []
         notes = [ev.Noted(text=text, level="warning", topic="documents") for text in warnings]
-        return [*notes, *self._shapes_note()]
+        return [*notes, *self._shapes_note(), *skills_note(self.skills)]
 
     def _shapes_note(self) -> list[ev.Event]:
         """The learnt shapes go into the journal, so that what the store learns later changes no request."""
@@ -65,6 +68,8 @@ class RunKit(Kit):
     async def after_run(self, scope: Scope) -> None:
         if self.models.recording:  # a resumed run that called no model has yet to write its earlier calls
             self.models.recording.add(scope.record)
+        if isinstance(self.plans, PlanKeeper):
+            await self.plans.settle(scope)
         if self.store:
             await in_thread(stored_shapes.learn, self.store.database, scope.record)
         if self.memory:
@@ -137,6 +142,7 @@ class Resources:
         follows: RunRecord | None = None,
         estimates: Mapping[str, float] | None = None,
         shapes: stored_shapes.Known | None = None,
+        plans: PlanSource | None = None,
         needs_model: bool | None = None,
         only_check: bool = False,
         confirm: Confirm | None = None,
@@ -153,6 +159,7 @@ class Resources:
         """
         if not goal.workspace.is_dir():
             raise InputError(f"the goal's folder {goal.workspace} does not exist")
+        skills = await in_thread(load_skills, goal, not load_code) if goal.skills else {}
         advisers: list[Adviser] = []
         async with AsyncExitStack() as stack:
             memory = None
@@ -185,6 +192,7 @@ class Resources:
                     extra=[
                         *(tool for item in extra for tool in tools_in(item)),
                         *(memory.tools if memory else ()),
+                        *skill_tools(skills),
                     ],
                     load_code=load_code,
                     confirm=confirm,
@@ -220,6 +228,8 @@ class Resources:
                 estimates or {},
                 memory,
                 interpreter=self._interpreter,
+                skills=skills,
+                plans=None if models.recording and models.recording.replays else plans,
                 shapes=shapes or {},
                 store=self._store,
             )

@@ -19,6 +19,7 @@ from goalgraph.executor.inputs import lineage
 from goalgraph.executor.preparation import first_plan
 from goalgraph.journal.store import Store
 from goalgraph.plan.goal import Goal
+from goalgraph.plan.output_type import TypedSchema
 from goalgraph.plan.scoping import nested
 from goalgraph.record import RunRecord, StepRecord, ToolCall, fold
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
@@ -61,6 +62,7 @@ class UnstoredInputs:
 
     tools: Sequence[Any] = ()
     secrets: dict[str, str] = field(default_factory=dict)
+    output_schema: TypedSchema | None = None
 
 
 async def resume_request(
@@ -231,6 +233,8 @@ def restore_run(
 
     stored = Goal.read(SecretUnmasker(known).data(record.goal), what=f"the goal of run {record.run_id}")
     before = stored.located(Path(started.workspace), source)
+    if remembered.output_schema is not None:
+        before.output_schema = remembered.output_schema
     goal, more_tools = with_keys(given if given and replaced else before, options.keys)
 
     needed = SecretUnmasker(known)

@@ -10,11 +10,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError, InputError
-from goalgraph.journal import leases, mirror
+from goalgraph.errors import GoalgraphError, InputError, StoreError
+from goalgraph.journal import leases, mirror, plans
 from goalgraph.journal.leases import Lease
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
+from goalgraph.record.shared_plan import shared_plan
 from goalgraph.runs.backend import LaunchRequest, call_on_waiting, create_run
 from goalgraph.runs.decisions import OnQuestion, asking, require_accepted
 from goalgraph.runs.handle import Canceller, Listener, RunHandle
@@ -118,6 +119,9 @@ class TemporalBackend:
 
     async def _follow_to_end(self, run: RemoteRun) -> None:
         await run.follow()
+        if run.record.status != "running" and shared_plan(run.record):
+            with suppress(StoreError):  # the next run then plans again
+                await in_thread(plans.settle, self._store, run.record)
         if run.record.status == "waiting":
             await call_on_waiting(self._hooks, self._store, run.record)
 

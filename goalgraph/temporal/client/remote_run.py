@@ -91,7 +91,7 @@ class RemoteRun(RunHandle):
         await self._ended.wait()
         if self._error:
             raise self._error
-        return Result(self.record)
+        return Result(self.record, self.output_schema)
 
     async def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
         while True:

@@ -37,6 +37,8 @@ class WorkerPolicy:
                     [*tools, _HARMLESS_BUILTIN],
                     [*(operator.tools or ()), _HARMLESS_BUILTIN],
                 )
+        if asked.skills and _folder_names(asked.skills) == _folder_names(operator.skills):
+            asked = asked.model_copy(update={"skills": operator.skills})  # the worker's own copies
         policy = Policy(operator.model_copy(update=changes), tools)
         if not policy.models:
             choices = [asked.model, *(agent.model for agent in asked.agents.values())]
@@ -55,3 +57,7 @@ class WorkerPolicy:
         name = PureWindowsPath(entry).name
         own = (each for each in self.operator.tools or () if PureWindowsPath(each).name == name)
         return next(own, entry) if name.lower().endswith(".py") else entry
+
+
+def _folder_names(paths: Sequence[str]) -> set[str]:
+    return {PureWindowsPath(path).name for path in paths}
