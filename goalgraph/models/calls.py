@@ -21,6 +21,7 @@ from goalgraph.models.protocol import (
     ToolSpec,
     Traits,
     request_tokens,
+    text_of,
     without_thoughts,
 )
 from goalgraph.models.route import Route, Routes
@@ -28,6 +29,7 @@ from goalgraph.plan.model_settings import ROLES
 from goalgraph.record.scope import Scope
 from goalgraph.redaction import Redactor
 from goalgraph.retrying import RetryPolicy
+from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.models.recording import RunRecording
@@ -37,6 +39,7 @@ OnText = Callable[[str, bool], None]
 
 # The finish reason of a reply that the budget's cap cut off. The call is repeated with a higher cap.
 _CAPPED = "budget"
+_PASSED_ON = "fallback"  # the finish reason of a refusal after which a fallback is asked
 _LONGEST_ERROR = 1000
 FIRST_WAIT = 0.5
 _LONGEST_WAIT = 30.0
@@ -96,7 +99,7 @@ class RunModels:
         discard the earlier pieces. Raises WorkError, ContextOverflow or RunStopped.
         """
         relay = _TextRelay(on_text)
-        outgrown = 0
+        outgrown, routes = 0, self._routes(role, choice)
         while True:
             earlier = scope.past.model_calls.get(key)
             if earlier and earlier.replied:
@@ -113,16 +116,22 @@ class RunModels:
                     tools=tools,
                     schema=schema,
                     on_text=relay.take if on_text else None,
+                    on_warning=partial(_warn, scope),
                 )
                 if self.recording:
                     self.recording.prepare(scope.record, request)
                 call = _Call(self, scope, request, relay, self._retries if retries is None else retries)
-                replied = await call.make(self._routes(role, choice), outgrown)
-            if replied.finish_reason != _CAPPED:
-                reply = Reply.recorded(replied)
+                replied = await call.make(routes, outgrown)
+            reply = Reply.recorded(replied)
+            if reply.refused:  # asking again would only be refused again
+                raise WorkError(_refusal(replied))
+            if replied.finish_reason == _PASSED_ON:
+                key, routes = f"{key}!", _fallbacks_after(scope, replied, routes)
+            elif replied.finish_reason == _CAPPED:
+                key, outgrown = f"{key}+", max(replied.output_tokens, outgrown * 4, 1)
+            else:
                 relay.finish(reply.text)
                 return reply
-            key, outgrown = f"{key}+", max(replied.output_tokens, outgrown * 4, 1)
 
     def _redact(self, text: str) -> str:
         text = Redactor(self.secrets).redact(text)
@@ -204,7 +213,7 @@ class _Call:
         outcome, _ = await policy.retry(await try_once(), try_once)
         if isinstance(outcome, ModelError):
             raise outcome
-        return outcome
+        return replace(outcome, finish_reason=_PASSED_ON) if outcome.refused and has_fallback else outcome
 
     async def _try_once(self, route: Route, request: Request) -> Reply | ModelError:
         """Sends the request once the rate limiter lets it through."""
@@ -278,6 +287,28 @@ class _Call:
         self._scope.emit(outcome)
         if self._run.recording:
             self._run.recording.add(self._scope.record, outcome)
+
+
+def _warn(scope: Scope, text: str) -> None:
+    if scope.record.status == "running":  # a cancelled call may end after its run
+        Scope(scope.recorder).note(text, "warning", "model")
+
+
+def _refusal(replied: ev.ModelReplied) -> str:
+    why = clipped(text_of(replied.message.get("refusal")), _LONGEST_ERROR)
+    filtered = replied.finish_reason == "content_filter"
+    what = "refused to answer, or a content filter stopped it" if filtered else "refused to answer"
+    return f"{replied.model} {what}" + (f" ({why})" if why else "")
+
+
+def _fallbacks_after(scope: Scope, replied: ev.ModelReplied, routes: Routes) -> Routes:
+    """The models to ask after one has refused. A replay has one route, which plays all of them."""
+    names = [route.model.name for route in routes]
+    others = routes[names.index(replied.model) + 1 :] if replied.model in names else ()
+    if others:
+        remark = f"{others[0].model.name} stands in for {replied.model} (refusal)"
+        scope.note(remark, "warning", "model", _refusal(replied))
+    return others or routes
 
 
 def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:

@@ -30,6 +30,8 @@ ErrorKind = Literal[
 
 # English prose has about four bytes a token, JSON and Chinese about three.
 BYTES_PER_TOKEN = 3
+_IMAGE_TOKENS = 1600  # providers scale an image down to about this, whatever the size of its file
+_INLINE_IMAGE = re.compile(r'"(?:image_)?url": "data:image/[^"]*"')
 _LEADING_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
@@ -40,6 +42,7 @@ class ModelError(GoalgraphError):
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.abandoned = False  # the reply had begun, so the provider may charge for it
 
     @property
     def transient(self) -> bool:
@@ -100,6 +103,7 @@ class Request:
     schema: Mapping[str, Any] | None = None  # JSON Schema for the reply's text
     max_tokens: int | None = None  # the output that the run's budget allows
     on_text: Callable[[str], None] | None = None  # takes the text piece by piece, if the model can stream
+    on_warning: Callable[[str], None] | None = None  # takes what the user should know about the call
 
     @property
     def text(self) -> str:
@@ -116,6 +120,7 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None  # US dollars; None if the price is not known
+    cached_tokens: int = 0  # the input tokens that the provider read from its cache
 
     @classmethod
     def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = (), **details: Any) -> Reply:
@@ -139,6 +144,11 @@ class Reply:
     def cut_off(self) -> bool:
         """Whether a token limit or a content filter ended the reply before the model did."""
         return self.finish_reason in ("length", "content_filter")
+
+    @property
+    def refused(self) -> bool:
+        """Whether the model declined to answer, or the provider's filter stopped it."""
+        return self.finish_reason in ("refusal", "content_filter")
 
     @property
     def tool_calls(self) -> list[ToolRequest]:
@@ -200,8 +210,12 @@ def _refuse_constant(name: str) -> None:
 
 def count_tokens(value: Any) -> int:
     """Estimates the tokens in text or JSON data without a tokenizer. It errs on the high side."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+    text, images = value, 0
+    if not isinstance(value, str):
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        if '"image_url"' in text:
+            text, images = _INLINE_IMAGE.subn("", text)
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN) + images * _IMAGE_TOKENS
 
 
 def request_tokens(request: Request) -> int:

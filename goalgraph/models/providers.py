@@ -27,7 +27,8 @@ class Provider(NamedTuple):
     base_variables: tuple[str, ...] = ()
     default_model: str | None = None  # used when no model is named and its key is in the environment
     own_base: str | None = None  # the default address of a server that users run themselves
-    context_tokens: int | None = None  # the server's default window, if that overrides the model's
+    context_tokens: int | None = None  # the window to assume if the server does not tell its own
+    hosted_base: str | None = None  # the address of the provider's own service
 
     def key_in_environment(self) -> str | None:
         """The name of the variable that holds its key."""
@@ -44,17 +45,48 @@ def _first_set(variables: tuple[str, ...]) -> str | None:
 
 # litellm knows many more providers. These are the ones that are found without it.
 PROVIDERS = {
-    "openai": Provider(("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "gpt-5.6-terra"),
+    "openai": Provider(
+        ("OPENAI_API_KEY",),
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        "gpt-6.1-terra",
+        hosted_base="https://api.openai.com/v1",
+    ),
     "anthropic": Provider(
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
         "claude-sonnet-5-5",
+        hosted_base="https://api.anthropic.com",
     ),
-    "gemini": Provider(("GEMINI_API_KEY", "GOOGLE_API_KEY"), ("GEMINI_API_BASE",), "gemini-flash-latest"),
-    "mistral": Provider(("MISTRAL_API_KEY",), ("MISTRAL_API_BASE",), "mistral-medium-latest"),
-    "groq": Provider(("GROQ_API_KEY",), ("GROQ_API_BASE",), "openai/gpt-oss-120b"),
-    "deepseek": Provider(("DEEPSEEK_API_KEY",), ("DEEPSEEK_API_BASE",), "deepseek-flash"),
-    "openrouter": Provider(("OPENROUTER_API_KEY", "OR_API_KEY"), ("OPENROUTER_API_BASE",), "openrouter/auto"),
+    "gemini": Provider(
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ("GEMINI_API_BASE",),
+        "gemini-flash-latest",
+        hosted_base="https://generativelanguage.googleapis.com/v1beta",
+    ),
+    "mistral": Provider(
+        ("MISTRAL_API_KEY",),
+        ("MISTRAL_API_BASE",),
+        "mistral-large-latest",
+        hosted_base="https://api.mistral.ai/v1",
+    ),
+    "groq": Provider(
+        ("GROQ_API_KEY",),
+        ("GROQ_API_BASE",),
+        "openai/gpt-oss-120b",
+        hosted_base="https://api.groq.com/openai/v1",
+    ),
+    "deepseek": Provider(
+        ("DEEPSEEK_API_KEY",),
+        ("DEEPSEEK_API_BASE",),
+        "deepseek-flash",
+        hosted_base="https://api.deepseek.com",
+    ),
+    "openrouter": Provider(
+        ("OPENROUTER_API_KEY", "OR_API_KEY"),
+        ("OPENROUTER_API_BASE",),
+        "openrouter/auto",
+        hosted_base="https://openrouter.ai/api/v1",
+    ),
     # Ollama cuts a longer prompt without saying so.
     "ollama": Provider(("OLLAMA_API_KEY",), ("OLLAMA_API_BASE",), None, "http://localhost:11434/v1", 4096),
     "lm_studio": Provider(("LM_STUDIO_API_KEY",), ("LM_STUDIO_API_BASE",), None, "http://localhost:1234/v1"),

@@ -123,7 +123,7 @@ class ModelSettings(Form):
     )
     timeout: PositiveSeconds = Field(default=600, description="Seconds to wait for a reply to begin.")
     stall_timeout: PositiveSeconds = Field(
-        default=90, description="Seconds of silence after which a stream is lost."
+        default=90, description="Seconds of silence, once the text has begun, after which a stream is lost."
     )
     price: Price | None = Field(
         default=None, description="Dollars per million tokens. Default: litellm's price list."
@@ -131,6 +131,9 @@ class ModelSettings(Form):
     context_tokens: PositiveCount | None = Field(default=None, description="The size of the context window.")
     native_tools: bool | None = Field(
         default=None, description="False for a model that has to call tools in JSON text."
+    )
+    vision: bool | None = Field(
+        default=None, description="Whether it can see images. Default: what is listed for it, else false."
     )
     structured_output: Literal["schema", "json", "text"] = Field(
         default="schema", description="The strictest way of asking for JSON to try."

@@ -17,7 +17,7 @@ def no_provider_addresses(monkeypatch):
 
 @pytest.fixture
 def loopback_is_openai(monkeypatch):
-    """Calls to loopback take the way through litellm that those to OpenAI's own service take."""
+    """Calls to loopback take the way that those to OpenAI's own service take."""
     monkeypatch.setattr("goalgraph.models.connector._OPENAI_HOST", "127.0.0.1")
 
 

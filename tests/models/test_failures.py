@@ -14,7 +14,7 @@ from goalgraph.errors import RunStopped, WorkError
 from goalgraph.models.clients.errors import response_error
 from goalgraph.models.protocol import ContextOverflow
 from goalgraph.testing import ModelError, ScriptedModel
-from tests.support.model_runs import model_run
+from tests.support.model_runs import THROUGH_LITELLM, model_run
 from tests.support.model_server import DROP, HANG, KEY, ModelServer, Raw, completion, delta, error, events
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +26,8 @@ def either_client(request, monkeypatch):
     if "package" in request.param:
         request.getfixturevalue("loopback_is_openai")
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", KEY)
-    return lambda server, **more: {"name": f"{provider}/loopback", "api_base": server.url, **more}
+    settings = {"name": f"{provider}/loopback", **(THROUGH_LITELLM if "litellm" in request.param else {})}
+    return lambda server, **more: {**settings, "api_base": server.url, **more}
 
 
 @pytest.mark.parametrize(
@@ -76,15 +77,29 @@ async def test_half_a_stream_is_never_taken_for_the_reply(either_client, ending)
     with ModelServer([events(half()), "Right"]) as server:
         async with model_run(either_client(server)) as run:
             said = await run.ask(on_text=lambda *piece: (pieces.append(piece), seen.set()))
+    assert "missing from the run's usage" in run.record.notes[0].text
     assert said.text == "Right" and pieces == [("The wrong", False), ("Right", True)]
 
 
-@pytest.mark.parametrize("body", [[HANG], [delta(content="Once"), HANG]], ids=["at once", "midway"])
-async def test_a_stalled_stream_times_out(either_client, body):
+@pytest.mark.parametrize(
+    ("body", "setting"),
+    [([HANG], {"timeout": 1}), ([delta(content="Once"), HANG], {"stall_timeout": 0.05})],
+    ids=["at once", "midway"],
+)
+async def test_a_stalled_stream_times_out(either_client, body, setting):
     with ModelServer(events(body)) as server:
-        async with model_run(either_client(server, stream=True, stall_timeout=0.05)) as run:
-            with pytest.raises(WorkError, match=r"stalled for 0\.05 s"):
+        async with model_run(either_client(server, stream=True, **setting)) as run:
+            with pytest.raises(WorkError, match="timed out"):
                 await run.ask(retries=0)
+    assert "missing from the run's usage" in run.record.notes[0].text
+
+
+async def test_silence_before_the_first_text_is_not_a_stall(either_client):
+    body = [delta(role="assistant", content=""), 0.3, delta("stop", content="Done"), "[DONE]"]
+    with ModelServer(events(body)) as server:
+        async with model_run(either_client(server, stream=True, stall_timeout=0.15)) as run:
+            assert (await run.ask(retries=0)).text == "Done"
+    assert not run.record.notes
 
 
 async def test_a_reply_that_never_begins_times_out(either_client):
@@ -118,6 +133,7 @@ async def test_cancelling_a_call_hangs_up(either_client):
             while not server.hang_ups:
                 await asyncio.sleep(0.01)
     assert asking.cancelled() and not run.events(ev.ModelReplied)
+    assert "missing from the run's usage" in run.record.notes[0].text
 
 
 @pytest.mark.parametrize(

@@ -60,15 +60,15 @@ def wait_for_end(process):
 @pytest.fixture
 def completions(monkeypatch):
     """What llama.cpp has answered, with its own counts."""
-    from goalgraph.models.clients.openai_chat import ChatClient
+    from goalgraph.models.clients.http_client import HttpClient
 
-    seen, send = [], ChatClient.send
+    seen, send = [], HttpClient.send
 
     async def watched(*args):
         seen.append(await send(*args))
         return seen[-1]
 
-    monkeypatch.setattr(ChatClient, "send", watched)
+    monkeypatch.setattr(HttpClient, "send", watched)
     return seen
 
 

@@ -9,6 +9,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.record import Recorder, Scope, decode_event, encode_event, fold
 
 HELLO = [{"role": "user", "content": "Hello"}]
+THROUGH_LITELLM = {"params": {"drop_params": False}}  # a setting that only litellm knows
 
 
 def tool_spec(name):

@@ -1,4 +1,4 @@
-"""The client for hosted providers, through litellm.
+"""The client for the providers and settings that the light client does not know, through litellm.
 
 litellm is slow to import and spends much CPU time on each chunk, so it runs on a thread of its own.
 """
@@ -73,7 +73,7 @@ async def send(
                 # litellm edits the messages and schemas that it is given, and they belong to the journal.
                 response = await litellm.acompletion(**deepcopy(arguments), max_retries=0, timeout=timeout)
             if arguments.get("stream"):
-                response = await _read_stream(litellm, response, report, stall_timeout)
+                response = await _read_stream(litellm, response, report, timeout, stall_timeout)
             return dict(response.model_dump(exclude_none=True, warnings=False))
         except ModelError:
             raise
@@ -85,27 +85,35 @@ async def send(
     return await on_network_thread("litellm", exchange, on_text)
 
 
-async def _read_stream(litellm: Any, stream: Any, report: OnPiece, stall_timeout: float) -> Any:
+async def _read_stream(
+    litellm: Any, stream: Any, report: OnPiece, timeout: float, stall_timeout: float
+) -> Any:
     chunks = []
+    patience = timeout  # litellm drops the pings that a model sends while it thinks
     try:
         while True:
-            async with asyncio.timeout(stall_timeout):
+            async with asyncio.timeout(patience):
                 chunk = await anext(stream, None)
             if chunk is None:
                 break
             chunks.append(chunk)
             if chunk.choices and (text := text_of(chunk.choices[0].delta.content)):
+                patience = stall_timeout
                 report(text)
             await asyncio.sleep(0)
+        # Where the provider gave no finish reason, litellm makes up "stop".
+        if stream.received_finish_reason or stream.intermittent_finish_reason:
+            return litellm.stream_chunk_builder(chunks)
+        failure = ModelError("connection", "the reply broke off before its end")
     except TimeoutError:
-        raise ModelError("timeout", f"the reply stalled for {stall_timeout:g} s") from None
+        failure = ModelError("timeout", f"the reply stalled for {patience:g} s")
+    except Exception as error:
+        failure = _model_error(litellm, error)
     finally:
         with suppress(Exception):
             await stream.aclose()
-    # Where the provider gave no finish reason, litellm makes up "stop".
-    if not (stream.received_finish_reason or stream.intermittent_finish_reason):
-        raise ModelError("connection", "the reply broke off before its end")
-    return litellm.stream_chunk_builder(chunks)
+    failure.abandoned = bool(chunks)
+    raise failure
 
 
 def _model_error(litellm: Any, error: Exception) -> ModelError:

@@ -1,181 +1,162 @@
-"""A light client for servers that speak OpenAI's chat protocol. It avoids the slow import of litellm."""
+"""OpenAI's chat completions, as compatible servers and each of the providers that use it want it."""
 
 from __future__ import annotations
 
-import asyncio
 import json
-import os
-import ssl
+import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
-from functools import cache
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from typing import Any
 
-import aiohttp
-import certifi
-
-from goalgraph.models.clients.errors import body_error, response_error
-from goalgraph.models.clients.network_thread import OnPiece, on_network_thread
-from goalgraph.models.protocol import ModelError, text_of
-from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
-
-_IDLE_SECONDS = 4  # just under the five after which uvicorn and llama.cpp close an idle connection
-_LINES_PER_TURN = 32  # so that one stream with much buffered doesn't hold up the others
+from goalgraph.hashing import digest
+from goalgraph.models.clients.api import Api, Body, Stream, chat_completion, with_path
+from goalgraph.models.clients.images import images_after_results
+from goalgraph.models.protocol import Message, text_of
+from goalgraph.plan.model_settings import ModelSettings
 
 # Fields that arrive in pieces. Any other text, such as a role or a signature, arrives whole and may repeat.
 _STREAMED_FIELDS = frozenset({"reasoning", "reasoning_content", "refusal", "thinking", "text", "summary"})
 
-
-class Endpoint(NamedTuple):
-    base: str
-    headers: Mapping[str, str]
-    timeout: float | None
-    stall_timeout: float | None
+STANDARD_FIELDS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
+_COMMON_PARAMS = frozenset(
+    {"stop", "frequency_penalty", "presence_penalty", "tool_choice", "parallel_tool_calls", "extra_body"}
+)
 
 
-class ChatClient:
-    """Sends chat requests over one pool of connections, on a network thread."""
+class ChatCompletions(Api):
+    """Any compatible server. It gets back whatever fields it put in its replies."""
 
-    def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+    def request(self, base: str, body: Body) -> tuple[str, Body]:
+        messages = [self._message(message) for message in images_after_results(body["messages"])]
+        return with_path(base, "/chat/completions"), self._payload({**body, "messages": messages})
 
-    async def send(self, endpoint: Endpoint, body: dict[str, Any], on_text: OnPiece | None) -> dict[str, Any]:
-        """Returns the whole completion, whether or not it was streamed. Raises ModelError."""
-        return await on_network_thread("chat", lambda report: self._exchange(endpoint, body, report), on_text)
+    def _message(self, message: Message) -> Message:
+        return {field: value for field, value in message.items() if field != "content_blocks"}
 
-    async def close(self) -> None:
-        if session := self._session:
-            self._session = None
-            await on_network_thread("chat", lambda _: session.close())
+    def _payload(self, body: Body) -> Body:
+        return body
 
-    async def _exchange(self, endpoint: Endpoint, body: dict[str, Any], report: OnPiece) -> dict[str, Any]:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(sock_connect=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        url, proxy = _url_and_proxy(endpoint.base)
-        try:
-            async with asyncio.timeout(endpoint.timeout):
-                response = await self._session.post(
-                    url,
-                    data=json.dumps(body).encode(),
-                    headers={"Content-Type": "application/json", **endpoint.headers},
-                    proxy=proxy,
-                    ssl=_certificates() if url.startswith("https") else True,
-                    allow_redirects=False,
-                )
-            async with response:
-                stall_timeout = endpoint.stall_timeout if body.get("stream") else endpoint.timeout
-                return await _read(response, _lines(response, stall_timeout), report)
-        except (aiohttp.ClientError, ConnectionError) as error:
-            raise ModelError("connection", str(error) or type(error).__name__) from None
-        except TimeoutError:
-            raise ModelError("timeout", f"no reply within {endpoint.timeout:g} s") from None
+    def stream(self) -> Stream:
+        return StreamAccumulator()
+
+    def completion(self, reply: Body) -> Body:
+        return reply
 
 
-async def _read(
-    response: aiohttp.ClientResponse, lines: AsyncIterator[str], report: OnPiece
-) -> dict[str, Any]:
-    if response.status >= 300:
-        text = "\n".join([line async for line in lines])
-        moved = response.headers.get("Location")
-        raise response_error(response.status, f"moved to {moved}" if moved else text, response.headers)
-    # The body tells whether it is a stream: servers mislabel theirs, and some ignore `stream`.
-    stream, ended = StreamAccumulator(), False
-    plain: list[str] = []
-    data = ""
-    try:
-        async for line in lines:
-            if plain or not line.startswith(("data:", ":", "event:", "id:", "retry:")):
-                plain += [line] if line.strip() else []
-            elif line.startswith("data:"):
-                data += line[5:].strip()
-                if data == "[DONE]":
-                    ended, data = True, ""
-                elif data.endswith("}") and (chunk := _chunk(data)) is not None:  # data may span lines
-                    data = ""
-                    if text := stream.add(chunk):
-                        report(text)
-    except (ModelError, aiohttp.ClientError):
-        if not ended:  # a server may leave the connection open, or cut it, after the end
-            raise
-    except (AttributeError, TypeError, KeyError):
-        raise ModelError("server", "the stream does not hold chat completion chunks") from None
-    if plain and not (ended or stream.finish_reason):
-        text = "\n".join(plain)
-        if (completion := _chunk(text)) is None:
-            raise ModelError("server", f"the reply is not a chat completion: {text}")
-        return completion
-    if data or not (ended or stream.finish_reason):
-        raise ModelError("connection", "the reply broke off before its end")
-    return stream.completion()
+class _HostedChat(ChatCompletions):
+    """A provider that refuses what it doesn't know, such as the fields of a fallback's reply."""
+
+    fields = STANDARD_FIELDS
+    call_fields = frozenset({"id", "type", "function"})
+    params = _COMMON_PARAMS
+    thinks_in_content = False
+
+    def accepts(self, settings: ModelSettings) -> bool:
+        return self.params.issuperset(settings.params)
+
+    def request(self, base: str, body: Body) -> tuple[str, Body]:
+        url, payload = super().request(base, body)
+        extra = payload.pop("extra_body", None) or {}
+        return url, {**payload, **extra}
+
+    def _message(self, message: Message) -> Message:
+        sent = {field: value for field, value in message.items() if field in self.fields}
+        if calls := sent.get("tool_calls"):
+            sent["tool_calls"] = [{k: v for k, v in call.items() if k in self.call_fields} for call in calls]
+        parts = sent.get("content")
+        if sent["role"] == "assistant" and isinstance(parts, list) and not self.thinks_in_content:
+            sent["content"] = text_of(parts)
+        return sent
 
 
-def _chunk(text: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(value, dict):
-        return None
-    if value.get("error"):
-        raise body_error(value["error"])
-    return value
+class OpenAIChat(_HostedChat):
+    params = _COMMON_PARAMS | {"user", "metadata", "store", "service_tier", "verbosity", "prompt_cache_key"}
+
+    def _payload(self, body: Body) -> Body:
+        return _renamed(body, "max_tokens", "max_completion_tokens")  # reasoning models refuse the old name
 
 
-async def _lines(response: aiohttp.ClientResponse, stall_timeout: float | None) -> AsyncIterator[str]:
-    unfinished: list[bytes] = []
-    size, ended = 0, False
-    while True:
-        try:
-            # Reading past the stream's last line lets the connection be reused.
-            async with asyncio.timeout(0.1 if ended else stall_timeout):
-                block = await response.content.readany()
-        except TimeoutError:
-            raise ModelError("timeout", f"the reply stalled for {stall_timeout or 0:g} s") from None
-        size += len(block)
-        if size > MAX_OUTPUT_BYTES:
-            raise ModelError("bad_request", f"the reply is over the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
-        unfinished.append(block)
-        if block and b"\n" not in block:
-            continue
-        lines = b"".join(unfinished).split(b"\n")
-        unfinished = [lines.pop()] if block else []
-        for number, line in enumerate(lines, 1):
-            if line := line.rstrip(b"\r"):
-                ended = ended or line in (b"data: [DONE]", b"data:[DONE]")
-                yield line.decode(errors="replace").removeprefix("\ufeff")
-            if number % _LINES_PER_TURN == 0:
-                await asyncio.sleep(0)
-        if not block:
-            return
+class MistralChat(_HostedChat):
+    params = _COMMON_PARAMS | {"safe_prompt", "prompt_mode", "random_seed"}
+    thinks_in_content = True
+
+    def accepts(self, settings: ModelSettings) -> bool:
+        efforts = self.facts.get("reasoning_effort_levels", ())  # litellm finds the nearest to any other
+        return super().accepts(settings) and settings.reasoning_effort in (None, *efforts)
+
+    def _payload(self, body: Body) -> Body:
+        messages: list[Message] = []
+        for message in body["messages"]:
+            if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
+                messages.append({"role": "assistant", "content": "I have the results."})  # or it is refused
+            for call in message.get("tool_calls", ()):
+                call["id"] = _nine_characters(call["id"])
+            if "tool_call_id" in message:
+                message["tool_call_id"] = _nine_characters(message["tool_call_id"])
+            messages.append(message)
+        body.pop("stream_options", None)  # it always reports usage
+        return {**_renamed(body, "seed", "random_seed"), "messages": messages}
 
 
-def _url_and_proxy(base: str) -> tuple[str, str | None]:
-    """The URL to post to, and the proxy that the environment names for it."""
-    parts = urlsplit(base)
-    path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-    host = parts.hostname or ""
-    proxy = None if host in ("127.0.0.1", "::1", "localhost") else getproxies().get(parts.scheme)
-    return parts._replace(path=path).geturl(), None if not proxy or proxy_bypass(host) else proxy
+class GroqChat(_HostedChat):
+    fields = STANDARD_FIELDS | {"reasoning"}
+    params = _COMMON_PARAMS | {"user", "service_tier", "reasoning_format", "include_reasoning"}
+
+    def _payload(self, body: Body) -> Body:
+        body.pop("stream_options", None)  # it always reports usage
+        if "response_format" in body:  # it does not stream JSON
+            body.pop("stream", None)
+        return body
 
 
-@cache
-def _certificates() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if not os.environ.get("SSL_CERT_FILE"):  # Python on macOS ships no certificates
-        context.load_verify_locations(certifi.where())
-    return context
+class DeepSeekChat(_HostedChat):
+    fields = STANDARD_FIELDS | {"reasoning_content"}
+    params = _COMMON_PARAMS | {"thinking"}
+
+    def accepts(self, settings: ModelSettings) -> bool:
+        return super().accepts(settings) and settings.reasoning_effort in (None, "none", "low", "high", "max")
+
+    def _message(self, message: Message) -> Message:
+        sent = super()._message(message)
+        if sent["role"] == "assistant":  # in thinking mode, each earlier turn must have its reasoning
+            sent["reasoning_content"] = sent.get("reasoning_content") or " "
+        return sent
+
+    def _payload(self, body: Body) -> Body:
+        if effort := body.get("reasoning_effort"):
+            body.setdefault("thinking", {"type": "disabled" if effort == "none" else "enabled"})
+            if effort == "none":
+                del body["reasoning_effort"]
+        return body
 
 
-class StreamAccumulator:
+class OpenRouterChat(_HostedChat):
+    fields = STANDARD_FIELDS | {"reasoning", "reasoning_details"}
+    params = _COMMON_PARAMS | {
+        *("provider", "models", "route", "transforms", "plugins", "reasoning", "user", "verbosity"),
+        *("top_k", "top_a", "min_p", "repetition_penalty"),
+    }
+
+    def _payload(self, body: Body) -> Body:
+        if "/" not in body["model"] and not body["model"].startswith("@"):  # as in `openrouter/auto`
+            body["model"] = f"openrouter/{body['model']}"
+        if body.get("reasoning_effort") == "max":
+            body["reasoning_effort"] = "xhigh"
+        return {"usage": {"include": True}, **body}
+
+
+def _renamed(body: Body, old: str, new: str) -> Body:
+    return {new if name == old else name: value for name, value in body.items()}
+
+
+def _nine_characters(call_id: str) -> str:
+    """The only form of id that Mistral accepts."""
+    return call_id if re.fullmatch(r"[A-Za-z0-9]{9}", call_id) else digest(ascii(call_id), 9)
+
+
+class StreamAccumulator(Stream):
     """Joins the chunks of a streamed chat completion into the form of an unstreamed one."""
 
     def __init__(self) -> None:
-        self.finish_reason: str | None = None
         self._usage: dict[str, Any] = {}
         self._fields: dict[str, Any] = {}
         self._content: list[Any] = []
@@ -183,8 +164,7 @@ class StreamAccumulator:
         self._calls: list[_StreamedToolCall] = []
 
     def add(self, chunk: dict[str, Any]) -> str:
-        """Adds a chunk, and returns its text."""
-        self._usage.update(chunk.get("usage") or {})
+        self._usage.update(chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or {})
         if not chunk.get("choices"):
             return ""
         choice = chunk["choices"][0]
@@ -202,7 +182,9 @@ class StreamAccumulator:
                 self._pieces[name].append(value)
             else:
                 _merge(self._fields, {name: value})
-        return text_of(delta.get("content"))
+        text = text_of(delta.get("content"))
+        self.writing = self.writing or bool(text.strip() or self._calls)
+        return text
 
     def _call_for(self, part: dict[str, Any]) -> _StreamedToolCall:
         """The tool call that a part belongs to. Servers omit indexes and ids, or give all calls the same."""
@@ -221,7 +203,7 @@ class StreamAccumulator:
         others = [part for part in self._content if isinstance(part, dict) and part.get("type") != "text"]
         message["content"] = [*others, {"type": "text", "text": text}] if others else text
         message["tool_calls"] = [call.whole() for call in self._calls]
-        return {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}
+        return chat_completion(message, self.finish_reason, self._usage)
 
 
 class _StreamedToolCall:

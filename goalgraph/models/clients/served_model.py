@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from goalgraph.models.clients import anthropic
 from goalgraph.models.clients.dialect import Dialect, ToolNames, user_parameters
 from goalgraph.models.protocol import (
     ErrorKind,
@@ -37,6 +39,8 @@ _WHAT_HAPPENED: dict[ErrorKind, str] = {
     "bad_request": "refused the request",
 }
 _CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
+_PAUSED = "pause_turn"  # Claude's own tools have run for a while, and it asks to be sent its reply back
+_MOST_PAUSES = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,13 +58,37 @@ class ServedModel:
     advice: Mapping[ErrorKind, str]  # what the user can do about an error
 
     async def complete(self, request: Request) -> Reply:
+        reply = None
+        try:
+            reply = await self._exchange(request)
+            for _ in range(_MOST_PAUSES):
+                cap = request.max_tokens and request.max_tokens - reply.output_tokens
+                if reply.finish_reason != _PAUSED or (cap is not None and cap < 1):
+                    break
+                onward = replace(request, messages=[*request.messages, reply.message], max_tokens=cap)
+                reply = _joined(reply, await self._exchange(onward))
+        except (ModelError, asyncio.CancelledError) as error:
+            if reply or not isinstance(error, ModelError) or error.abandoned or error.kind == "timeout":
+                self._warn(
+                    request,
+                    "did not finish a reply. The provider may charge for it, "
+                    "but its tokens are missing from the run's usage and cost",
+                )
+            raise
+        return replace(reply, finish_reason="length") if reply.finish_reason == _PAUSED else reply
+
+    async def _exchange(self, request: Request) -> Reply:
         names = ToolNames(tool.name for tool in request.tools)
         first = body = self.dialect.body(request, self.settings, names)
         while True:
+            used_responses = self.dialect.uses_responses
             try:
-                return self._reply(await self.send(body, request), request, names)
+                reply = self._reply(await self.send(body, request), request, names)
             except ModelError as error:
                 sent = body
+                if self.dialect.learn_api(error, used_responses=used_responses):
+                    body = self.dialect.body(request, self.settings, names)
+                    continue
                 if error.kind == "bad_request" or (error.kind == "server" and _blames_format(str(error))):
                     self.dialect.learn(str(error), body, request)
                     body = self.dialect.body(request, self.settings, names)
@@ -70,11 +98,19 @@ class ServedModel:
                     ):
                         self.dialect.reset_json_mode()
                     raise self._explained(error) from None
+            else:
+                for loss in self.dialect.losses(request, self.settings):
+                    self._warn(request, loss)
+                return reply
+
+    def _warn(self, request: Request, text: str) -> None:
+        if request.on_warning:
+            request.on_warning(f"{self.name} {text}")
 
     def _explained(self, error: ModelError) -> ModelError:
         kind, advice, error_text = error.kind, self.advice.get(error.kind), str(error)
         if kind == "bad_request" and re.search(
-            "support|unknown|unrecognized|not permitted", error_text.lower()
+            "support|unknown|unrecognized|not permitted|deprecated", error_text.lower()
         ):
             words = re.findall(r"\w+", error_text)
             if named := next((name for name in user_parameters(self.settings) if name in words), None):
@@ -82,7 +118,10 @@ class ServedModel:
             elif "tools" in words and "support" in words:
                 kind, advice = "unsupported", self.advice.get("unsupported")
         message = f"{self.name} {_WHAT_HAPPENED[kind]} ({error_text.rstrip('.')})"
-        return ModelError(kind, f"{message}. {advice}" if advice else message, retry_after=error.retry_after)
+        text = f"{message}. {advice}" if advice else message
+        explained = ModelError(kind, text, retry_after=error.retry_after)
+        explained.abandoned = error.abandoned
+        return explained
 
     def _reply(self, completion: dict[str, Any], request: Request, names: ToolNames) -> Reply:
         try:
@@ -90,7 +129,9 @@ class ServedModel:
             message = _with_real_names(choice["message"], names)
         except (LookupError, TypeError, AttributeError):
             raise ModelError("server", "the reply holds no message") from None
-        reason = str(choice.get("finish_reason") or "stop").lower()
+        for call in message["tool_calls"]:
+            call["function"] = self.dialect.read_arguments(call["function"], request)
+        reason = _finish_reason(choice)
         if reason in ("error", "insufficient_system_resource"):
             raise ModelError("server", f"the provider ended the reply early: {reason}")
         usage = completion["usage"] if isinstance(completion.get("usage"), dict) else {}
@@ -104,6 +145,7 @@ class ServedModel:
             input_tokens,
             output_tokens,
             self._cost(usage, input_tokens, output_tokens),
+            _count(usage.get("prompt_tokens_details"), "cached_tokens"),
         )
 
     def _cost(self, usage: dict[str, Any], input_tokens: int, output_tokens: int) -> float | None:
@@ -111,7 +153,30 @@ class ServedModel:
             return float(usage["cost"])
         read = _count(usage.get("prompt_tokens_details"), "cached_tokens")
         written = _count(usage, "cache_creation_input_tokens")
+        written = written or _count(usage.get("prompt_tokens_details"), "cache_write_tokens")
         return self.rates.cost(input_tokens, output_tokens, read, written) if self.rates else None
+
+
+def _finish_reason(choice: dict[str, Any]) -> str:
+    """OpenRouter and litellm translate the model's own reason, which loses a refusal or a pause."""
+    native = {**choice, **(choice.get("provider_specific_fields") or {})}.get("native_finish_reason")
+    if native in ("refusal", _PAUSED):
+        return str(native)
+    reason = str(choice.get("finish_reason") or "stop").lower()
+    return "refusal" if choice["message"].get("refusal") and reason != "content_filter" else reason
+
+
+def _joined(paused: Reply, rest: Reply) -> Reply:
+    """A paused reply and its continuation, as one."""
+    blocks = [*anthropic.assistant_blocks(paused.message), *anthropic.assistant_blocks(rest.message)]
+    return Reply(
+        {**rest.message, **anthropic.chat_message(blocks)},
+        rest.finish_reason,
+        paused.input_tokens + rest.input_tokens,
+        paused.output_tokens + rest.output_tokens,
+        None if paused.cost is None or rest.cost is None else paused.cost + rest.cost,
+        paused.cached_tokens + rest.cached_tokens,
+    )
 
 
 def _blames_format(error_text: str) -> bool:

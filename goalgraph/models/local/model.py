@@ -19,7 +19,7 @@ import psutil
 
 from goalgraph.errors import InputError, missing_extra
 from goalgraph.models.clients.dialect import Dialect
-from goalgraph.models.clients.openai_chat import ChatClient, Endpoint
+from goalgraph.models.clients.http_client import Endpoint, HttpClient
 from goalgraph.models.clients.served_model import ServedModel
 from goalgraph.models.local.weights import find_weights
 from goalgraph.models.protocol import ModelError, Progress, Request, Traits
@@ -50,7 +50,7 @@ class _Loaded(NamedTuple):
 class LocalModels:
     """The local models that are loaded. Each is loaded once, and shared by all roles and runs."""
 
-    def __init__(self, chat: ChatClient, progress: Progress | None) -> None:
+    def __init__(self, chat: HttpClient, progress: Progress | None) -> None:
         self._chat, self._progress = chat, progress
         self._loaded: dict[tuple[str, Path | None, int], _Loaded] = {}
         self._processes: dict[tuple[Path, int], LlamaProcess] = {}

@@ -32,7 +32,7 @@ async def test_nothing_is_sent_unasked():
     assert request.path == "/v1/chat/completions" and "authorization" not in request.headers
 
 
-@pytest.mark.parametrize("name", ["openai/loopback", "openrouter/loopback"], ids=["light client", "litellm"])
+@pytest.mark.parametrize("name", ["openai/loopback", "openrouter/loopback"], ids=["any server", "hosted"])
 async def test_each_role_sends_its_own_parameters_and_provider_tools(name):
     search = {"type": "web_search", "depth": 2}
     with ModelServer("hi") as server:

@@ -13,8 +13,8 @@ from tests.support.model_server import KEY, ModelServer, Raw
 
 pytestmark = pytest.mark.anyio
 
-# The providers that litellm serves under their own name. Every OpenAI-style reply also goes through the
-# light client, as it would from a gateway.
+# The providers that are served under their own name. Every OpenAI-style reply is also read as it would be
+# from a gateway.
 OWN_NAME = ("anthropic", "cerebras", "deepseek", "gemini", "groq", "mistral", "ollama", "openrouter")
 RAISED = {"auth": RunStopped, "not_found": RunStopped, "context_length": ContextOverflow}
 
