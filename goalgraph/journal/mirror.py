@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, StoreError
-from goalgraph.journal import batches
+from goalgraph.journal import batches, shapes
 from goalgraph.journal.batches import Batch, RunStats
 from goalgraph.journal.database import Database
 from goalgraph.journal.shared_log import END, Segments, SharedStorage, is_event
 from goalgraph.record import decode_event, encode_event, fold
+from goalgraph.record.shapes import learnt_shapes
 
 
 class Source(NamedTuple):
@@ -108,7 +109,9 @@ def _copy(
             stats = _stats_after(stats, event)
         if ended:
             earlier = batches.read(connection, run, 0, count).events()
-            stats = RunStats.of(fold([*earlier, *map(decode_event, lines)]))
+            record = fold([*earlier, *map(decode_event, lines)])
+            stats = RunStats.of(record)
+            shapes.save(connection, learnt_shapes(record))
     except ValueError as error:
         raise StoreError(f"the log {launch} in shared storage is damaged: {error}") from error
     batches.insert(connection, Batch(run, count, lines, stats))

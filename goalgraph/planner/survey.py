@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter, deque
-from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -22,21 +22,20 @@ from goalgraph.tools.builtin import load_builtin
 from goalgraph.tools.builtin.workspace import BULK_FOLDERS, Workspace
 from goalgraph.tools.call.hooks import ProposedCall, refusal
 from goalgraph.tools.define.arguments import InvalidArguments
-from goalgraph.tools.define.tool import Tool, forbidden_argument
+from goalgraph.tools.define.tool import Tool, ToolError, forbidden_argument
 from goalgraph.tools.define.values import clean_text
-from goalgraph.tools.execute.context import CallContext
-from goalgraph.tools.execute.runner import run_once
 from goalgraph.wording import clipped, count, some_of
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
+    from goalgraph.plan.goal import Goal
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
+    from goalgraph.tools.builtin.tables.survey import ColumnShape
 
 TOPIC = "survey"
 
 _READERS = ("read_file", "search_files", "query_table")
-_TABLE_ENDINGS = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson")
 _MOST_WALKED = 5000  # files and folders
 _MOST_CHECKED = 400  # files
 _MOST_IN_A_FOLDER = 40
@@ -113,12 +112,31 @@ def _folder_of(path: str) -> str:
     return PurePosixPath(path).parent.as_posix()
 
 
-def _column_text(name: str, kind: str, values: Sequence[Any]) -> str:
+def _tables_text(workspace: Workspace, path: str, goal: Goal) -> str:
+    """A file's columns or, for a workbook or database, a line for each table. Nothing if it can't be read."""
+    from goalgraph.tools.builtin.tables.survey import describe_tables
+
+    values = _VALUES + 1 if goal.survey == "values" else 0
+    try:
+        tables = describe_tables(workspace, path, goal.builtins.query_table, values=values)
+    except ToolError:
+        return ""
+    columns = {table.name: some_of([*map(_column_text, table.columns)], _MOST_COLUMNS) for table in tables}
+    if list(columns) == [_quoted(path)]:
+        return f": {columns[_quoted(path)]}"
+    return "".join(f"\n  {name}: {text}" for name, text in columns.items())
+
+
+def _column_text(column: ColumnShape) -> str:
     """Such as `"unit price" DOUBLE (2.5, 4.0)`. The name is written as SQL needs it."""
-    written = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
-    distinct = dict.fromkeys(clipped(to_json(value), _LONGEST_VALUE) for value in values if value is not None)
-    shown = [*distinct][:_VALUES] + ["…"] * (len(distinct) > _VALUES)
-    return f"{written} {clipped(kind, 200)}" + (f" ({', '.join(shown)})" if shown else "")
+    name = column.name if column.name.isidentifier() else _quoted(column.name, '"')
+    shown = [clipped(to_json(value), _LONGEST_VALUE) for value in column.values[:_VALUES]]
+    shown += ["…"] * (len(column.values) > _VALUES)
+    return f"{name} {clipped(column.type, 200)}" + (f" ({', '.join(shown)})" if shown else "")
+
+
+def _quoted(text: str, mark: str = "'") -> str:
+    return mark + text.replace(mark, mark * 2) + mark
 
 
 class _Surveyor:
@@ -165,7 +183,7 @@ class _Surveyor:
                 lines[path], room = line, room - len(line) - 1
             else:
                 unnamed[_folder_of(path)] += 1
-        for path, text in (await self._tables(workspace, {p: listing.sizes[p] for p in lines})).items():
+        for path, text in (await self._tables(workspace, list(lines))).items():
             lines[path] += text
         rest = [
             f"… and {count(number, 'more file')} in {folder}/"
@@ -175,47 +193,32 @@ class _Surveyor:
             rest.append("… and there are more files, which this survey did not reach")
         return "\n".join([*(lines[path] for path in sorted(lines)), *rest])
 
-    async def _tables(self, workspace: Workspace, sizes: dict[str, int]) -> dict[str, str]:
+    async def _tables(self, workspace: Workspace, files: list[str]) -> dict[str, str]:
         """What to add to the line of each file that holds tables. Those that take too long go without."""
-        can_query = "query_table" in self._tools
-        endings = _TABLE_ENDINGS if can_query else ()
-        paths = [path for path in sizes if path.lower().endswith(endings) and sizes[path] < 20_000_000]
+        if "query_table" in self._tools:
+            from goalgraph.tools.builtin.tables.survey import is_table_file
+
+            reader, paths = "query_table", list(filter(is_table_file, files))
+        else:  # `read_file` can read only the tables that are text
+            reader, paths = "read_file", [path for path in files if path.lower().endswith((".csv", ".tsv"))]
+        if not (paths and reader in self._tools and find_spec("duckdb")):
+            return {}
         paths.sort(key=lambda path: path.lower().endswith(".json"))  # these are often settings
         texts: dict[str, str] = {}
         first_with: dict[str, str] = {}
         room = _MOST_TABLE_CHARACTERS
         with anyio.move_on_after(_TABLE_SECONDS):
             for path in paths[:_MOST_TABLE_FILES]:
-                if not await self._may_read("query_table", path):
+                if not await self._may_read(reader, path):
                     continue
-                text = await self._describe(path)
+                text = await in_thread(_tables_text, workspace, path, self._kit.goal)
                 if text and first_with.setdefault(text, path) != path:
                     text = f": the same columns as {first_with[text]}"
-                if len(text) <= room:
-                    texts[path], room = text, room - len(text)
+                if len(text) > room:  # such as a database with many tables
+                    text = text[: room // 2].rpartition("\n")[0]
+                    text += "\n  … and more tables" if text else ""
+                texts[path], room = text, max(room - len(text), 0)
         return texts
-
-    async def _describe(self, path: str) -> str:
-        name = "'" + path.replace("'", "''") + "'"
-        columns = await self._query(f"DESCRIBE {name}")
-        rows = (
-            await self._query(f"SELECT * FROM {name} LIMIT 200") if self._kit.goal.survey == "values" else []
-        )
-        texts = [
-            _column_text(
-                column["column_name"], column["column_type"], [r.get(column["column_name"]) for r in rows]
-            )
-            for column in columns
-        ]
-        return f": {some_of(texts, _MOST_COLUMNS)}" if texts else ""
-
-    async def _query(self, sql: str) -> list[dict[str, Any]]:
-        context = CallContext(self._kit.toolbox, self._scope, TOPIC, None)
-        context.ended = True  # it is not a call of the run, so it reports nothing
-        result = await run_once(self._tools["query_table"], {"sql": sql}, {"sql": sql}, context, None)
-        if result.cancel:
-            raise result.cancel
-        return list(result.value) if result.outcome == "ok" else []
 
     async def _may_name(self, path: str) -> bool:
         """Whether `list_files`, if the run has it, would list the file, and another tool could read it."""
@@ -242,8 +245,7 @@ class _Surveyor:
 
     async def _may_read(self, name: str, path: str) -> bool:
         if name == "query_table":
-            quoted = path.replace("'", "''")
-            return await self._may_call(name, {"sql": f"SELECT * FROM '{quoted}'"})
+            return await self._may_call(name, {"sql": f"SELECT * FROM {_quoted(path)}"})
         return await self._may_call(name, {"path": path} | ({"pattern": "."} if name != "read_file" else {}))
 
     async def _may_call(self, name: str, args: dict[str, Any]) -> bool:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -52,6 +54,18 @@ def test_it_names_the_visible_files_and_the_columns_of_tables_but_no_value(folde
     lines = surveyed(folder).split("\n")
     assert [line.partition(" ")[0] for line in lines] == ["notes.md", "private/pay.csv", "sales.csv"]
     assert re.fullmatch(r'sales.csv \(36 B\): region VARCHAR, "unit price" (DOUBLE|DECIMAL\S*)', lines[2])
+
+
+def test_a_database_has_a_line_for_each_table_if_a_tool_can_query_it(folder):
+    with closing(sqlite3.connect(folder / "shop.db")) as database:
+        database.executescript("CREATE TABLE orders (id INTEGER); INSERT INTO orders VALUES (1)")
+    (folder / "sales2.csv").write_text("region,unit price\nEast,1.5\n")
+    text = surveyed(folder)
+    assert "\n  shop.orders: id BIGINT" in text
+    assert "the same columns as sales.csv" in text
+    text = surveyed(folder, tools=["read_file"])
+    assert "region VARCHAR" in text
+    assert "orders" not in text
 
 
 def test_values_are_shown_on_request(folder):
