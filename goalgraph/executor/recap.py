@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, section, to_json
+from goalgraph.agent.remarks import remarks_section
 from goalgraph.executor.steps import DIRECT_CALL
 from goalgraph.plan.references import as_text
 from goalgraph.wording import clipped
@@ -38,6 +39,7 @@ def recap(conversation: Conversation) -> list[str]:
         }
     return [
         section("Results of the steps", excerpts.show_all(outputs, conversation.room_for_outputs, labels)),
+        remarks_section(excerpts, record),
         *(
             section(title, lines and excerpts.show(name, bullets(lines)))
             for title, (name, lines) in lists.items()
