@@ -23,6 +23,7 @@ from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
 from goalgraph.agent.excerpts import READ_OUTPUT
 from goalgraph.agent.limits import sandbox_limits, step_limits
 from goalgraph.agent.prompting import paragraphs, prompt
+from goalgraph.agent.remarks import call_remarks
 from goalgraph.agent.schemas import parse_output, schema_violations
 from goalgraph.agent.streaming import AnswerStream
 from goalgraph.agent.takeover import Takeover
@@ -345,7 +346,9 @@ class _Agent:
         excerpts = self._conversation.excerpts
         if returned:
             error = None if returned.outcome == "ok" else returned.error or returned.outcome
-            return _Result(call, result_text(excerpts, call.tool, returned), error, returned)
+            text = result_text(excerpts, call.tool, returned)
+            text += call_remarks(excerpts, self._conversation.scope, returned.call)
+            return _Result(call, text, error, returned)
         if call.error:
             return _Result(call, f"Error: the call was not run: {call.error}", call.error)
         try:
