@@ -19,6 +19,7 @@ from goalgraph.agent.prompting import (
     user,
     worked_examples,
 )
+from goalgraph.agent.remarks import input_remarks
 from goalgraph.agent.signatures import signatures
 from goalgraph.agent.skills import skills_on_offer
 from goalgraph.agent.tool_choice import planning_tools
@@ -55,7 +56,10 @@ class Objective:
         excerpts = conversation.excerpts
         inputs = excerpts.show_all(self.inputs or {}, conversation.room_for_outputs)
         return paragraphs(
-            background(conversation, kit), self.advice, section("Known from earlier steps", inputs)
+            background(conversation, kit),
+            self.advice,
+            section("Known from earlier steps", inputs),
+            input_remarks(excerpts, conversation.scope),
         )
 
 
