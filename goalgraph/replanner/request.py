@@ -18,6 +18,7 @@ from goalgraph.agent.prompting import (
     user,
     worked_examples,
 )
+from goalgraph.agent.remarks import remarks_section
 from goalgraph.agent.schemas import closed_object
 from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.errors import WorkError
@@ -135,6 +136,7 @@ def plan_state(
         section("The answer template", "" if template is None else to_json(template)),
         "The planner will see the results of this plan, and go on from there." if record.more else "",
         section("Outputs so far", conversation.excerpts.show_all(outputs, conversation.room_for_outputs)),
+        remarks_section(conversation.excerpts, record),
     )
 
 
