@@ -9,6 +9,7 @@ from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
 from goalgraph.agent.schemas import schema_request
 from goalgraph.agent.skills import skills_in_use
 from goalgraph.plan.references import ABSENT, Reference, as_text, follow, parse, references
+from goalgraph.tools.call.stopped_commands import was_stopped
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
@@ -54,13 +55,17 @@ def information_section(record: RunRecord, *, after: float = -math.inf, until: f
 
 
 def unknown_outcomes_section(record: RunRecord) -> str:
-    lines = [
-        f"step {to_json(step)}: {call.called.tool} {clipped(to_json(call.called.args), 500)}"
-        for (step, _, _), call in record.unsettled.items()
-        if call.returned is not None
-    ]
+    unknown: list[str] = []
+    stopped: list[str] = []
+    for (step, _, _), call in record.unsettled.items():
+        if call.returned is not None:
+            line = f"step {to_json(step)}: {call.called.tool} {clipped(to_json(call.called.args), 500)}"
+            (stopped if was_stopped(call.returned) else unknown).append(line)
     title = "Calls with an unknown outcome. They may have taken effect, and must not be repeated"
-    return section(title, bullets(lines[-_MOST_LISTED:]))
+    return paragraphs(
+        section(title, bullets(unknown[-_MOST_LISTED:])),
+        section("Commands that timed out, and may be partly done", bullets(stopped[-_MOST_LISTED:])),
+    )
 
 
 def result_text(excerpts: Excerpts, tool: str, returned: ev.ToolReturned) -> str:

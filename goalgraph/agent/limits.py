@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from goalgraph.tools.call.stopped_commands import runs_commands
+
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.plan.steps import Step
@@ -32,12 +34,6 @@ def step_limits(kit: Kit, step: Step, tools: Sequence[Tool]) -> str:
 
 def _duration(seconds: float) -> str:
     return "no limit" if seconds == math.inf else f"{seconds:g} s"
-
-
-def runs_commands(tool: Tool | None) -> bool:
-    """Whether it is the built-in `shell` or `python`."""
-    module = getattr(tool.function, "__module__", None) if tool else None
-    return (module or "").startswith("goalgraph.tools.builtin.commands")
 
 
 def sandbox_limits(kit: Kit, tools: Sequence[Tool]) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from goalgraph.agent.briefing import result_text
 from goalgraph.agent.prompting import to_json
+from goalgraph.tools.call.stopped_commands import was_stopped
 
 if TYPE_CHECKING:
     from goalgraph import events as ev
@@ -55,7 +56,9 @@ class Takeover:
 
     def briefing(self, excerpts: Excerpts) -> str:
         tool, returned = self.called.tool, self.returned
-        if returned.unknown:
+        if was_stopped(returned):
+            way_on = "Get the job done in that way, or give up."
+        elif returned.unknown:
             way_on = "Don't do it again in other words. Find out whether it took effect, or give up."
         elif returned.outcome == "refused":
             way_on = "Heed the reason for the refusal, and don't get round it. If it leaves no way, give up."

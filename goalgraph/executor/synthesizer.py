@@ -50,7 +50,7 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
         if faults := [fault for adviser in kit.advisers for fault in adviser.answer_faults(record, answer)]:
             second_best = answer
             raise InputError("the answer falls short", faults)
-        if not hook and (unmet or schema):
+        if not hook:
             stream.settle("" if answer is None else as_text(answer))
         return ev.AnswerWritten(answer=answer, error=unmet or None, unmet=bool(unmet))
 

@@ -15,6 +15,7 @@ from goalgraph.plan.analysis import edges_of, topological
 from goalgraph.plan.lint import lint
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import Change, compile_plan
+from goalgraph.planner.loose_references import refuse_loose_references
 from goalgraph.planner.replies import holds_steps, is_plan, without_blanks
 from goalgraph.planner.request import Objective, capabilities, plan_request, run_objective, step_rules
 from goalgraph.planner.reuse import Inputs, shared_proposal, without_input
@@ -146,6 +147,7 @@ class _Planner:
         plan, rules = Plan.read(data, lenient=True), self._kit.rules(model_written=True)
         if plan.more and self._objective.inputs is not None:
             raise InputError('a part of a larger plan can\'t use "more": use a sub-agent that looks and acts')
+        refuse_loose_references(plan.steps, plan.answer, self._objective.inputs or (), self._kit.goal)
         if self._objective.every_input:
             change = self._objective.every_input.compile(plan, self._kit)
         else:

@@ -14,6 +14,7 @@ from goalgraph.agent.json_text import whole_json
 from goalgraph.errors import InputError
 from goalgraph.plan.steps import Step
 from goalgraph.plan.validation import compile_step
+from goalgraph.planner.loose_references import refuse_loose_references
 from goalgraph.planner.replies import without_blanks
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class EarlyStarter:
 
     def __init__(self, scope: Scope, kit: Kit) -> None:
         self._scope, self._tools = scope, kit.toolbox.tools
+        self._goal = kit.goal
         self._rules = kit.rules(model_written=True)
         self._restart()
 
@@ -41,13 +43,16 @@ class EarlyStarter:
         self._parser = StepParser()
         self._held: list[ev.Node] = []  # they wait for steps that have not arrived
         self._started: set[str] = set()
+        self._arrived: list[Step] = []  # only their ids
 
     def _harmless_node(self, written: dict[str, Any]) -> ev.Node | None:
         try:
             step = Step.read(without_blanks(written), lenient=True)
+            self._arrived.append(Step(id=step.id))
             tool = self._tools.get(step.tool or "")
             if tool is None or tool.permission != "safe" or not tool.idempotent or step.for_each is not None:
                 return None
+            refuse_loose_references([*self._arrived[:-1], step], None, (), self._goal)
             return compile_step(step, self._rules)
         except InputError:
             return None  # reported with the whole plan's faults

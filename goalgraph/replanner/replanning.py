@@ -15,6 +15,7 @@ from goalgraph.plan.lint import work_of
 from goalgraph.plan.patching import compile_answer, compile_patch
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
+from goalgraph.planner.loose_references import refuse_loose_references
 from goalgraph.planner.replies import holds_steps, without_blanks
 from goalgraph.planner.review import Proposal, reviewed
 from goalgraph.replanner.request import (
@@ -143,7 +144,9 @@ class Patcher:
 
     def _read(self, reply: Reply) -> Proposal:
         data = without_blanks(json_in(reply, _is_patch, 'JSON object with "steps"'))
-        return self._proposal(Patch.read(data, lenient=True), model_written=True)
+        patch = Patch.read(data, lenient=True)
+        refuse_loose_references(patch.steps, patch.answer, self._statuses, self._kit.goal)
+        return self._proposal(patch, model_written=True)
 
     def _edited(self, data: Any) -> Proposal:
         patch = Patch.read(data)
