@@ -18,7 +18,7 @@ def source_lines(spec: Mapping[str, Any], most: int | None = None) -> list[str]:
     """A code step's source as printable lines. With `most`, long lines and further lines are cut."""
     if not isinstance(code := spec.get("code"), str):
         return []
-    lines = printable(dedent(code)).expandtabs(4).strip("\n").rstrip().split("\n")
+    lines = printable(dedent(code)).expandtabs(4).rstrip().split("\n")  # errors count blank lines too
     if most is None:
         return lines
     if len(lines) > most:
