@@ -382,6 +382,8 @@ async def arun(goal: GoalLike, **options: Any) -> Result: ...
 async def arun(goal: GoalLike, **options: Any) -> Result:
     """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
     for_engine, options = split_options(options)
+    if holds_objects(model := for_engine.get("model")):
+        options["model"] = model
     async with Engine(**for_engine) as engine:
         return await (await engine.start(goal, **options)).result()
 

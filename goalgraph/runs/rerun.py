@@ -219,7 +219,7 @@ class Reuse:
             return f"its status was {step.status}"
         tools = self._provenance.made_with.get(node.id, {})
         for tool, digests in tools.items():
-            if digests is not None and self._digests.get(tool) != digests:
+            if digests is not None and not _is_same_tool(self._digests.get(tool), digests):
                 return f"the tool {tool} has changed" if tool in self._digests else f"the tool {tool} is gone"
         if MODEL_CALL in tools:
             for agent in (spec["agent"] for spec in nested(node.spec) if "agent" in spec):
@@ -260,6 +260,11 @@ class Reuse:
         if top in self._nodes:
             return top in self._to_run and kept_children.isdisjoint(within)
         return any(self._nodes[step].spec.get("tool") in (effect.tool, None) for step in self._to_run)
+
+
+def _is_same_tool(now: Digests | None, stored: Digests) -> bool:
+    """Only the digests count. The guards that are stored with them can't change an output."""
+    return now is not None and now.items() <= stored.items()
 
 
 def _in_order(nodes: Sequence[ev.Node]) -> list[ev.Node]:

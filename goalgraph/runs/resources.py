@@ -21,6 +21,7 @@ from goalgraph.models.protocol import Progress, Reply, Request
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord, Scope
 from goalgraph.record.shapes import SHAPES_TOPIC, fingerprint
+from goalgraph.runs.follow_up import guarded_names
 from goalgraph.runs.goals import without_plan
 from goalgraph.runs.plan_keeper import PlanKeeper
 from goalgraph.runs.secrets import SecretMasker
@@ -197,6 +198,7 @@ class Resources:
                     load_code=load_code,
                     confirm=confirm,
                     require_queue=require_queue,
+                    may_lack=guarded_names(follows),
                 )
             )
             # A pattern that is offered as a tool brings the agents that it runs.

@@ -6,10 +6,10 @@ The store holds no secrets and no Python objects, so a resume first restores the
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,18 @@ from goalgraph.plan.scoping import nested
 from goalgraph.record import RunRecord, StepRecord, ToolCall, fold
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
 from goalgraph.runs.resources import RunKit, any_step_needs_model
-from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, tagged_secrets, unmasked, written_secrets
-from goalgraph.runs.start import BaseRequest, EngineDefaults, stored_goal, tool_digests
+from goalgraph.runs.secrets import (
+    SecretMasker,
+    SecretUnmasker,
+    secrets_in_file,
+    tagged_secrets,
+    unmasked,
+    written_secrets,
+)
+from goalgraph.runs.start import BaseRequest, EngineDefaults, stored_goal, stored_tools
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.redacted import HIDDEN_ARGUMENT, with_hidden_values
+from goalgraph.tools.define.tool import PERMISSIONS
 
 StepNames = str | Iterable[str]
 Decider = Callable[[ev.Asked], ev.Answered | None]
@@ -76,7 +84,7 @@ async def resume_request(
     if record.status in ("succeeded", "cancelled"):
         ended = "has succeeded" if record.status == "succeeded" else "was cancelled"
         raise RunConflict(f"run {record.run_id} {ended} and can't go on. A rerun reuses what it finished")
-    run = await in_thread(restore_run, store, record, options, defaults, unstored)
+    run = await in_thread(partial(restore_run, store, record, options, defaults, unstored, resuming=True))
     if run.record.revisions and options.keys.get("plan") is not None:
         raise InputError("a resume keeps the run's plan. To run an edited one, rerun")
     unknown = UnknownOutcomes(run.record, options.retry, options.skip)
@@ -100,7 +108,7 @@ def resume_events(resume: Resume, kit: RunKit, masker: SecretMasker) -> list[ev.
     resumed = ev.RunResumed(
         goal=stored_goal(kit, masker, keep_plan=not record.revisions),
         models=dict(kit.models.names),
-        tools=tool_digests(kit),
+        tools=stored_tools(kit),
     )
     return [
         resumed,
@@ -126,7 +134,7 @@ def check_edits(kit: RunKit, record: RunRecord, events: Sequence[ev.Event]) -> N
 
 def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
     """A warning for each changed tool. Raises InputError if the rest of the run depends on the old one."""
-    now = tool_digests(kit)
+    now = stored_tools(kit)
     unfinished = _unfinished(record)
     needed = {spec["tool"] for step in unfinished for spec in nested(step.node.spec) if "tool" in spec}
     specs = (spec for step in unfinished for spec in nested(step.node.spec) if "code" in spec)
@@ -149,12 +157,37 @@ def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
             (faults if name in needed else warnings).append(f"the tool {name} has changed its schema")
         elif before["code"] != now[name]["code"] and name in needed:
             warnings.append(f"the code of the tool {name} has changed")
+        if name in now:
+            faults += _lowered_guards(record, name, before, now[name])
     if faults and not force:
         raise InputError(
             f"run {record.run_id} began with other tools. Offer them as they were, or resume with `force`",
             faults,
         )
     return faults + warnings
+
+
+def _lowered_guards(
+    record: RunRecord, name: str, before: dict[str, str], now: dict[str, str]
+) -> Iterator[str]:
+    had, has = before.get("permission") or _asked_as(record, name), now.get("permission", "safe")
+    if PERMISSIONS.index(has) < PERMISSIONS.index(had):
+        yield f"the tool {name} was {had}, and is now {has}"
+    lists_before, lists_now = (Counter(each.get("confined", "").split(",")) for each in (before, now))
+    for argument in filter(None, lists_before - lists_now):
+        yield f"the tool {name} has lost a list of allowed values for {argument!r}"
+
+
+def _asked_as(record: RunRecord, tool: str) -> str:
+    """A tool's permission by the questions of the last launch. Older journals hold it nowhere else."""
+    for event in reversed(record.events):
+        if isinstance(event, ev.RunResumed):
+            break
+        if isinstance(event, ev.Asked) and event.tool == tool:
+            for permission in PERMISSIONS:
+                if event.text.startswith(f"{tool} is a {permission} tool"):
+                    return permission
+    return "safe"
 
 
 def _unfinished(record: RunRecord) -> list[StepRecord]:
@@ -209,6 +242,7 @@ def restore_run(
     defaults: EngineDefaults,
     unstored: Mapping[str, UnstoredInputs],
     replaced: bool = False,
+    resuming: bool = False,
 ) -> RestoredRun:
     """Put a stored run's secrets back. Raises InputError if one that the run needs can't be found.
 
@@ -227,7 +261,7 @@ def restore_run(
             **tagged_secrets(options.deps),
             **written_secrets({"model": defaults.model_settings()}),
             **remembered.secrets,
-            **_written_in(source),
+            **secrets_in_file(source),
             **written_secrets(without_plan(given) if given else {}),
         }
 
@@ -241,7 +275,8 @@ def restore_run(
     if not replaced:
         kept = _unchanged_keys(before, goal)
         needed.data({key: value for key, value in record.goal.items() if key in kept})
-    if (events := needed.events(record.events)) is not record.events:
+    workers_restore = resuming and started.backend is not None  # the secrets in its events are theirs
+    if not workers_restore and (events := needed.events(record.events)) is not record.events:
         record = fold(events)
     if needed.missing and not options.force:
         raise needed.refusal(record.run_id, source)
@@ -256,15 +291,6 @@ def restore_run(
 def _unchanged_keys(before: Goal, goal: Goal) -> set[str]:
     fields = Goal.model_fields.items()
     return {field.alias or name for name, field in fields if getattr(goal, name) is getattr(before, name)}
-
-
-def _written_in(source: Path | None) -> dict[str, str]:
-    if source is not None:
-        from goalgraph.plan.loading import load_goal
-
-        with suppress(InputError):
-            return written_secrets(without_plan(load_goal(source)))
-    return {}
 
 
 # Calls whose outcome is unknown

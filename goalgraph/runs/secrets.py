@@ -14,8 +14,10 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import starmap
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -34,6 +36,7 @@ from goalgraph.redaction import (
     secrets_in,
     written_forms,
 )
+from goalgraph.runs.goals import without_plan
 
 _OPENING = "[secret:"
 _MARK = re.compile(r"\[secret:(?::|([^\]]*)\])")
@@ -69,6 +72,16 @@ def tagged_secrets(deps: Any) -> dict[str, str]:
     """The secrets in the environment and among these `deps`, by their tags."""
     secrets = (secret.strip() for secret in [*environment_secrets(), *secrets_in(deps)])
     return {tag(secret): secret for secret in secrets}
+
+
+def secrets_in_file(source: Path | None) -> dict[str, str]:
+    """The secrets that are written in a goal file now. One that can't be read has none."""
+    if source is not None:
+        from goalgraph.plan.loading import load_goal
+
+        with suppress(InputError):
+            return written_secrets(without_plan(load_goal(source)))
+    return {}
 
 
 def _strings(value: Any, place: str, name: str) -> Iterator[tuple[str, str, str]]:

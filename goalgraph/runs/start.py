@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from goalgraph import events as ev
@@ -15,12 +17,14 @@ from goalgraph.executor.preparation import first_plan
 from goalgraph.hashing import digest
 from goalgraph.journal.leases import StartKey, new_run_id
 from goalgraph.journal.store import Store
+from goalgraph.models.pool import by_role
 from goalgraph.models.protocol import Model
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
+from goalgraph.runs.follow_up import lost_tools_notes, with_earlier_settings
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
 from goalgraph.runs.resources import Resources, RunKit
-from goalgraph.runs.secrets import SecretMasker
+from goalgraph.runs.secrets import SecretMasker, secrets_in_file, tagged_secrets, unmasked, written_secrets
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks, refusal
 from goalgraph.tools.call.redacted import inherited_notes
@@ -65,6 +69,7 @@ class EngineDefaults:
 
     def __init__(self, resources: Resources, model: Any) -> None:
         self.has_model = model is not None
+        self._model = model
         self._resources = resources
         self._named = (
             None if holds_objects(model) else with_keys(read_goal("any goal")[0], {"model": model})[0]
@@ -82,6 +87,16 @@ class EngineDefaults:
         if tools or self._resources.registry.names():
             changes["tools"] = list(dict.fromkeys([*self._resources.named_tools, *(goal.tools or ())]))
         return goal.model_copy(update=changes)
+
+    def overriding(self, goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:
+        """`with_keys`, where `model` may also be the engine's own objects, which replace the goal's."""
+        model = keys.get("model")
+        if model is not self._model or not holds_objects(model):
+            return with_keys(goal, keys)
+        # A test's stand-in takes each role's place by itself, and leaves the roles that are `none`.
+        if not (getattr(model, "stands_in_for_all", False) and any(by_role(goal.model).values())):
+            goal = goal.model_copy(update={"model": None})
+        return with_keys(goal, {name: value for name, value in keys.items() if name != "model"})
 
     def without_model(self, goal: Goal) -> Goal:
         """The goal without the default model, whose settings may hold a key that must not be handed out."""
@@ -107,15 +122,39 @@ async def start_request(
     **fields: Any,
 ) -> Start:
     """Build the request from the arguments of `Engine.start`. `fields` go into it as they are."""
-    goal, tools = read_goal(given)
-    goal, more_tools = with_keys(goal, keys)
-    tools = [*tools, *more_tools]
+    own, tools = read_goal(given)
+    goal, more_tools = defaults.overriding(own, keys)
+    start = Start(goal=goal, tools=[*tools, *more_tools], **fields)
     follows = None if after is None else await stopped_run(store, after, "followed up")
-    start = Start(goal=defaults.add_to(goal, tools), tools=tools, follows=follows, **fields)
     if key is not None:
         asked = json.dumps([goal.to_dict(), start.role, follows.run_id if follows else None], sort_keys=True)
         start.key = StartKey(key, digest(asked, 64))
+    if follows is not None:
+        await in_thread(_follow_up, start, follows, own, keys, defaults)
+    start.goal = defaults.add_to(start.goal, start.tools)
     return start
+
+
+def _follow_up(
+    start: Start, earlier: RunRecord, own: Goal, keys: Mapping[str, Any], defaults: EngineDefaults
+) -> None:
+    """Give the request the earlier run's settings, role and findings."""
+    started = earlier.started
+    assert started is not None
+
+    @cache
+    def secrets() -> dict[str, str]:
+        return {
+            **tagged_secrets(start.deps),
+            **written_secrets({"model": defaults.model_settings()}),
+            **secrets_in_file(Path(started.source) if started.source else None),
+        }
+
+    named = [name for name, value in keys.items() if value is not None]
+    goal = with_earlier_settings(own, earlier, named, secrets, load_code=start.load_code)
+    start.goal = defaults.overriding(goal, keys)[0]
+    start.role = started.role if start.role is None else start.role
+    start.follows = unmasked(earlier, secrets)
 
 
 async def check_goal(hooks: Hooks, goal: Goal) -> None:
@@ -134,13 +173,14 @@ async def stopped_run(store: Store, run: str, purpose: str) -> RunRecord:
 def start_events(start: Start, kit: RunKit, masker: SecretMasker) -> list[ev.Event]:
     plan, follows = first_plan(kit), start.follows
     started = run_started(kit, masker, keep_plan=plan is None, after=follows.run_id if follows else None)
-    inherited = _inherited_events(follows) if follows else []
+    inherited = _inherited_events(follows, kit) if follows else []
     return [started, *kit.opening_notes(), *([plan] if plan else []), *inherited]
 
 
-def _inherited_events(earlier: RunRecord) -> list[ev.Event]:
+def _inherited_events(earlier: RunRecord, kit: RunKit) -> list[ev.Event]:
     taken = [earlier.answer, earlier.state, *(step.output for step in earlier.steps.values())]
-    return [*inherited_notes(earlier, taken), *state_events(earlier.state)]
+    lost = lost_tools_notes(earlier, kit.toolbox.tools, kit.goal)
+    return [*lost, *inherited_notes(earlier, taken), *state_events(earlier.state)]
 
 
 def run_started(
@@ -160,7 +200,7 @@ def run_started(
         source=str(goal.source) if goal.source else None,
         role=kit.toolbox.role,
         models=dict(kit.models.names),
-        tools=tool_digests(kit),
+        tools=stored_tools(kit),
         rerun_of=rerun_of,
         after=after,
     )
@@ -173,6 +213,17 @@ def stored_goal(kit: RunKit, masker: SecretMasker, *, keep_plan: bool) -> dict[s
 
 def tool_digests(kit: RunKit) -> dict[str, dict[str, str]]:
     return {name: dict(tool.digests) for name, tool in kit.toolbox.tools.items()}
+
+
+def stored_tools(kit: RunKit) -> dict[str, dict[str, str]]:
+    """Each tool's digests, and its guards, which a resume may not lower."""
+    tools = tool_digests(kit)
+    for name, tool in kit.toolbox.tools.items():
+        if tool.permission != "safe":
+            tools[name]["permission"] = tool.permission
+        if tool.allow_lists:
+            tools[name]["confined"] = ",".join(sorted(argument for argument, _ in tool.allow_lists))
+    return tools
 
 
 def state_events(state: Mapping[str, Any]) -> list[ev.Event]:

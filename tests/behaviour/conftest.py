@@ -25,7 +25,6 @@ def open_engine(request, stage):
     async def on_temporal(model="none", **options):
         from goalgraph.temporal.worker.worker import Worker
 
-        backend = own_queue(address)
         # Only a worker that is killed is to be taken over, not one on a busy machine.
         worker = Worker(backend, tools=stage.tools(), model=model, grace=0, takeover=60)
         async with worker, Engine(backend=backend, **options) as engine:
@@ -33,7 +32,7 @@ def open_engine(request, stage):
 
     if request.param == "local":
         return local
-    address = request.getfixturevalue("temporal_address")
+    backend = own_queue(request.getfixturevalue("temporal_address"))
     return on_temporal
 
 

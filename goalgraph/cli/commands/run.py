@@ -45,7 +45,7 @@ def run(goal: str, **flags: Any) -> None:
     A flag overrides the file, which overrides the environment. `none` lifts a limit.
     """
     from goalgraph.cli.inputs import goal_from, is_batch
-    from goalgraph.cli.runner import run_and_exit
+    from goalgraph.cli.runner import run_and_exit, workspace_of
 
     keys = options.goal_keys(flags) | {"role": flags["role"], "after": flags["after"]}
     if is_batch(goal):
@@ -53,7 +53,8 @@ def run(goal: str, **flags: Any) -> None:
 
         run_batch(goal, keys, flags)
     given = goal_from(goal)
-    run_and_exit(flags, lambda engine: engine.start(given, **keys), given.workspace)
+    folder = workspace_of(flags["after"]) if flags["after"] and given.source is None else given.workspace
+    run_and_exit(flags, lambda engine: engine.start(given, **keys), folder)
 
 
 @click.command(

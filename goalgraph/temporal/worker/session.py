@@ -43,6 +43,8 @@ class Session:
         self.context, self.segments, self.manifest = context, segments, manifest
         self._unmasker = SecretUnmasker(cache(self._secrets))
         past = self.attached_record("past") or RunRecord()
+        lacks_secrets = self._unmasker.missing and not manifest.force
+        self._refusal = self._unmasker.refusal(manifest.run_id) if lacks_secrets else None
         self.recorder = WorkerRecorder(
             segments, past, manifest.created, self._read, self._mask, self._is_sensitive
         )
@@ -83,6 +85,8 @@ class Session:
         """Hold the kit open until the session closes. A kit must be entered and left in the same task."""
         context, manifest = self.context, self.manifest
         try:
+            if self._refusal:
+                raise self._refusal
             if context.role is not None and manifest.role not in (None, context.role):
                 raise InputError(f"the workers offer only the role {context.role!r}")
             goal = await in_thread(lambda: context.policy.confine(Goal.read(manifest.goal)))

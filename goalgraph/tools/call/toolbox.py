@@ -71,12 +71,13 @@ class Toolbox:
         hidden: Iterable[Path] = (),
         confirm: Confirm | None = None,
         require_queue: RequireQueue | None = None,
+        may_lack: Collection[str] = (),
     ) -> None:
         self.goal, self.workspace = goal, goal.workspace
         self.deps, self.role, self.hooks = deps, role, hooks or Hooks()
         self.confirm, self.require_queue = confirm, require_queue
         self.hidden = tuple(hidden)  # paths that the file tools must not see
-        self.tools = Catalog(goal, registry, own, role)
+        self.tools = Catalog(goal, registry, own, role, may_lack)
         servers = (secret for server in goal.mcp_servers.values() for secret in server.secrets)
         self._redactor = Redactor([*environment_secrets(), *secrets_in(deps), *servers])
         self.redact, self.redact_message = self._redactor.redact, self._redactor.redact_message

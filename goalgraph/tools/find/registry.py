@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
@@ -169,7 +169,16 @@ class Catalog(Mapping[str, Tool]):
     can be looked up, but are not listed.
     """
 
-    def __init__(self, goal: Goal, registry: Registry, own: list[Tool], role: str | None) -> None:
+    def __init__(
+        self,
+        goal: Goal,
+        registry: Registry,
+        own: list[Tool],
+        role: str | None,
+        may_lack: Collection[str] = (),
+    ) -> None:
+        """Guards may name the tools in `may_lack` even if they are not there."""
+        self._may_lack = may_lack
         self._goal, self._registry, self._own, self._role = goal, registry, own, role
         self._prepared: dict[int, tuple[object, Tool]] = {}
         self._builtin_parts: dict[str, Builtin] = {}
@@ -285,7 +294,7 @@ class Catalog(Mapping[str, Tool]):
             ("tool_settings", goal.tool_settings),
         ):
             for entry in entries:
-                if not (
+                if entry not in self._may_lack and not (
                     entry in self._all or entry in BUILTINS or is_pattern(entry) or entry.startswith(off)
                 ):
                     yield f"{key}: there is no tool {entry!r}{did_you_mean(entry, known)}"
