@@ -73,7 +73,22 @@ _FORMAT_3 = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
+_FORMAT_4 = (
+    # Plans under `reuse_plan`. One without `plan` is being written, and one without successes is a draft.
+    # `goal` is a digest of the goal's text, and `failures` counts those since the last success.
+    """CREATE TABLE plans (
+        id TEXT PRIMARY KEY,
+        author TEXT NOT NULL,
+        goal TEXT,
+        plan TEXT,
+        created REAL NOT NULL,
+        used REAL NOT NULL,
+        successes INTEGER NOT NULL DEFAULT 0,
+        failures INTEGER NOT NULL DEFAULT 0
+    )""",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)
 
 
 SCHEMA = Schema("the store", int.from_bytes(b"goal"), MIGRATIONS)

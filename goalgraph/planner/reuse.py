@@ -152,7 +152,7 @@ def _plan_id(kit: Kit, inputs: Inputs) -> str:
     goal, tools = kit.goal, kit.toolbox.tools.values()
     decisive = [
         goal.model_dump(mode="json", include=_DECISIVE_KEYS, exclude_defaults=True),
-        goal.reflect.plan,
+        [goal.reflect.plan, goal.limits.max_steps],
         {name: skill.digest for name, skill in kit.skills.items()},
         {tool.name: [tool.digests, tool.description, tool.parameters, tool.returns] for tool in tools},
         {tool.name: [tool.permission, tool.idempotent] for tool in tools},

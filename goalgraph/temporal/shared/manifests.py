@@ -11,10 +11,12 @@ from msgspec import Struct
 from goalgraph import events as ev
 from goalgraph.errors import InputError
 from goalgraph.journal import shapes
+from goalgraph.journal.plans import kept_for
 from goalgraph.journal.shared_log import FORMAT, Segments
 from goalgraph.journal.store import Store
 from goalgraph.record import RunRecord, fold
 from goalgraph.record.codec import encode
+from goalgraph.record.shared_plan import SharedPlan
 from goalgraph.redaction import SHORTEST_SECRET, environment_secrets
 from goalgraph.runs.backend import LaunchRequest
 from goalgraph.runs.rerun import Rerun
@@ -38,6 +40,7 @@ class Manifest(_Versioned, omit_defaults=True):
     needs_model: bool | None = None
     estimates: dict[str, float] = {}
     shapes: dict[str, tuple[str, str]] = {}
+    plans: list[SharedPlan] = []  # those that the client's store keeps for a goal of this text
     records: list[str] = []  # the attached ones: "past" (resumed), "earlier" (followed up), "rerun"
     events: list[ev.Answered | ev.Informed] = []  # the decisions that a resume brings
     force: bool = False
@@ -91,6 +94,7 @@ def write(manifest: Manifest, request: LaunchRequest, store: Store, segments: Se
             )
             segments.storage.create(f"{segments.launch}/{name}", data)
     manifest.estimates = store.estimates()
+    manifest.plans = kept_for(store, request.goal.goal) if request.goal.reuse_plan else []
     manifest.shapes = dict(shapes.known(store.database))
     segments.storage.create(f"{segments.launch}/ticket", encode(manifest))
 
