@@ -18,7 +18,7 @@ from goalgraph.errors import GoalgraphError, missing_extra
 from goalgraph.memory.documents.chunks import Section
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text
-from goalgraph.tools.builtin.tables.csv_layout import find_delimiter, read_rows
+from goalgraph.tools.builtin.tables.csv_files import find_delimiter, read_rows
 from goalgraph.wording import some_of
 
 Warn = Callable[[str], None]

@@ -95,13 +95,17 @@ def sniff(text: TextIO, name: str) -> tuple[str, Layout, list[Row]]:
     head = text.read(_SAMPLE_CHARACTERS)
     if len(head) == _SAMPLE_CHARACTERS:
         head += text.readline()
-    first, _, rest = head.partition("\n")
-    if hint := _DELIMITER_HINT.fullmatch(first):
-        delimiter, head = hint[1], "\n" + rest
-    else:
-        delimiter = _delimiter(head)
+    delimiter, head = find_delimiter(head)
     sample = _sample(head, delimiter)
     return delimiter, find_layout(sample, name), sample
+
+
+def find_delimiter(text: str) -> tuple[str, str]:
+    """The text's delimiter, and the text with a first line that only names it left blank."""
+    first, _, rest = text.partition("\n")
+    if hint := _DELIMITER_HINT.fullmatch(first):
+        return hint[1], "\n" + rest
+    return _delimiter(text), text
 
 
 def _sample(text: str, delimiter: str) -> list[Row]:
