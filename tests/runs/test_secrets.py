@@ -209,3 +209,15 @@ async def test_a_file_that_says_redacted_itself_is_copied(notes):
         await arun(goal_of(READ, step("w", "write_file", path="copy.txt", content="{{read}}"), **FILES))
     ).ok
     assert notes.with_name("copy.txt").read_text() == "Agent [redacted] reports."
+
+
+async def test_a_changed_password_does_not_get_into_the_text_of_a_goal_or_a_call(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "warehouse")
+    desk, settings = Desk(), {"send": {"permission": "dangerous"}}
+    await arun(goal_of(step("a", "send", to="the warehouse"), tool_settings=settings), tools=[desk])
+    monkeypatch.setenv("DB_PASSWORD", "a-new-password")
+    async with Engine(tools=[desk]) as engine:
+        for attempt in (engine.approve("last"), engine.rerun("last")):
+            with pytest.raises(InputError, match="DB_PASSWORD has changed"):
+                await attempt
+    assert not desk.calls
