@@ -42,7 +42,9 @@ def evaluate_and_exit(goal_argument: str, cases_file: str, flags: Mapping[str, A
             raise InputError(f"{path} is an input of this evaluation, so no report is written over it")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
     runner = _EvaluationRunner(goal, cases, flags)
-    report = runner.run(lambda: runner.evaluate(baseline))
+    files = [Path(name).expanduser().resolve() for name in (cases_file, flags["baseline"]) if name]
+    files += [flags[name] for name in ("output", "junit", "record", "replay") if flags[name]]
+    report = runner.run(lambda: runner.evaluate(baseline, files))
     if flags["junit"]:
         write_output(junit_xml(report, Path(cases_file).stem), flags["junit"])
     if flags["output"]:
@@ -73,7 +75,7 @@ class _EvaluationRunner(CommandRunner):
         self._keys = goal_keys(flags) | {"role": flags["role"]}
         self._done, self._total = 0, len(cases) * flags["repeat"] * (1 + flags["plain"])
 
-    async def evaluate(self, baseline: Mapping[str, bool]) -> Report:
+    async def evaluate(self, baseline: Mapping[str, bool], files: Sequence[Path]) -> Report:
         flags = self.flags
         evaluation = Evaluation(
             self.engine,
@@ -85,6 +87,7 @@ class _EvaluationRunner(CommandRunner):
             follow=self._result,
             on_trial=self._show,
         )
+        evaluation.hide(files, is_local=flags["backend"] in (None, "local"))
         await evaluation.use_stand_ins(flags["stand_ins"] or (), self._cases)
         return await evaluation.report(
             self._cases, plain=flags["plain"], baseline=baseline, min_pass=flags["min_pass"]

@@ -99,7 +99,9 @@ def junit_xml(report: Report, suite_name: str) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _add(parent: ElementTree.Element, tag: str, text: str = "", **attributes: object) -> ElementTree.Element:
+def _add(
+    parent: ElementTree.Element, tag: str, text: str = "", /, **attributes: object
+) -> ElementTree.Element:
     element = ElementTree.SubElement(parent, tag, {key: _legal(str(v)) for key, v in attributes.items()})
     element.text = _legal(text) or None
     return element

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from goalgraph.agent.controls import RETURN_RESULT
+from goalgraph.agent.skills import load_skills
 from goalgraph.plan.goal import Goal, Reflection
 from goalgraph.plan.model_settings import RoleModels
 from goalgraph.plan.references import literal
@@ -19,6 +20,8 @@ def plain_goal(goal: Goal) -> Goal:
     step: dict[str, Any] = {"id": "agent", "description": literal(goal.goal)}
     if goal.output_schema is not None:
         step["output_schema"] = goal.output_schema
+    if goal.skills:
+        step["skills"] = list(load_skills(goal))
     turns = goal.limits.max_turns and max(goal.limits.max_turns, _TURNS)
     return goal.model_copy(
         update={
@@ -31,6 +34,7 @@ def plain_goal(goal: Goal) -> Goal:
             "replan": "never",
             "reflect": Reflection(),
             "review": False,
+            "reuse_plan": False,
         }
     )
 

@@ -49,6 +49,8 @@ async def aevaluate(
     check_backend(for_engine.get("backend"), stand_ins=stand_ins)
     async with Engine(**for_engine) as engine:
         evaluation = Evaluation(engine, goal, keys, repeat=repeat, jobs=jobs, judge_model=judge_model)
+        files = (cases, baseline, for_engine.get("record"), for_engine.get("replay"))
+        evaluation.hide(files, is_local=for_engine.get("backend") in (None, "local"))
         await evaluation.use_stand_ins(stand_ins, listed)
         return await evaluation.report(listed, plain=plain, baseline=earlier, min_pass=min_pass)
 
@@ -77,6 +79,21 @@ class Evaluation:
         self._goal, self._tools = read_goal(self.goal)
         self._goal = with_keys(self._goal, self._keys)[0]  # a fault in these is not one case's fault
         self._keys.pop("context", None)
+
+    def hide(self, files: Iterable[Any], *, is_local: bool) -> None:
+        """Keep the files that hold right answers from the models. Whatever is not a path is passed over.
+
+        A worker takes the built-ins' settings from its operator, so there only the survey leaves them out.
+        """
+        goal = self._goal
+        paths = [Path(file).expanduser().resolve() for file in files if isinstance(file, str | os.PathLike)]
+        names = [p.relative_to(goal.workspace).as_posix() for p in paths if goal.workspace in p.parents]
+        if not is_local:
+            self._goal = goal.model_copy(update={"survey_omits": [*goal.survey_omits, *names]})
+        elif names:
+            builtins = goal.builtins.model_copy(deep=True)
+            builtins.files.hide += names
+            self._goal = goal.model_copy(update={"builtins": builtins})
 
     async def use_stand_ins(self, given: Iterable[Any], cases: Sequence[Case]) -> None:
         """Put stand-ins in place of the engine's tools. Raises InputError if one replaces nothing."""

@@ -22,7 +22,8 @@ class StandIns:
     def __init__(self, given: Iterable[Any], folder: Path) -> None:
         self._by_name: dict[str, Tool] = {}
         self._real: dict[str, str] = {}  # the names of the tools that runs have had
-        for item in [given] if isinstance(given, str | os.PathLike) or callable(given) else given:
+        items: Iterable[Any] = [given] if isinstance(given, str | os.PathLike) or callable(given) else given
+        for item in items:
             is_source = isinstance(item, str | os.PathLike)
             for tool in load_source(os.fspath(item), folder) if is_source else tools_in(item):
                 self._by_name[_identifier(tool.name)] = tool

@@ -219,3 +219,40 @@ def test_now_is_the_date_for_models_and_for_code():
     assert "Today is Thursday, 2023-11-30." in model.requests[0].text
     with pytest.raises(InputError, match="expected a date such as"):
         run("What day is it?", now="tomorrow", store=None)
+
+
+def test_no_model_can_read_the_cases(tmp_path):
+    (tmp_path / "notes.txt").write_text("Some notes")
+    (cases := tmp_path / "key.jsonl").write_text('{"answer": "swordfish"}')
+    step = {"id": "a", "tool": "search_files", "args": {"pattern": "swordfish"}}
+    model = ScriptedModel(planner={"steps": [step], "answer": "{{a.matches}}"})
+    report = evaluate("Guess the word", cases, model=model, workspace=tmp_path, store=None)
+    assert reasons(report) == ['answer is [], not "swordfish"']
+    assert ("notes.txt" in model.requests[0].text, "key.jsonl" in model.requests[0].text) == (True, False)
+
+
+def test_the_plain_agent_has_the_goal_s_rules_and_the_judge_has_not(tmp_path):
+    (tmp_path / "SKILL.md").write_text("---\nname: greet\ndescription: Greets\n---\nSay hello twice.")
+    goal = {"goal": "Greet", "instructions": "Speak French.", "skills": [str(tmp_path)]}
+    model = ScriptedModel({"reason": "Fine", "passed": True}, planner={"steps": [], "answer": "Salut"})
+    assert evaluate(goal, [{"judge": "Greets."}], plain=True, model=model, store=None).plain.ok
+    told = [("Speak French." in each.text, "Say hello twice." in each.text) for each in model.requests]
+    assert told == [(True, False), (False, False), (True, True), (False, False)]
+
+
+def test_a_kept_plan_serves_all_cases_and_replays_without_its_store(tmp_path):
+    options = {"tools": [double], "reuse_plan": True, "output_type": int, "jobs": 2}
+    model, recording = ScriptedModel(planner=DOUBLING), tmp_path / "r.jsonl"
+    first = evaluate("Double", DOUBLES, model=model, store=tmp_path / "a", **options)
+    second = evaluate("Double", DOUBLES, model=model, store=tmp_path / "a", record=recording, **options)
+    third = evaluate("Double", DOUBLES, replay=recording, store=None, **options)
+    assert (first.ok, second.ok, third.ok, len(model.requests)) == (True, True, True, 1), str(third)
+
+
+def test_worse_instructions_show_as_a_regression():
+    def planner(request):
+        return DOUBLING if "Use the tool." in request.text else {"steps": [], "answer": 2}
+
+    options = {"model": ScriptedModel(planner=planner), "tools": [double], "store": None}
+    before = evaluate("Double", DOUBLES, instructions="Use the tool.", **options)
+    assert evaluate("Double", DOUBLES, instructions="Guess.", baseline=before, **options).regressed == ["n2"]
