@@ -20,7 +20,6 @@ from goalgraph.evals.cases import Case, read_cases
 from goalgraph.evals.formats import junit_xml, report_text
 from goalgraph.evals.report import Report, Trial, read_baseline
 from goalgraph.evals.running import Evaluation
-from goalgraph.runs.backend import check_backend
 from goalgraph.runs.result import Result
 from goalgraph.views.formatting import one_line
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 
 
 def evaluate_and_exit(goal_argument: str, cases_file: str, flags: Mapping[str, Any]) -> NoReturn:
-    check_backend(flags["backend"], stand_ins=flags["stand_ins"])
     goal = goal_from(goal_argument)
     cases = _chosen(read_cases(Path(cases_file).expanduser()), flags["names"])
     baseline = read_baseline(flags["baseline"])
@@ -84,10 +82,11 @@ class _EvaluationRunner(CommandRunner):
             repeat=flags["repeat"],
             jobs=flags["jobs"],
             judge_model=flags["judge_model"],
+            backend=flags["backend"],
             follow=self._result,
             on_trial=self._show,
         )
-        evaluation.hide(files, is_local=flags["backend"] in (None, "local"))
+        evaluation.hide(files)
         await evaluation.use_stand_ins(flags["stand_ins"] or (), self._cases)
         return await evaluation.report(
             self._cases, plain=flags["plain"], baseline=baseline, min_pass=flags["min_pass"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from goalgraph.agent.controls import RETURN_RESULT
@@ -16,7 +15,7 @@ _TURNS = 30  # one loop does the work of a whole plan, so it gets more than a st
 
 
 def plain_goal(goal: Goal) -> Goal:
-    """The goal as one sub-agent step that sees every tool. No planner, replanner or writer is called."""
+    """The goal as one sub-agent step. No planner, replanner or writer is called."""
     step: dict[str, Any] = {"id": "agent", "description": literal(goal.goal)}
     if goal.output_schema is not None:
         step["output_schema"] = goal.output_schema
@@ -28,7 +27,6 @@ def plain_goal(goal: Goal) -> Goal:
             "plan": Plan.read({"steps": [step], "answer": "{{agent}}"}),
             "model": executor_only(goal),
             "limits": goal.limits.model_copy(update={"max_turns": turns, "step_timeout": None}),
-            "max_tools": sys.maxsize,
             # A plain loop has no shortcut for its last turn. `deny` takes a pattern for what is no real tool.
             "deny": [*goal.deny, f"{RETURN_RESULT.name}*"],
             "replan": "never",

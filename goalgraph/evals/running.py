@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -46,11 +47,10 @@ async def aevaluate(
         raise InputError("`repeat` and `jobs` are at least 1, and `min_pass` is from 0 to 1")
     listed, earlier = read_cases(cases), read_baseline(baseline)
     for_engine, keys = split_options(options)
-    check_backend(for_engine.get("backend"), stand_ins=stand_ins)
     async with Engine(**for_engine) as engine:
-        evaluation = Evaluation(engine, goal, keys, repeat=repeat, jobs=jobs, judge_model=judge_model)
+        evaluation = Evaluation(engine, goal, keys, repeat, jobs, judge_model, for_engine.get("backend"))
         files = (cases, baseline, for_engine.get("record"), for_engine.get("replay"))
-        evaluation.hide(files, is_local=for_engine.get("backend") in (None, "local"))
+        evaluation.hide(files)
         await evaluation.use_stand_ins(stand_ins, listed)
         return await evaluation.report(listed, plain=plain, baseline=earlier, min_pass=min_pass)
 
@@ -70,6 +70,7 @@ class Evaluation:
     repeat: int = 1
     jobs: int = 1
     judge_model: Any = None
+    backend: str | None = None  # the engine's
     follow: Callable[[RunHandle], Awaitable[Result]] = lambda handle: handle.result()
     on_trial: Callable[[Case, Trial, bool], None] = lambda case, trial, is_plain: None
 
@@ -79,8 +80,9 @@ class Evaluation:
         self._goal, self._tools = read_goal(self.goal)
         self._goal = with_keys(self._goal, self._keys)[0]  # a fault in these is not one case's fault
         self._keys.pop("context", None)
+        self._is_local = self.backend in (None, "local")
 
-    def hide(self, files: Iterable[Any], *, is_local: bool) -> None:
+    def hide(self, files: Iterable[Any]) -> None:
         """Keep the files that hold right answers from the models. Whatever is not a path is passed over.
 
         A worker takes the built-ins' settings from its operator, so there only the survey leaves them out.
@@ -88,7 +90,7 @@ class Evaluation:
         goal = self._goal
         paths = [Path(file).expanduser().resolve() for file in files if isinstance(file, str | os.PathLike)]
         names = [p.relative_to(goal.workspace).as_posix() for p in paths if goal.workspace in p.parents]
-        if not is_local:
+        if not self._is_local:
             self._goal = goal.model_copy(update={"survey_omits": [*goal.survey_omits, *names]})
         elif names:
             builtins = goal.builtins.model_copy(deep=True)
@@ -97,6 +99,7 @@ class Evaluation:
 
     async def use_stand_ins(self, given: Iterable[Any], cases: Sequence[Case]) -> None:
         """Put stand-ins in place of the engine's tools. Raises InputError if one replaces nothing."""
+        check_backend(self.backend, stand_ins=given)
         if not (stand_ins := StandIns(given, Path.cwd())):
             return
         self.engine.registry.substitute = stand_ins.replace
@@ -152,6 +155,8 @@ class Evaluation:
         if case.fault:
             return Trial(case.fault)
         goal, tools = self._goal_of(case)
+        if plain and self._is_local:  # on a worker only its operator can set this
+            goal = goal.model_copy(update={"max_tools": sys.maxsize})
         result = await self._result(plain_goal(goal) if plain else goal, tools)
         reason = (
             scoring.wrong_status(case, result)
