@@ -158,6 +158,8 @@ class Evaluation:
         if plain and self._is_local:  # on a worker only its operator can set this
             goal = goal.model_copy(update={"max_tools": sys.maxsize})
         result = await self._result(plain_goal(goal) if plain else goal, tools)
+        if plain and goal.output_schema is None:
+            result.answer = scoring.plain_answer(case, result.answer)
         reason = (
             scoring.wrong_status(case, result)
             or scoring.wrong_answer(case, result)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from goalgraph.errors import WorkError
 from goalgraph.evals.cases import NO_ANSWER, Case
 from goalgraph.interpreter import Conditions, Interpreter
 from goalgraph.plan.code import read_code
+from goalgraph.plan.json_syntax import SyntaxFault, parse_json
 from goalgraph.views.formatting import one_line, short_json
 
 if TYPE_CHECKING:
@@ -35,6 +37,14 @@ def wrong_status(case: Case, result: Result) -> str:
         return ""
     why = f": {one_line(result.stop_reason, 2 * _SHOWN)}" if result.stop_reason else ""
     return f"the run's status is {result.status}, not {case.status}{why}"
+
+
+def plain_answer(case: Case, text: Any) -> Any:
+    """A plain agent without a schema answers in text. Where data is expected, that is read as JSON."""
+    if isinstance(text, str) and case.answer is not NO_ANSWER and not isinstance(case.answer, str):
+        with suppress(SyntaxFault):
+            return parse_json(text)
+    return text
 
 
 def wrong_answer(case: Case, result: Result) -> str:

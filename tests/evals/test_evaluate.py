@@ -256,3 +256,9 @@ def test_worse_instructions_show_as_a_regression():
     options = {"model": ScriptedModel(planner=planner), "tools": [double], "store": None}
     before = evaluate("Double", DOUBLES, instructions="Use the tool.", **options)
     assert evaluate("Double", DOUBLES, instructions="Guess.", baseline=before, **options).regressed == ["n2"]
+
+
+def test_a_plain_agent_s_text_may_be_the_expected_data():
+    cases = [{"answer": 3}, {"answer": "3"}, {"answer": 4}]
+    report = evaluate(ECHO, cases, plain=True, model=ScriptedModel("3"), store=None)
+    assert reasons(report.plain) == ["", "", "answer is 3, not 4"]
