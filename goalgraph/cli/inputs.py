@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,17 @@ def goal_from(argument: str) -> Goal:
     if argument == "-" or names_a_file(argument):
         return goal_in_file(argument)
     return Goal.read({"goal": argument})
+
+
+def context_of(goal: Goal) -> dict[str, Any]:
+    """The goal's context, for fields to be laid over it."""
+    if not isinstance(goal.context, dict | None):
+        raise InputError("the goal's `context` is not an object, so no field can be laid over it")
+    return goal.context or {}
+
+
+def with_context(goal: Goal, fields: Mapping[str, Any]) -> Goal:
+    return goal.model_copy(update={"context": {**context_of(goal), **fields}}) if fields else goal
 
 
 def goal_in_file(argument: str) -> Goal:

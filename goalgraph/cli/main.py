@@ -53,6 +53,7 @@ COMMANDS = {
         "export": ("store", "Write a run's events as JSON lines"),
         "delete": ("store", "Delete runs"),
         "prune": ("store", "Delete old runs"),
+        "plans": ("plans", "List, show and forget kept plans"),
         "memory": ("memory", "Read and edit long-term memory"),
     },
     "Serve": {

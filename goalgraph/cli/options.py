@@ -88,6 +88,27 @@ def _tool_names(ctx: click.Context, param: click.Parameter, values: tuple[str, .
     return names if values else None
 
 
+def _context_fields(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for value in values:
+        name, equals, text = value.partition("=")
+        if not (name.strip() and equals):
+            raise click.BadParameter(f"write KEY=VALUE, not {value[:80]!r}")
+        fields[name.strip()] = _json_or_text(text)
+    return fields
+
+
+def _json_or_text(text: str) -> Any:
+    import json
+
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)  # NaN and 1e999 are no JSON, though Python reads them
+    except (ValueError, RecursionError):
+        return text
+    return value
+
+
 run_argument = click.argument("run", shell_complete=complete_run)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
@@ -121,6 +142,18 @@ schedule_option = click.option(
 )
 backend_option = click.option(
     "--backend", metavar="URL", help="Where steps run: `local` (the default), or temporal://HOST:PORT."
+)
+context_option = click.option(
+    "--context",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_context_fields,
+    help="Set a field of the context: JSON if it parses, else text. May be repeated.",
+)
+reuse_plan_option = click.option(
+    "--reuse-plan/--no-reuse-plan",
+    default=None,
+    help="Plan from the context's types alone, so that one plan serves every input.",
 )
 role_option = click.option("--role", metavar="ROLE", help="Offer only the tools that this role may use.")
 limit_options = combine(
@@ -177,7 +210,7 @@ resume_options = combine(
 
 def goal_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Return the goal keys that the flags set. They override the goal's own."""
-    keys = {name: flags.get(name) for name in ("model", "tools", "allow", "schedule", "review")}
+    keys = {name: flags.get(name) for name in ("model", "tools", "allow", "schedule", "review", "reuse_plan")}
     limits = {
         name: None if flags[name].lower() in _NO_LIMIT else flags[name]
         for name in _LIMITS

@@ -188,13 +188,16 @@ class CommandRunner:
             )
             self._status = exit_status(record)
 
+    def make_display(self) -> Display:
+        return display_for(self.flags, show_steps=self._show_steps)
+
     def exit_soon(self, status: int) -> None:
         """Give the engine only a moment to close. Call this once the result is printed."""
         self._logging.close()
         force_exit_after(_CLOSING_SECONDS, status)
 
     async def _work_with_engine(self, work: Callable[[], Awaitable[T]]) -> T:
-        self.display = display_for(self.flags, show_steps=self._show_steps)
+        self.display = self.make_display()
         with self._watchdog, self.display, self._logging:
             loggers = self._logging.enter_context(log_listeners(self.flags))
             async with Engine(

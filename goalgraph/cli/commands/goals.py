@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,8 @@ _MAX_STEPS_DRAWN = 60
 )
 @click.argument("goal", type=options.FILE_OR_TEXT)
 @output_option
+@options.context_option
+@options.reuse_plan_option
 @options.model_option
 @options.tools_option
 @options.allow_option
@@ -44,10 +47,10 @@ def plan(goal: str, output: str | None, **flags: Any) -> None:
     No step runs and nothing is stored. The graph, and remarks on a plan that is slower or dearer than it need
     be, go to stderr.
     """
-    from goalgraph.cli.inputs import goal_from
+    from goalgraph.cli.inputs import goal_from, with_context
     from goalgraph.cli.runner import with_engine
 
-    given, keys = goal_from(goal), options.goal_keys(flags)
+    given, keys = with_context(goal_from(goal), flags["context"]), options.goal_keys(flags)
     folder = None if output in (None, "-") else Path(os.path.abspath(output)).parent
     if folder and not folder.is_dir():  # check before paying for the plan
         raise InputError(f"{output} can't be written: there is no folder {folder}")
@@ -92,6 +95,7 @@ def _notes(record: RunRecord) -> dict[str, list[str]]:
     "validate", epilog=examples("goalgraph validate goal.json", "goalgraph validate - < goal.yaml")
 )
 @click.argument("file", type=options.FILE_OR_TEXT)
+@options.context_option
 @options.model_option
 @options.tools_option
 @options.role_option
@@ -102,7 +106,7 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
     Its tools are loaded and its MCP servers started, to check the plan's calls. No model is loaded, and no
     step runs.
     """
-    from goalgraph.cli.inputs import goal_in_file, is_batch
+    from goalgraph.cli.inputs import goal_in_file, is_batch, with_context
     from goalgraph.cli.runner import with_engine
     from goalgraph.wording import count
 
@@ -110,10 +114,11 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
     verdict: dict[str, Any]
     if is_batch(file):
         path = Path(file).expanduser().absolute()
-        goals = with_engine({"quiet": True}, lambda engine: _validate_batch(engine, path, keys), path.parent)
+        check = partial(_validate_batch, path=path, fields=flags["context"], keys=keys)
+        goals = with_engine({"quiet": True}, check, path.parent)
         verdict, holds = {"goals": goals, "lint": [], "warnings": []}, count(goals, "goal")
     else:
-        goal = goal_in_file(file)
+        goal = with_context(goal_in_file(file), flags["context"])
         record = with_engine({"quiet": True}, lambda engine: engine.validate(goal, **keys), goal.workspace)
         verdict = {"steps": len(record.steps) if record.revisions else None, **_notes(record)}
         holds = (
@@ -128,7 +133,8 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
             echo_err(f"{label}: {text}")
 
 
-async def _validate_batch(engine: Engine, path: Path, keys: dict[str, Any]) -> int:
+async def _validate_batch(engine: Engine, path: Path, fields: dict[str, Any], keys: dict[str, Any]) -> int:
+    from goalgraph.cli.inputs import with_context
     from goalgraph.plan.loading import load_batch
 
     faults: list[str] = []
@@ -137,7 +143,7 @@ async def _validate_batch(engine: Engine, path: Path, keys: dict[str, Any]) -> i
         try:
             if isinstance(goal, InputError):
                 raise goal
-            await engine.validate(goal, **keys)
+            await engine.validate(with_context(goal, fields), **keys)
         except InputError as error:
             place = f"line {line}"
             faults += [f if f.startswith(place) else f"{place}: {f}" for f in error.faults or [error.message]]

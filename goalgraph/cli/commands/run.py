@@ -17,10 +17,23 @@ from goalgraph.cli.options import complete_run, examples, json_option, run_argum
         "goalgraph run goal.json",
         'goalgraph run "Which file here is the longest?" --model openai/gpt-5-mini',
         "goalgraph run goal.yaml --total-timeout 2m --max-cost 0.50 --json",
+        "goalgraph run goal.json --context city=Paris --reuse-plan",
+        "goalgraph run goal.json --inputs orders.csv > results.jsonl",
         "goalgraph run goals.jsonl --jobs 4 > results.jsonl",
     ),
 )
 @click.argument("goal", type=options.FILE_OR_TEXT)
+@options.context_option
+@click.option(
+    "--inputs",
+    metavar="FILE",
+    type=options.FILE_OR_TEXT,
+    help="Run once for each row of a CSV, JSON lines or Excel file, with one plan for all.",
+)
+@options.reuse_plan_option
+@click.option(
+    "--resume", is_flag=True, help="Go on with the last such batch, and repeat no run that has ended."
+)
 @options.model_option
 @options.tools_option
 @options.allow_option
@@ -30,7 +43,7 @@ from goalgraph.cli.options import complete_run, examples, json_option, run_argum
 @click.option("--after", metavar="RUN", shell_complete=complete_run, help="Follow up on an earlier run.")
 @options.backend_option
 @click.option(
-    "-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Goals of a batch that run at once."
+    "-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Runs of a batch that go on at once."
 )
 @options.recording_options
 @options.limit_options
@@ -40,19 +53,30 @@ def run(goal: str, **flags: Any) -> None:
     """Plan and execute a goal.
 
     GOAL is a goal file (JSON or YAML), `-` for one on standard input, or the goal's own words. A .jsonl file
-    is a batch: a goal on each line, and a JSON result on each line of the output.
+    is a batch: a goal on each line, and a JSON result on each line of the output. So is a goal with --inputs.
 
     A flag overrides the file, which overrides the environment. `none` lifts a limit.
     """
-    from goalgraph.cli.inputs import goal_from, is_batch
+    from goalgraph.cli.inputs import goal_from, is_batch, with_context
     from goalgraph.cli.runner import run_and_exit, workspace_of
 
     keys = options.goal_keys(flags) | {"role": flags["role"], "after": flags["after"]}
+    inputs = flags["inputs"]
     if is_batch(goal):
-        from goalgraph.cli.batch import run_batch
+        from goalgraph.cli.batch import goals_batch, run_batch
 
-        run_batch(goal, keys, flags)
-    given = goal_from(goal)
+        if inputs is not None:
+            raise click.UsageError(f"--inputs takes one goal, and {goal} is a batch of goals")
+        run_batch(goals_batch(goal, flags["context"]), keys, flags)
+    if goal == inputs == "-":
+        raise click.UsageError("the goal and --inputs can't both be on standard input")
+    given = with_context(goal_from(goal), flags["context"])
+    if inputs is not None:
+        from goalgraph.cli.batch import inputs_batch, run_batch
+
+        run_batch(inputs_batch(given, inputs, flags), keys, flags)
+    if flags["resume"]:
+        raise click.UsageError("--resume is for a batch. For one run, use: goalgraph resume last")
     folder = workspace_of(flags["after"]) if flags["after"] and given.source is None else given.workspace
     run_and_exit(flags, lambda engine: engine.start(given, **keys), folder)
 

@@ -21,6 +21,12 @@ def logs_json(flags: Mapping[str, Any]) -> bool:
     return flags.get("log_format") == "json"
 
 
+def is_live(flags: Mapping[str, Any]) -> bool:
+    """Whether progress may be drawn in place."""
+    is_terminal = streams.real_stderr().isatty() and os.environ.get("TERM") != "dumb"
+    return is_terminal and not (flags.get("verbose") or flags.get("log_format"))
+
+
 def display_for(flags: Mapping[str, Any], *, show_steps: bool) -> Display:
     if logs_json(flags):
         return Display()
@@ -28,7 +34,7 @@ def display_for(flags: Mapping[str, Any], *, show_steps: bool) -> Display:
         return QuietDisplay()
     if not show_steps or flags.get("verbose") or flags.get("log_format"):
         return BriefDisplay()
-    if streams.real_stderr().isatty() and os.environ.get("TERM") != "dumb":
+    if is_live(flags):
         from goalgraph.cli.display.live import LiveDisplay
 
         return LiveDisplay()

@@ -10,6 +10,7 @@ from typing import Any, Self
 from goalgraph import events as ev
 from goalgraph.cli.display.output import echo_err
 from goalgraph.record import RunRecord
+from goalgraph.record.shared_plan import shared_plan
 from goalgraph.views.code import call_line, is_item, source_lines
 from goalgraph.views.formatting import (
     GLYPHS,
@@ -193,10 +194,10 @@ def _run_line(record: RunRecord, event: Any) -> str:
             more = f" (and {len(event.faults) - 1} more)" if len(event.faults) > 1 else ""
             return f"  The {'patch' if event.replan else 'plan'} went back: {one_line(event.faults[0])}{more}"
         case ev.PlanPatched(cause="plan"):
+            size = count(len(record.revisions[-1].nodes), "step")
             reused = f", {len(event.reused):,} reused" if event.reused else ""
-            return paint(f"Plan of {count(len(record.revisions[-1].nodes), 'step')}{reused}", "dim") + _unmet(
-                event
-            )
+            origin = f": {one_line(event.reason)}" if shared_plan(record) else ""
+            return paint(f"Plan of {size}{reused}{origin}", "dim") + _unmet(event)
         case ev.AnswerStarted() if record.more:
             return paint("The planner looks at the results", "dim")
         case ev.PlanPatched(cause="replan" | "check" | "round"):

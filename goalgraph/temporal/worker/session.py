@@ -19,6 +19,7 @@ from goalgraph.runs.resources import Resources, RunKit, masker_for
 from goalgraph.runs.secrets import SecretMasker, SecretUnmasker, tagged_secrets, written_secrets
 from goalgraph.temporal.shared import manifests
 from goalgraph.temporal.worker.budget import SharedBudget
+from goalgraph.temporal.worker.plans import OfferedPlans, WorkerDrafts
 from goalgraph.temporal.worker.policy import WorkerPolicy
 from goalgraph.temporal.worker.recorder import WorkerRecorder, current_claim
 from goalgraph.threads import in_thread
@@ -34,6 +35,7 @@ class WorkerContext:
     takeover: float
     deps: Any = None
     role: str | None = None
+    drafts: WorkerDrafts = field(default_factory=WorkerDrafts)
     last_try: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by a job that is about to be parked
 
 
@@ -100,6 +102,7 @@ class Session:
                 follows=await in_thread(self.attached_record, "earlier"),
                 estimates=manifest.estimates,
                 shapes=manifest.shapes,
+                plans=OfferedPlans(manifest.plans, context.drafts),
                 needs_model=manifest.needs_model,
                 confirm=self._confirm if is_rerun else None,
                 require_queue=self._require_queue,
