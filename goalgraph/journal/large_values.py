@@ -36,7 +36,7 @@ def pack(line: bytes, values: dict[str, bytes]) -> bytes:
 def _with_references(data: bytes, values: dict[str, bytes], depth: int) -> bytes:
     if not depth or data[:1] not in b"{[":
         return data
-    parsed = _parse_shallow(data)
+    parsed: Any = _parse_shallow(data)
     for key, raw in parsed.items() if isinstance(parsed, dict) else enumerate(parsed):
         if len(raw) >= LARGE:
             part = _with_references(bytes(raw), values, depth - 1)

@@ -77,6 +77,12 @@ def settle_unstarted(database: Database, is_owned: Callable[[int], bool]) -> Non
                 update(database, source.run)
 
 
+def end_without_log(database: Database, source: Source, last_lines: list[bytes]) -> None:
+    """Stop mirroring a run whose shared log is gone, as if that had ended with these events."""
+    with database.writing() as connection:
+        _copy(connection, source.run, source.launch, source.copied, [[*last_lines, END]])
+
+
 def forget(connection: sqlite3.Connection, run: int, run_id: str) -> None:
     """Remove what a deleted run has left in shared storage."""
     for (location,) in connection.execute("SELECT storage FROM mirrors WHERE run = ?", (run,)).fetchall():

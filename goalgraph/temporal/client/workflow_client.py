@@ -15,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, InputError
+from goalgraph.journal import mirror
 from goalgraph.journal.shared_log import END, Segments, SharedStorage
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import encode_event, fold
@@ -39,6 +40,10 @@ class NoWorker(GoalgraphError):
 
 class _WorkflowGone(GoalgraphError):
     """The workflow has closed without ending the shared log."""
+
+
+class _LogGone(GoalgraphError):
+    """The launch's folder is no longer in the shared storage, so no worker can go on."""
 
 
 class WorkflowClient:
@@ -93,6 +98,11 @@ class WorkflowClient:
                 await self._until(shared_log, lambda: shared_log.applied >= last)
             except _WorkflowGone as gone:
                 await self._force_end(shared_log, "interrupted", str(gone))
+            except _LogGone as gone:
+                if not isinstance(stop := events[0], ev.StopRequested):
+                    raise
+                await self._terminate(stop.reason)
+                await in_thread(self._end_in_store, stop.status, f"{stop.reason}, after {gone}")
             except NoWorker as error:
                 stop = events[0]
                 if not isinstance(stop, ev.StopRequested):
@@ -125,6 +135,8 @@ class WorkflowClient:
 
     async def _check(self) -> None:
         address, queue = self._settings.address, self._settings.task_queue
+        if not await in_thread(self.segments.storage.exists, f"{self.segments.launch}/ticket"):
+            raise _LogGone(f"the run's log was deleted from {self._settings.storage}")
         try:
             described = await self._workflow.describe(rpc_timeout=_RPC)
             if described.status not in _LIVE:
@@ -171,6 +183,12 @@ class WorkflowClient:
             at = time.time() - record.started.created if record.started else 0.0
             lines = [*map(encode_event, stopping_events(record, status, reason, at=at)), END]
             await shared_log.write(lambda: lines if shared_log.position == position else [])  # noqa: B023
+
+    def _end_in_store(self, status: ev.RunStatus, reason: str) -> None:
+        if source := self._store.source(self.run_id):
+            record = fold(self._store.events(self.run_id))
+            ending = stopping_events(record, status, reason, at=record.seconds)
+            mirror.end_without_log(self._store.database, source, list(map(encode_event, ending)))
 
     async def _terminate(self, reason: str) -> None:
         with suppress(RPCError):
