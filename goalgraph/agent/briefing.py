@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
+from goalgraph.agent.remarks import input_remarks
 from goalgraph.agent.schemas import schema_request
 from goalgraph.agent.skills import skills_in_use
 from goalgraph.plan.references import ABSENT, Reference, as_text, follow, parse, references
@@ -91,6 +92,7 @@ def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audien
         information_section(conversation.scope.record, until=conversation.next_call_time),
         skills_in_use(kit.skills, step.skills),
         section("Outputs of earlier steps", excerpts.show_all(unquoted, conversation.room_for_outputs)),
+        input_remarks(excerpts, conversation.scope),
         section("What is needed from them", bullets(needs)),
         section("This item", [excerpts.show(name, value) for name, value in (task.bindings or {}).items()]),
         section("Your task", description(excerpts, kit, task) or "Do what the call below was for."),
