@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import DATA
-from benchmarks.speed import agents, latency, overhead, reading, scheduling
+from benchmarks.speed import agents, latency, overhead, reading, scheduling, tables
 
 PARTS = {
     "memory": overhead.in_memory,
@@ -20,6 +20,7 @@ PARTS = {
     "startup": latency.start_up,
     "listing": reading.listing,
     "report": reading.report,
+    "tables": tables.csv_files,
 }
 
 

@@ -228,7 +228,8 @@ def _header_rows(rows: list[Row], start: int, kinds: dict[int, Kind], after_gap:
     while first > 0 and last - first + 1 < _MOST_HEADER_ROWS and rows[first][0] not in after_gap:
         upper = rows[first - 1][1]
         is_group_names = filled(upper) > 1 or not upper[0]
-        if not is_group_names or upper[0].endswith(":") or _is_complete(_joined(rows[first : last + 1])):
+        is_needed = not _is_complete(_joined(rows[first : last + 1])) or (first < last and not upper[0])
+        if not is_group_names or not is_needed or upper[0].endswith(":"):
             break
         first -= 1
     return rows[first : last + 1]

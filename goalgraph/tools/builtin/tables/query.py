@@ -36,6 +36,7 @@ _STRING = rb"'(?:[^']|'')*'"
 _PART = rb'(?:"(?:[^"]|"")*"|[\w\x80-\xff]+)'
 _TABLE_NAME = re.compile(rb"%b|%b(?:\.%b)*" % (_STRING, _PART, _PART))
 _READER_CALL = re.compile(rb"\w+\s*\(\s*(%b|\[\s*%b(?:\s*,\s*%b)*\s*\])\s*([,)])" % ((_STRING,) * 3))
+_DESCRIBE = re.compile(rb"(?i)^\s*(describe|summarize)\s+(?:table\s+)?(%b)[\s;]*$" % _TABLE_NAME.pattern)
 _SHOW_TABLES = re.compile(r"\s*show\s+(all\s+)?tables\s*;?\s*", re.IGNORECASE)
 _OWN_CATALOGS = ("memory", "temp", "system", "information_schema", "pg_catalog")
 _MOST_COLUMNS_NAMED = 100
@@ -48,8 +49,9 @@ class _Query:
 
     def __init__(self, scratch: Scratch, catalog: Catalog, sql: str) -> None:
         self._scratch, self._catalog = scratch, catalog
-        self._text = sql.encode()  # DuckDB counts positions in bytes
-        self._parsed = ParsedQuery(scratch, sql)
+        # DuckDB counts positions in bytes, and gives none for a table that follows DESCRIBE directly.
+        self._text = _DESCRIBE.sub(rb"\1 FROM \2", sql.encode())
+        self._parsed = ParsedQuery(scratch, self._text.decode())
         self._views: dict[tuple[str, ...], list[Source]] = {}
         self._as_numbers: frozenset[str] = frozenset()
 
@@ -125,7 +127,7 @@ class _Query:
             return *written.span(), self._new_view(
                 sources, node, parts[-1] if is_part else PurePosixPath(name).stem
             )
-        # The table of a DESCRIBE or a SUMMARIZE comes without its position.
+        # Without a position, as for a DESCRIBE inside a query, the view has to take the name.
         if len(parts) > 2:
             raise ToolError(f"write {name} as {self._catalog.written(sources[0].path, sources[0].part)}")
         self._views[parts] = sources

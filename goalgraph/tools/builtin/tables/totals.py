@@ -121,6 +121,8 @@ class _Sums:
         )
         fetched = scratch.connection.execute(f"SELECT {', '.join(selected)} FROM {texts.source}").fetchnumpy()
         self._values = np.nan_to_num(np.column_stack(list(fetched.values())), copy=False, posinf=0, neginf=0)
+        if numeric[0] == 0 and self._values[:3, 0].tolist() == [1, 2, 3]:  # it numbers the rows
+            self._values[:, 0] = 0
         self._columns = np.array([n for n, _ in readings])
         self._numeric = numeric
         self._usually_filled = [
@@ -189,9 +191,9 @@ class _Sums:
             return self._is_clear(row) or (size > 1 and matched * 2 >= given)
         # Small round numbers, such as 10, 20 and 30, add up by chance.
         digits = max(len(f"{abs(value):.2f}".replace(".", "").strip("0")) for value in own[equal])
-        is_last = row.index == len(self._values) - 1
-        evidence = digits + size + matched + is_last + 2 * self._has_gaps(row)
-        return size > 1 and matched * 2 > given - self._has_gaps(row) and evidence >= 6 + (not is_last)
+        has_gaps = self._has_gaps(row)
+        evidence = digits + size + (row.index == len(self._values) - 1) + 2 * has_gaps
+        return size > 1 and matched * 2 > given - has_gaps and evidence + (matched > 1 and size > 2) >= 5
 
 
 def _marks(cells: list[str]) -> str:
