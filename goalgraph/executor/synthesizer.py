@@ -34,7 +34,9 @@ def state_key(scope: Scope) -> str:
 async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     record, schema, hook = scope.record, kit.goal.output_schema, kit.toolbox.hooks.on_answer
     conversation = Conversation(scope, kit, "synthesizer", f"answer{state_key(scope)}")
-    traits = conversation.traits
+    traits, form = conversation.traits, schema
+    if schema is not None and not traits.small:
+        form = reply_schema(schema, by_grammar=not traits.native_tools)
     second_best: Any = None  # an answer that only an adviser objects to is better than none
     # An earlier try, or a sub-agent whose output was to be the answer, may have streamed one.
     is_repeat = any(key.startswith("answer") for key in scope.past.model_calls)
@@ -44,8 +46,11 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
         nonlocal second_best
         if not reply.text.strip():
             raise InputError("the reply was empty")
-        answer, unmet = read_answer(reply.text, schema)
-        if refused := await refusal(hook, answer if answer is not None or not unmet else unmet):
+        answer, unmet = read_answer(reply.text, schema, in_envelope=form is not schema)
+        refused = None if unmet and answer is None else await refusal(hook, answer)
+        if unmet and not refused and kit.goal.output_schema is None:  # the user reads it as `stop_reason`
+            refused = await refusal(hook, unmet)
+        if refused:
             raise InputError(f"the answer was refused: {refused}")
         if faults := [fault for adviser in kit.advisers for fault in adviser.answer_faults(record, answer)]:
             second_best = answer
@@ -54,11 +59,8 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
             stream.settle("" if answer is None else as_text(answer))
         return ev.AnswerWritten(answer=answer, error=unmet or None, unmet=bool(unmet))
 
-    form = (
-        schema if schema is None or traits.small else reply_schema(schema, by_grammar=not traits.native_tools)
-    )
     try:
-        await _open(conversation, kit)
+        await _open(conversation, kit, form)
         # Nobody may see an answer before the hook has.
         on_text = None if hook else without_first_line(stream)
         written: ev.AnswerWritten = await conversation.valid_reply(read, schema=form, on_text=on_text)
@@ -71,8 +73,8 @@ async def synthesize(scope: Scope, kit: Kit) -> ev.AnswerWritten:
     return written
 
 
-async def _open(conversation: Conversation, kit: Kit) -> None:
-    record, schema, small = conversation.scope.record, kit.goal.output_schema, conversation.traits.small
+async def _open(conversation: Conversation, kit: Kit, schema: dict[str, Any] | None) -> None:
+    record, small = conversation.scope.record, conversation.traits.small
     instructions = system(
         prompt("executor", "synthesizer_small" if small else "synthesizer"),
         "" if small else unmet_request(schema),

@@ -53,8 +53,8 @@ async def test_an_answer_that_only_begins_alike_is_an_answer(said):
     ("schema", "said", "status", "answer"),
     [
         (COUNT, {"_unmet": "no figure", "people": 37}, "partial", {"people": 37}),
-        (CLOSED, {"_unmet": "no figure", "people": 37}, "partial", {"people": 37}),
-        (CLOSED, {"_unmet": None, "people": 37}, "succeeded", {"people": 37}),
+        (CLOSED, {"_unmet": "no figure", "answer": None}, "partial", None),
+        (CLOSED, {"_unmet": None, "answer": {"people": 37}}, "succeeded", {"people": 37}),
         (NUMBERS, {"_unmet": "no figure", "answer": None}, "partial", None),
         (NUMBERS, {"_unmet": None, "answer": [37]}, "succeeded", [37]),
     ],
