@@ -102,7 +102,7 @@ async def test_with_documents_only_an_answer_without_true_citations_is_written_a
         executor=[call("search_documents", query="leave"), said],
         synthesizer="Ten days [leave.md:1].",
     )
-    result = await run_goal(model, documents=["leave.md"], embeddings="none")
+    result = await run_goal(model, documents=["leave.md"], embeddings="none", tools=["search_documents"])
     assert result.answer == "Ten days [leave.md:1]." and len(model.requests) == calls
     assert '"{{id}}" of a last sub-agent' in last_text(model.requests[0])
 

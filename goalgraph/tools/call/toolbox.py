@@ -26,6 +26,7 @@ from goalgraph.tools.call import approvals
 from goalgraph.tools.call.approvals import CallKey
 from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
 from goalgraph.tools.call.redacted import REDACTION_TOPIC, RedactionGuard, holds_redaction, with_hidden_values
+from goalgraph.tools.call.stopped_commands import REPEAT, STOPPED, runs_commands, was_stopped
 from goalgraph.tools.call.twins import TwinFinder
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.limiters import ConcurrencyLimiter
@@ -36,8 +37,8 @@ from goalgraph.tools.execute.cache import Cache
 from goalgraph.tools.execute.context import CallContext, warn_once
 from goalgraph.tools.execute.results import TryResult
 from goalgraph.tools.execute.runner import run_once
-from goalgraph.tools.find.registry import Catalog, Registry, goal_tools
-from goalgraph.tools.find.search import names_found, ranked, search_tools
+from goalgraph.tools.find.registry import Catalog, Registry, check_named, goal_tools
+from goalgraph.tools.find.search import ranked, search_tools
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
@@ -134,23 +135,15 @@ class Toolbox:
         listed = [tool for tool in tools.values() if only is None or tool.is_among(only)]
         return listed + [tools[name] for name in only or () if name in tools.private and name in tools]
 
-    def select(
-        self, task: str, only: Collection[str] | None = None, scope: Scope | None = None
-    ) -> list[Tool]:
-        """The tools to show a model.
-
-        Above `max_tools`, these are the best matches, `search_tools`, and what `scope` has found with it.
-        """
+    def select(self, task: str, only: Collection[str] | None = None) -> list[Tool]:
+        """The tools to show a model. Above `max_tools`, these are the best matches and `search_tools`."""
         tools = [tool for tool in self.matching(only) if not tool.deprecated or tool.name in (only or ())]
         most = self.goal.max_tools
         if len(tools) <= most:
             return tools
         chosen = set(list(dict.fromkeys([*ranked(tools, task), *tools]))[: most - 1])
-        by_name = {tool.name: tool for tool in tools}
-        found = [by_name[name] for name in names_found(scope) if name in by_name] if scope else []
-        # The order is stable and search results come last, so that the prompt's prefix stays the same.
         search = self.tools.get(search_tools.name, search_tools)
-        return list(dict.fromkeys([*(tool for tool in tools if tool in chosen), search, *found]))
+        return list(dict.fromkeys([*(tool for tool in tools if tool in chosen), search]))
 
 
 @asynccontextmanager
@@ -165,13 +158,15 @@ async def open_toolbox(
     programs = [name for name, server in goal.mcp_servers.items() if server.command and not server.disabled]
     if programs and not load_code:
         raise InputError(f"mcpServers.{programs[0]}: a goal may not start programs here")
-    own = [*await goal_tools(goal, registry, load_code), *extra]
+    extra = list(extra)
+    named, unloaded = await goal_tools(goal, registry, load_code, extra)
     async with AsyncExitStack() as stack:
-        own = await open_toolsets([*registry.toolsets(), *own], settings.get("deps"), stack)
+        own = await open_toolsets([*registry.toolsets(), *named, *extra], settings.get("deps"), stack)
         if goal.mcp_servers:
             from goalgraph.tools.mcp.client import open_servers
 
             own += await stack.enter_async_context(open_servers(goal.mcp_servers, goal.workspace))
+        check_named(unloaded, own)
         yield Toolbox(goal, registry, own, **settings)
 
 
@@ -191,6 +186,7 @@ class GuardedCall:
     tool: Tool
     _values: dict[str, Any]
     _retry_approved = False
+    _repeats_stopped = False  # whether the same command has timed out before
     _doubt: str | None = None  # why redaction may have changed the arguments
     _start_recorded = False  # whether this call's ToolCalled is in the record
 
@@ -268,11 +264,11 @@ class GuardedCall:
         if checked:
             await self._check_arguments()
         if not tool.idempotent:
-            self._refuse_unknown_duplicate()
+            self._refuse_unknown_duplicate(may_ask=True)
         if tool.permission != "safe" or not tool.idempotent:
             self._check_redaction()
         may_ask = tool.permission != "safe" or toolbox.confirm or self.scope.record.effects_of_failures
-        may_ask = may_ask or self._doubt
+        may_ask = may_ask or self._doubt or self._repeats_stopped
         if may_ask and self._get_approval():
             self._validate()
             if checked:
@@ -324,12 +320,15 @@ class GuardedCall:
             raise _NotRun("refused", reason)
         self._doubt = guard.question(scope.record, scope.step)
 
-    def _refuse_unknown_duplicate(self) -> None:
+    def _refuse_unknown_duplicate(self, *, may_ask: bool = False) -> None:
         record, in_flight = self.scope.record, self.scope.recorder.in_flight
         if len(record.unsettled) <= len(in_flight) or self._retry_approved:
             return
         args = self.toolbox.redact(self.args)
         if duplicate := self.toolbox.twins.find(self.scope.recorder, self._key, self.tool, args):
+            if was_stopped(duplicate.returned) and (may_ask or self._repeats_stopped):
+                self._repeats_stopped = True
+                return
             where = f" in step {duplicate.called.step}" if duplicate.called.step is not None else ""
             raise _NotRun(
                 "refused", f"{self.tool.name} was already called with these arguments{where}. {_UNKNOWN}"
@@ -347,6 +346,8 @@ class GuardedCall:
             text = toolbox.confirm(self.scope.step, tool.name, args)
         if not text and not tool.idempotent:
             text = approvals.repeat_of_failed_step(self.scope.record, tool, args)
+        if self._repeats_stopped:
+            text = f"{text} {REPEAT}" if text else REPEAT
         if self._doubt:
             text = f"{text} {self._doubt}" if text else self._doubt
         permission = "safe" if tool.is_among(toolbox.goal.allow) else tool.permission
@@ -499,10 +500,11 @@ class GuardedCall:
             retry_never_ran = self._retry_approved and not self._start_recorded
             unknown = not idempotent and (result.outcome_unknown or retry_never_ran)
             error = clipped(self.toolbox.redact_message(result.error), _LONGEST_ERROR)
+            is_stopped = result.outcome == "timeout" and not result.abandoned and tool and runs_commands(tool)
             returned = ev.ToolReturned(
                 call=self.call_id,
                 outcome=result.outcome,
-                error=f"{error.rstrip('.')}. {_UNKNOWN}" if unknown else error,
+                error=f"{error.rstrip('.')}. {STOPPED if is_stopped else _UNKNOWN}" if unknown else error,
                 unknown=unknown,
                 abandoned=result.abandoned,
                 cached=result.cached,

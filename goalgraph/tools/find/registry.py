@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
@@ -135,14 +135,20 @@ def _preference(tool: Tool) -> tuple[bool, list[int]]:
     return not tool.deprecated, [int(number) for number in re.findall(r"\d+", tool.version)]
 
 
-async def goal_tools(goal: Goal, registry: Registry, load_code: bool) -> list[Tool]:
-    """Load the goal's tools that the registry lacks. Raises InputError with every fault."""
+async def goal_tools(
+    goal: Goal, registry: Registry, load_code: bool, extra: Sequence[Tool]
+) -> tuple[list[Tool], dict[str, InputError]]:
+    """Load the goal's tools that the registry and `extra` lack. Raises InputError if a file is at fault.
+
+    Also returns why other names could not be loaded. They may yet prove to be tools that the run has.
+    """
     registered = {label for key in registry._entries for label in (key[0], "@".join(key))}
     names = goal.tools if goal.tools is not None else () if registered else DEFAULT_BUILTINS
-    tools, errors = [], []
+    given = {"search_tools", *(tool.name for tool in extra)}.difference(BUILTINS)
+    tools, errors = [], {}
     for name in dict.fromkeys(names):
         try:
-            if name in registered or (not load_code and registry._has_loaded(name)):
+            if name in registered or name in given or (not load_code and registry._has_loaded(name)):
                 continue
             if name in BUILTINS:
                 tools.append(load_builtin(name, goal))
@@ -152,10 +158,17 @@ async def goal_tools(goal: Goal, registry: Registry, load_code: bool) -> list[To
                 hint = did_you_mean(name, [*BUILTINS, *registry.names()])
                 raise InputError(f"{name!r} is not one of the tools here, and a goal may not load code{hint}")
         except InputError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0] if len(errors) == 1 else _unusable(map(str, errors))
-    return tools
+            errors[name] = error
+    if any(name in BUILTINS or _names_a_file(name) for name in errors):
+        check_named(errors, tools)
+    return tools, errors
+
+
+def check_named(errors: Mapping[str, InputError], tools: Iterable[Tool]) -> None:
+    """Raise the errors of those names that belong to none of the tools."""
+    known = {label for tool in tools for label in (tool.name, tool.label)}
+    if faults := [error for name, error in errors.items() if name not in known]:
+        raise faults[0] if len(faults) == 1 else _unusable(map(str, faults))
 
 
 def _unusable(faults: Iterable[str]) -> InputError:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
-from goalgraph.record.scope import Scope
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, tool
 from goalgraph.tools.execute.context import in_run
@@ -70,12 +69,3 @@ async def search_tools(
         {"name": found.name, "description": found.description, "signature": found.signature}
         for found in ranked(candidates, query)[:_MAX_RESULTS]
     ]
-
-
-def names_found(scope: Scope) -> list[str]:
-    """The names of the tools that `search_tools` has returned in this scope so far."""
-    searches = (
-        call.returned for call in scope.past.tool_calls.values() if call.called.tool == "search_tools"
-    )
-    results = (search.value for search in searches if search and isinstance(search.value, list))
-    return [str(item.get("name")) for result in results for item in result if isinstance(item, dict)]

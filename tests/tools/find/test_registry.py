@@ -1,12 +1,15 @@
 import json
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
 from goalgraph.errors import InputError
+from goalgraph.plan.goal import Goal
 from goalgraph.tools.builtin import DEFAULT_BUILTINS
 from goalgraph.tools.builtin.calculator import calculator
+from goalgraph.tools.call.toolbox import open_toolbox
 from goalgraph.tools.define.tool import Tool, tool
 from goalgraph.tools.find.registry import Registry, load_source
 from tests.support.tool_run import tool_run
@@ -219,14 +222,12 @@ async def test_of_hundreds_a_step_sees_those_that_fit_and_can_search():
     async with tool_run(tools, max_tools=5) as run:
 
         def shown(only=None):
-            return [t.name for t in run.toolbox.select("Weather in a city; see ledger_7.", only, run.scope())]
+            return [t.name for t in run.toolbox.select("Weather in a city; see ledger_7.", only)]
 
         assert len(shown()) == 5
         assert {"getForecast", "ledger_7", "search_tools"} < set(shown())
-        before = shown()
         found = await run.call("search_tools", query="currency conversion")
         assert [item["name"] for item in found.value] == ["fx.convert"]
-        assert shown() == [*before, "fx.convert"]
         assert "fx.convert" not in shown(["ledger_*"])
         assert (await run.enter("b", "search_tools", {"query": "currency"}, only=["ledger_*"])).value == []
 
@@ -243,3 +244,21 @@ async def test_the_tools_that_bfcl_questions_need_are_selected(shared_data):
         all(set(a) <= names for a in case["answers"]) for case, names in zip(cases, shown, strict=True)
     )
     assert covered >= 0.95 * len(cases)
+
+
+async def test_a_goal_may_name_any_tool_that_the_run_has(tmp_path):
+    (tmp_path / "shop.py").write_text(IMPORT + "@tool\ndef price() -> int:\n    return 3\n")
+    server = {
+        "command": sys.executable,
+        "args": [str(Path(__file__).parents[2] / "support" / "mcp_server.py"), "s"],
+    }
+    goal = Goal.read({"goal": "Go", "mcpServers": {"s": server}}).located(tmp_path)
+    async with open_toolbox(goal, Registry()) as toolbox:
+        served = list(toolbox.tools)[-1]
+    goal.tools = ["price", "shop.py", served]
+    async with open_toolbox(goal, Registry()) as toolbox:
+        assert {"price", served} <= set(toolbox.tools)
+    goal.tools.append("prize")
+    with pytest.raises(InputError, match="prize"):
+        async with open_toolbox(goal, Registry()):
+            pass
