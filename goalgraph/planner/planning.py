@@ -10,6 +10,7 @@ from goalgraph import events as ev
 from goalgraph.agent.checks import verdict
 from goalgraph.agent.conversation import REPAIRS, Conversation, json_in, retry_mark
 from goalgraph.agent.prompting import assistant, bullets, prompt, section, system, to_json, user
+from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.errors import InputError, WorkError
 from goalgraph.plan.analysis import edges_of, topological
 from goalgraph.plan.lint import lint
@@ -178,7 +179,9 @@ class _Planner:
         instructions = system(
             prompt("planner", "critic"),
             "" if small else step_rules(kit),
-            capabilities(kit, self._scope.record, kit.toolbox.select(self._objective.text), small=small),
+            capabilities(
+                kit, self._scope.record, planning_tools(critic, kit, self._objective.text), small=small
+            ),
         )
         request = user(
             "" if small else await survey(self._scope, kit),

@@ -268,8 +268,7 @@ class GuardedCall:
         if tool.permission != "safe" or not tool.idempotent:
             self._check_redaction()
         may_ask = tool.permission != "safe" or toolbox.confirm or self.scope.record.effects_of_failures
-        may_ask = may_ask or self._doubt or self._repeats_stopped
-        if may_ask and self._get_approval():
+        if (may_ask or self._doubt or self._repeats_stopped) and self._get_approval():
             self._validate()
             if checked:
                 await self._check_arguments()
