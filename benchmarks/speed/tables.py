@@ -20,6 +20,12 @@ SQL = (
 )
 REGIONS = ("North", "South", "East", "West")
 PARALLEL = 4
+LABELS = {
+    "duckdb": "DuckDB's own, streaming the two columns",
+    "duckdb_table": "DuckDB's own, loading the file into a table",
+    "query_table": "`query_table`",
+    "parallel": f"{PARALLEL} `query_table` steps at once",
+}
 
 
 def write_orders(path, megabytes, formatted):
@@ -50,7 +56,7 @@ async def csv_files(options):
     print_table("query_table: a sum by group over a CSV file of 8 columns", headings, [])
     for megabytes in (1,) if options.quick else (30, 300):
         for formatted, contenders in (
-            (False, ["duckdb", "query_table", "parallel"]),
+            (False, list(LABELS)),
             (True, ["query_table"]),
         ):
             with tempfile.TemporaryDirectory() as folder:
@@ -61,11 +67,8 @@ async def csv_files(options):
                         for _ in range(1 if options.quick else options.repeats)
                     ]
                     first, later, memory = map(statistics.median, zip(*samples, strict=True))
-                    label = {"duckdb": "DuckDB's own", "parallel": f"{PARALLEL} `query_table` steps at once"}
                     file = f"{megabytes} MB, {'formatted' if formatted else 'plain'}"
-                    print_row(
-                        [file, label.get(name, f"`{name}`"), f"{first:.2f}", f"{later:.3f}", f"{memory:.0f}"]
-                    )
+                    print_row([file, LABELS[name], f"{first:.2f}", f"{later:.3f}", f"{memory:.0f}"])
 
 
 def measured(name, folder, expected):
@@ -84,6 +87,9 @@ async def contend(name, folder):
 
     async def by_duckdb(sql):
         with duckdb.connect(config={"file_search_path": folder}) as connection:
+            if name == "duckdb_table" and sql == SQL:
+                connection.execute("CREATE TABLE orders AS FROM 'orders.csv'")
+                sql = sql.replace("'orders.csv'", "orders")
             return connection.execute(sql).fetchall()
 
     async def by_tool(sql):
@@ -109,7 +115,7 @@ async def contend(name, folder):
             time.sleep(0.02)
 
     threading.Thread(target=watch_memory, daemon=True).start()
-    query, times = by_duckdb if name == "duckdb" else by_tool, []
+    query, times = by_duckdb if name.startswith("duckdb") else by_tool, []
     async with Engine(model="none", store=Path(folder, "store")) as engine:
         await query("SELECT 1")  # so that imports are not timed
         for _ in range(4):

@@ -70,10 +70,13 @@ def _timestamp(value: str, order: str) -> str:
     )
 
 
-def as_double(value: str, mark: str) -> str:
-    """SQL for the value as a number with this decimal mark, or null."""
+def as_double(value: str, mark: str, sample: list[str]) -> str:
+    """SQL for the value as a number with this decimal mark, or null. `sample` has some of the values."""
     quick = value if mark == "." else f"replace(replace({value}, '.', ''), ',', '.')"
-    return f"coalesce(try_cast({quick} AS DOUBLE), try_cast({_number(_digits(value), mark)} AS DOUBLE))"
+    if sample and (found := _format_of(sample)) and found.mark == mark:
+        quick = found.digits(value)
+    slow = f"try_cast({_number(_digits(value), mark)} AS DOUBLE)"
+    return f"CASE WHEN {value} IS NOT NULL THEN coalesce(try_cast({quick} AS DOUBLE), {slow}) END"
 
 
 @dataclass
@@ -84,6 +87,12 @@ class _Format:
     type: str  # empty for a number, whose type depends on its decimal places
     digits: Callable[[str], str] = str  # given SQL for the value, SQL for what is cast
     mark: str = "."
+
+    def fits(self, value: str) -> str:
+        """SQL for whether the value is written so. It is null for null."""
+        matches = f"regexp_full_match({value}, {quoted(self.pattern)})"
+        is_valid = f"({value} IS NULL OR try_cast({value} AS {self.type}) IS NOT NULL)"
+        return f"({matches} AND {is_valid})" if self.type else matches
 
 
 def _format_of(sample: list[str]) -> _Format | None:
@@ -218,24 +227,21 @@ class ColumnTyper:
         formats = [(draft, found) for draft in drafts if draft.sample and (found := _format_of(draft.sample))]
         checks = []
         for draft, found in formats:
-            raw = draft.raw
-            fits = f"regexp_full_match({raw}, {quoted(found.pattern)})"
-            fits += f" AND try_cast({raw} AS {found.type}) IS NOT NULL" if found.type else ""
-            # 2 for a value that does not fit, 1 for one that is missing.
-            checks.append(
-                f"max(CASE WHEN {raw} IS NULL OR {fits} THEN 0 WHEN {draft.is_value} THEN 2 ELSE 1 END)"
+            places = (
+                f"CASE WHEN contains({draft.raw}, '.') THEN strlen({draft.raw}) - instr({draft.raw}, '.') END"
             )
-            places = f"CASE WHEN contains({raw}, '.') THEN strlen({raw}) - instr({raw}, '.') ELSE 0 END"
+            checks.append(f"bool_and({found.fits(draft.raw)})")
             checks.append(f"max({places})" if found.pattern == _PLAIN_NUMBER else "0" if found.type else "2")
         results = self._scratch.row(f"SELECT {', '.join(checks)} FROM {self._rows}") if checks else ()
-        for (draft, found), worst, places in zip(formats, results[::2], results[1::2], strict=True):
-            if worst == 2 or places == 3:  # 1.234 may mean 1234
+        for (draft, found), all_fit, places in zip(formats, results[::2], results[1::2], strict=True):
+            misfits = f"FROM {self._rows} AND NOT {found.fits(draft.raw)} AND {draft.is_value} LIMIT 1"
+            if places == 3 or (not all_fit and self._scratch.rows(misfits)):  # 1.234 may mean 1234
                 continue
-            digits = found.digits(draft.value if worst else draft.raw)
-            draft.column.sql = f"({digits})::{found.type}" if found.type else _as_number(digits, places)
+            digits = found.digits(draft.raw if all_fit else draft.value)
+            draft.column.sql = f"({digits})::{found.type}" if found.type else _as_number(digits, places or 0)
             draft.column.is_costly = found.digits is not str
             draft.readings, draft.is_settled = {found.mark: digits} if places else {}, True
-            self._remark_on_conversion(draft, has_missing=bool(worst))
+            self._remark_on_conversion(draft, has_missing=not all_fit)
 
     def _profile(self, draft: _Draft) -> None:
         """Find the readings that fit every value."""

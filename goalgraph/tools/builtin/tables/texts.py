@@ -6,12 +6,13 @@ DuckDB, which is some twenty times as fast, and which gives up at the first row 
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
+import unicodedata
 from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -91,22 +92,22 @@ def _store_directly(
     if width <= layout.used[-1] or not delimiter.isascii():
         raise csv.Error("the first row is short")
     with copy.open("w+b") as out:
-        lines = _copy_lines(scratch, text, start, out)
+        lines, is_clean = _copy_lines(scratch, text.buffer, start, delimiter, out)
         lines = _cut_notes(out, lines, start, delimiter, layout)
 
-    cleaned = [f"{_cleaned(f'c{number}')} AS c{index}" for index, number in enumerate(layout.used)]
+    cells = [f"c{number}" if is_clean else _cleaned(f"c{number}") for number in layout.used]
     unusual = [f"trim(c{n}) <> ''" for n in range(width) if n not in layout.used]
-    lead = f"c{layout.used[0]}"
-    unusual += (f"prefix({lead}, '{rule}')" for rule in ("--", "=="))
+    unusual += (f"prefix(c{layout.used[0]}, '{rule}')" for rule in ("--", "=="))
     for header in layout.headers:
         named = [f"contains(c{n}, {quoted(cell)})" for n, cell in enumerate(header[:width]) if cell]
         unusual.append(" AND ".join(named[:3]) or "false")
-    checked = (
-        f"SELECT {', '.join(cleaned)} FROM {read_texts(copy, width, delimiter)} "
-        f"WHERE CASE WHEN {' OR '.join(unusual)} THEN error('an unusual row') ELSE true END"
+    has_value = " OR ".join(f"({cell}) IS NOT NULL" for cell in cells)
+    file, count = scratch.store(
+        f"SELECT {', '.join(f'{cell} AS c{index}' for index, cell in enumerate(cells))} "
+        f"FROM {read_texts(copy, width, delimiter)} "
+        f"WHERE CASE WHEN {' OR '.join(unusual)} THEN error('an unusual row') "
+        f"WHEN ({cells[0]}) IS NOT NULL THEN true ELSE {has_value} END"
     )
-    any_value = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(cleaned)))
-    file, count = scratch.store(f"FROM ({checked}) WHERE {any_value}")
 
     def place(index: int) -> str:
         # DuckDB gives no line numbers, so they are known only if each line was one row.
@@ -126,16 +127,34 @@ def _cleaned(cell: str) -> str:
     )
 
 
-def _copy_lines(scratch: Scratch, text: TextIO, start: int, out: BinaryIO) -> int:
-    """Copy the text from line `start` on, and count the lines that were copied."""
-    text.seek(0)
-    for _ in islice(text, start - 1):
-        pass
-    lines, last = 0, "\n"
-    for chunk in scratch.watched(iter(lambda: text.read(_CHUNK_BYTES), "")):
-        out.write(chunk.encode())
-        lines, last = lines + chunk.count("\n"), chunk[-1]
-    return lines + (0 if last == "\n" else out.write(b"\n"))
+def _copy_lines(
+    scratch: Scratch, file: BinaryIO, start: int, delimiter: str, out: BinaryIO
+) -> tuple[int, bool]:
+    """Copy UTF-8 text from line `start` on. Returns the number of lines, and whether all cells are clean."""
+    import numpy as np
+
+    file.seek(0)
+    file.seek(len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0)
+    lines, is_clean, to_skip = 0, True, start - 1
+    for chunk in scratch.watched(iter(lambda: file.read(_CHUNK_BYTES) + file.readline(), b"")):
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *skipped, chunk = chunk.split(b"\n", to_skip)
+        to_skip -= len(skipped)
+        chunk += b"\n" if chunk and not chunk.endswith(b"\n") else b""
+        out.write(chunk)
+        codes = np.frombuffer(chunk, np.uint8)
+        edges = codes == ord("\n")
+        lines += int(np.count_nonzero(edges))
+        if is_clean:
+            edges |= (codes == ord(delimiter)) | (codes == ord('"'))
+            spaces = codes == ord(" ")
+            is_padded = spaces[:1].any() or (spaces[1:] & edges[:-1]).any() or (spaces[:-1] & edges[1:]).any()
+            text = chunk.decode()
+            is_clean = not is_padded and unicodedata.is_normalized("NFC", text)
+            is_clean = is_clean and not any(mark in text for mark in PADDING if mark not in (" ", delimiter))
+            is_clean = is_clean and not (delimiter == "\t" and '"' in text)  # a quoted cell may end in a tab
+    return lines, is_clean
 
 
 def _cut_notes(out: BinaryIO, lines: int, start: int, delimiter: str, layout: Layout) -> int:

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from goalgraph.tools.builtin.tables.cells import AVERAGE_LABEL, CLEAR_TOTAL_LABEL, SUMMARY_LABEL
+from goalgraph.tools.builtin.tables.cells import AVERAGE_LABEL, CLEAR_TOTAL_LABEL, SUMMARY_LABEL, kind_of
 from goalgraph.tools.builtin.tables.column_types import as_double
 from goalgraph.tools.builtin.tables.connection import Scratch
 from goalgraph.tools.builtin.tables.sql_quoting import quoted
@@ -50,7 +50,7 @@ def find_totals(scratch: Scratch, texts: Texts) -> list[int]:
     candidates = _candidates(scratch, texts, numeric, edges)
     if not candidates:
         return []
-    found = _Sums(scratch, texts, numeric[:_MOST_NUMBER_COLUMNS], edges).check(candidates)
+    found = _Sums(scratch, texts, numeric, edges, candidates).check(candidates)
 
     def named(rows: list[_Candidate]) -> str:
         labels = (clipped(row.label or next(filter(None, row.cells)), 40) for row in rows)
@@ -82,7 +82,10 @@ def _candidates(
     labelled = " OR ".join(f"regexp_matches(c{n}, {quoted(SUMMARY_LABEL)})" for n in worded)
     if texts.count > _SMALL_TABLE and len(worded) > 3:
         # A total leaves some of so many columns empty, and to test that is far quicker than to read them.
-        labelled = f"CASE WHEN {' OR '.join(f'c{n} IS NULL' for n in worded)} THEN {labelled} END"
+        chunks = f"parquet_metadata({quoted(str(texts.file))})"
+        sql = f"SELECT column_id FROM {chunks} WHERE stats_null_count IS DISTINCT FROM 0"
+        gaps = [f"c{n} IS NULL" for (n,) in set(scratch.rows(sql)) if n in worded]
+        labelled = f"CASE WHEN {' OR '.join(gaps)} THEN {labelled} END" if gaps else "false"
     if texts.count <= _SMALL_TABLE:
         rows = _rows(scratch, texts, "true")
     else:
@@ -112,16 +115,28 @@ def _stands_out(row: _Candidate, others: list[_Candidate], numeric: list[int]) -
 class _Sums:
     """Running sums of the columns of numbers, under each decimal mark that a column may have."""
 
-    def __init__(self, scratch: Scratch, texts: Texts, numeric: list[int], edges: list[_Candidate]) -> None:
+    def __init__(
+        self,
+        scratch: Scratch,
+        texts: Texts,
+        numeric: list[int],
+        edges: list[_Candidate],
+        candidates: list[_Candidate],
+    ) -> None:
         import numpy as np
 
-        readings = [(n, mark) for n in numeric for mark in _marks([row.cells[n] for row in edges])]
+        summed = [
+            n for n in numeric if any(kind_of(row.cells[n]) == "number" for row in candidates)
+        ] or numeric
+        samples = {n: [row.cells[n] for row in edges if row.cells[n]] for n in summed[:_MOST_NUMBER_COLUMNS]}
+        readings = [(n, mark) for n, sample in samples.items() for mark in _marks(sample)]
         selected = (
-            f"coalesce({as_double(f'c{n}', mark)}, 0) AS v{i}" for i, (n, mark) in enumerate(readings)
+            f"coalesce({as_double(f'c{n}', mark, samples[n])}, 0) AS v{i}"
+            for i, (n, mark) in enumerate(readings)
         )
         fetched = scratch.connection.execute(f"SELECT {', '.join(selected)} FROM {texts.source}").fetchnumpy()
         self._values = np.nan_to_num(np.column_stack(list(fetched.values())), copy=False, posinf=0, neginf=0)
-        if numeric[0] == 0 and self._values[:3, 0].tolist() == [1, 2, 3]:  # it numbers the rows
+        if summed[0] == 0 and self._values[:3, 0].tolist() == [1, 2, 3]:  # it numbers the rows
             self._values[:, 0] = 0
         self._columns = np.array([n for n, _ in readings])
         self._numeric = numeric
