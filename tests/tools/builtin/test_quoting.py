@@ -117,6 +117,7 @@ def test_where_bash_evaluates_a_word_only_a_number_is_put(template):
         ("read n <<< {{v}}; echo $((n+1))", 2, "3"),
         ("n=$(echo {{v}}); echo $((n+1))", 2, "3"),
         ("printf -v {{v}} x; echo $name", "name", "x"),
+        ("echo x | sed -e 's/x/{{v}}/'", "a", "a"),
         ("eval echo {{v}}", "a b", "a b"),
         ("sh -c 'echo {{v}}'", "a b", "a b"),
         ('bash -ec "echo {{v}}"', "a", "a"),

@@ -32,7 +32,7 @@ _INTERPRETER = r"(?:(?:ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php)"
 _PROGRAM = re.compile(
     rf"{_COMMAND}(?:{_INTERPRETER}(?:\s+-[\w-]+)*?\s+-[a-z]*[cer]\s+(?P<inline>{_WORD})"
     rf"|[gm]?awk(?:\s+-[Fv]\s*{_WORD})*\s+(?!-)(?P<awk>{_WORD})"
-    rf"|trap\s+(?P<trap>{_WORD})"
+    rf"|(?:trap|sed(?:\s+-[\w.]+)*)\s+(?!-)(?P<script>{_WORD})"
     rf"|(?:eval|ssh\s+{_WORD})(?P<words>(?:[ \t]+{_WORD})+)"
     rf"""|{_INTERPRETER}(?:\s+-\w*)*\s*<<-?\s*['"]?(?P<end>\w+)[^\n]*\n(?P<body>.*?)(?:\n\t*(?P=end)\b|\Z))""",
     re.DOTALL,
@@ -61,7 +61,7 @@ def check_values(command: str, values: Sequence[Any]) -> None:
             if not INTEGER.fullmatch(text := as_text(value).strip()):
                 raise BadReference(f"the shell would evaluate {text[:60]!r}, and it is not a whole number")
     for match in _PROGRAM.finditer(command):
-        group = next(name for name in ("inline", "awk", "trap", "words", "body") if match[name] is not None)
+        group = next(name for name in ("inline", "awk", "script", "words", "body") if match[name] is not None)
         if match[group].strip("\"' \t\n") == PLACEHOLDER:  # the whole program comes from another step
             continue
         check_inert(within(*match.span(group)), match[0].split()[0])
