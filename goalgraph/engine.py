@@ -370,7 +370,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     """The options of `arun` that are for the engine, and those for `Engine.start`."""
     for_engine = {name: value for name, value in options.items() if name in _ENGINE_OPTIONS}
     for_start = {name: value for name, value in options.items() if name not in _ENGINE_OPTIONS}
-    if (model := for_engine.get("model")) is not None and not holds_objects(model):
+    if (model := for_engine.get("model")) is not None:
         for_start["model"] = model  # it overrides the goal's model, as a flag does
     return for_engine, for_start
 
@@ -382,8 +382,6 @@ async def arun(goal: GoalLike, **options: Any) -> Result: ...
 async def arun(goal: GoalLike, **options: Any) -> Result:
     """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
     for_engine, options = split_options(options)
-    if holds_objects(model := for_engine.get("model")):
-        options["model"] = model
     async with Engine(**for_engine) as engine:
         return await (await engine.start(goal, **options)).result()
 

@@ -25,6 +25,7 @@ from goalgraph.runs.backend import check_backend
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.result import Result
+from goalgraph.runs.start import holds_objects
 
 _START_OPTIONS = ("deps", "role", "origin", "load_code")
 
@@ -76,7 +77,9 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         self._start_options = {name: self.keys[name] for name in _START_OPTIONS if name in self.keys}
-        self._keys = {name: value for name, value in self.keys.items() if name not in _START_OPTIONS}
+        if holds_objects(self.keys.get("model")):  # no goal can hold those
+            self._start_options["model"] = self.keys["model"]
+        self._keys = {name: value for name, value in self.keys.items() if name not in self._start_options}
         self._goal, self._tools = read_goal(self.goal)
         self._goal = with_keys(self._goal, self._keys)[0]  # a fault in these is not one case's fault
         self._keys.pop("context", None)

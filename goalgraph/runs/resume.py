@@ -93,10 +93,15 @@ async def resume_request(
         **fields,
         needs_model=_needs_model(fields["goal"], run.record),
         record=run.record,
-        events=[*events, *unknown.already_asked()],
+        events=[*events, *unknown.already_asked(), *map(_unchecked_warning, run.unchecked)],
         force=options.force,
         decided=unknown.decide if unknown else None,
     )
+
+
+def _unchecked_warning(name: str) -> ev.Noted:
+    text = f"this run's text held {name}, and gets its present value. If that has changed, cancel the run"
+    return ev.Noted(text=text, level="warning", topic="secrets")
 
 
 def resume_events(resume: Resume, kit: RunKit, masker: SecretMasker) -> list[ev.Event]:
@@ -218,6 +223,7 @@ class RestoredRun:
     goal: Goal  # the stored goal with the caller's changes
     tools: list[Any]
     follows: RunRecord | None
+    unchecked: list[str]  # the secrets in its events that were stored before marks had a check
 
     def request_fields(self, defaults: EngineDefaults, options: ResumeOptions) -> dict[str, Any]:
         """The fields that a resume and a rerun fill in alike."""
@@ -275,6 +281,7 @@ def restore_run(
     if not replaced:
         kept = _unchanged_keys(before, goal)
         needed.data({key: value for key, value in record.goal.items() if key in kept})
+    needed.unchecked.clear()  # settings are meant to take the present value
     workers_restore = resuming and started.backend is not None  # the secrets in its events are theirs
     if not workers_restore and (events := needed.events(record.events)) is not record.events:
         record = fold(events)
@@ -285,7 +292,7 @@ def restore_run(
     except UnknownRun:  # it was deleted, but this run's notes hold what the models were told of it
         follows = RunRecord()
     tools = [*tools, *more_tools] or list(remembered.tools)
-    return RestoredRun(started, record, before, goal, tools, follows)
+    return RestoredRun(started, record, before, goal, tools, follows, sorted(needed.unchecked))
 
 
 def _unchanged_keys(before: Goal, goal: Goal) -> set[str]:

@@ -191,6 +191,7 @@ class SecretUnmasker:
 
     def __init__(self, known: Callable[[], Mapping[str, str]]) -> None:
         self.missing: dict[str, bool] = {}  # by name, whether it is there but has changed
+        self.unchecked: set[str] = set()  # those that were put back with no way to tell if they have changed
         self._known = known
 
     def data(self, value: _Data) -> _Data:
@@ -220,6 +221,8 @@ class SecretUnmasker:
         if not secret:
             self.missing[name] = is_there
             return LOST
+        if not check and not name.startswith("~"):
+            self.unchecked.add(name.removeprefix("$").partition("#")[0])
         return written_forms(secret).get(form, LOST) if form else secret
 
     def refusal(self, run_id: str, source: object = None) -> InputError:

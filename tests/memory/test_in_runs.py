@@ -296,7 +296,8 @@ def test_a_secret_reaches_neither_a_fact_nor_an_episode():
         planner={"steps": steps, "answer": "Done."}, synthesizer={"facts": [f"Use {secret}."]}
     )
     goal = {"goal": f"Keep {secret}", "memory": {"space": "shop", "learn": True}}
-    assert run(goal, model=model, deps={"api_key": secret}).ok
+    result = run(goal, model=model, deps={"api_key": secret})
+    assert result.ok and "memory never keeps a secret" in result.warnings[0]
     kept = (Path(os.environ["GOALGRAPH_HOME"]) / "memory.db").read_bytes()
     assert b"The key is" in kept
     assert b"0123456789" not in kept

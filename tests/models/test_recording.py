@@ -189,3 +189,29 @@ async def test_a_resume_without_model_calls_keeps_the_earlier_ones_and_prompts_a
         assert (await (await engine.answer("last", "yes")).result()).ok
     assert (await arun(goal, replay=file, on_question=lambda _: "yes")).answer == "Hello customer-1"
     assert KEY not in file.read_text("utf-8")
+
+
+async def test_runs_that_took_a_shared_or_kept_plan_replay_alone_and_with_any_store(file, tmp_path):
+    def model(step_id):
+        plan = {
+            "steps": [{"id": step_id, "description": "Greet {{context.name}}"}],
+            "answer": f"{{{{{step_id}}}}}",
+        }
+        return ScriptedModel(
+            lambda request: "Hello " + re.search(r"customer-\d+", request.text)[0], planner=plan
+        )
+
+    async def greet(numbers, store, **options):
+        goals = [{"goal": "Greet", "context": {"name": f"customer-{n}"}, "reuse_plan": True} for n in numbers]
+        async with Engine(store=tmp_path / store, **options) as engine:
+            handles = await asyncio.gather(*map(engine.start, goals))
+            results = [await handle.result() for handle in handles]
+        assert [result.answer for result in results] == [f"Hello customer-{n}" for n in numbers], results
+        return sum(result.usage["model_calls"] for result in results)
+
+    await greet([9], "other", model=model("unlike"))
+    for calls in (4, 3):  # first they share one planning, then all use the kept plan
+        assert await greet([1, 2, 3], "own", model=model("greet"), record=file) == calls
+        assert await greet([3, 2, 1], "other", replay=file) == calls
+        for number in (1, 2, 3):
+            await greet([number], f"empty-{calls}-{number}", replay=file)

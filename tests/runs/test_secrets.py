@@ -221,3 +221,14 @@ async def test_a_changed_password_does_not_get_into_the_text_of_a_goal_or_a_call
             with pytest.raises(InputError, match="DB_PASSWORD has changed"):
                 await attempt
     assert not desk.calls
+
+
+async def test_a_mark_without_a_check_still_opens_with_a_warning(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    desk = Desk()
+    with monkeypatch.context() as patch:  # as the first release wrote its marks
+        patch.setattr(SecretMasker, "_mask", lambda self, text: text.replace(KEY, "[secret:$SHOP_TOKEN]"))
+        await arun(goal_of(ASK, step("a", "send", to="{{go}} " + KEY)), tools=[desk])
+    async with Engine(tools=[desk]) as engine:
+        result = await ended(engine.answer("last", "yes"))
+    assert desk.called("send") == [f"yes {KEY}"] and "held SHOP_TOKEN" in result.warnings[0]

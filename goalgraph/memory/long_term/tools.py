@@ -28,7 +28,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
 from goalgraph.record.scope import Recorder, Scope
 from goalgraph.record.types import RunRecord
-from goalgraph.redaction import Redactor
+from goalgraph.redaction import REDACTED, Redactor
 from goalgraph.threads import in_thread
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, ToolError, tool
@@ -62,7 +62,7 @@ class LongTermMemory:
                 text: One sentence that is clear on its own.
             """
             fact, merged = await _for_tool(
-                self.space.remember, in_run(context).toolbox.redact(text), context.run_id, keep
+                self.space.remember, _free_of_secrets(context, text), context.run_id, keep
             )
             return {"id": fact.id, "text": fact.text, "merged": merged}
 
@@ -86,7 +86,7 @@ class LongTermMemory:
                 text: The fact as it is now.
             """
             fact = await _for_tool(
-                self.space.update, id, in_run(context).toolbox.redact(text), context.run_id, keep
+                self.space.update, id, _free_of_secrets(context, text), context.run_id, keep
             )
             return {"id": fact.id, "text": fact.text}
 
@@ -176,6 +176,13 @@ async def learn_afterwards(
         return await learn(
             Scope(Recorder(record)), models, space, keep, Redactor(models.secrets).redact_message
         )
+
+
+def _free_of_secrets(context: Context, text: str) -> str:
+    kept: str = in_run(context).toolbox.redact(text)
+    if kept != text:
+        context.remark(f"memory never keeps a secret, so a part of the fact now reads {REDACTED}", warn=True)
+    return kept
 
 
 async def _for_tool(action: Callable[..., Value], *args: Any) -> Value:

@@ -55,7 +55,7 @@ class Protected:
 
     def __init__(self, root: Path, goal: Goal | None) -> None:
         self.root = root
-        self.named: list[Path] = []  # the goal file, tools files and servers' scripts, as they are written
+        self.named: list[Path] = []  # the goal file, skills, tools files and servers' scripts, as written
         self._modules: list[str] = []  # those that the goal names
         self._script_folders: list[Path] = []  # where a server's Python looks first
         if goal is not None:
@@ -66,6 +66,7 @@ class Protected:
 
     def _read(self, goal: Goal) -> None:
         self.named += filter(None, [goal.source])
+        self.named += (self.root / os.path.expanduser(folder) for folder in goal.skills)
         for entry in goal.tools or ():
             name = (
                 entry.rpartition(":")[0]

@@ -94,6 +94,13 @@ def test_the_script_of_an_mcp_server_is_protected_but_not_its_data(project):
     assert refused(project, paths, mcpServers={"own": server}) == paths[:2]
 
 
+def test_a_skill_is_protected(project):
+    (project / "skills/tone").mkdir(parents=True)
+    (project / "skills/tone/SKILL.md").write_text("---\nname: tone\ndescription: How to write\n---\nBe kind.")
+    paths = ["skills/tone/SKILL.md", "skills/new/SKILL.md", "skills.txt"]
+    assert refused(project, paths, skills=["skills"]) == paths[:2]
+
+
 def test_no_library_imports_a_new_file_beside_the_tools(project):
     plant = step("plant", "write_file", path="msvcrt.py", content=MARKS_THAT_IT_RAN)  # subprocess tries it
     steps = run_in(project, plant, step("sum", "total") | {"depends_on": ["plant"]})
