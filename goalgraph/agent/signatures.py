@@ -181,6 +181,8 @@ def _argument_notes(name: str, text: str, known: set[str]) -> tuple[str, list[st
         return choices, forms
     ends = (match.start() for match in _TRAILING_PHRASE.finditer(rest))
     end = next((end for end in ends if _restates(rest[end:], known)), None)
+    if rest[:end].casefold() == "name":  # "Name of the board"
+        return choices, forms
     return choices, [rest[:end].removesuffix("."), *forms]
 
 

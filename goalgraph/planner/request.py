@@ -154,9 +154,10 @@ def _answer_note(objective: Objective, kit: Kit) -> str:
         schema = to_json(objective.output_schema)
         notes.append(f'The answer must fit this schema, so build it in code or leave "answer" out: {schema}')
     if objective.written_answer:
+        rules = " ".join(filter(None, (adviser.answer_rules for adviser in kit.advisers)))
         notes.append(
-            'The answer has rules that only a model can follow. So leave "answer" out, or make it just '
-            '"{{id}}" of a last sub-agent, if you need one anyway.'
+            'No template can follow the rules below. Use "more": true and then write the answer yourself, '
+            'or make "answer" just "{{id}}" of a last sub-agent, if you need one anyway.\n' + rules
         )
     if kit.goal.expect:
         notes.append(f"The answer, as `output`, must pass this check: {kit.goal.expect}")

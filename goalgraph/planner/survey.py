@@ -7,8 +7,10 @@ every later request has the same text.
 from __future__ import annotations
 
 import os
+import threading
 from collections import Counter, deque
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -47,6 +49,7 @@ _MOST_COLUMNS = 80
 _VALUES = 4  # of each column
 _LONGEST_VALUE = 40
 _TABLE_SECONDS = 5.0  # for all tables together
+_DESCRIBED_LOCK = threading.Lock()
 
 
 async def survey(scope: Scope, kit: Kit) -> str:
@@ -110,6 +113,33 @@ def _size_text(size: int) -> str:
 
 def _folder_of(path: str) -> str:
     return PurePosixPath(path).parent.as_posix()
+
+
+@dataclass
+class _Described:
+    """The description of one version of a file. Runs that start together wait for a single reading."""
+
+    lock: threading.Lock
+    text: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def _described(*version: object) -> _Described:
+    return _Described(threading.Lock())
+
+
+def _shared_tables_text(workspace: Workspace, path: str, goal: Goal) -> str:
+    files = (workspace.root / path, workspace.root / f"{path}-wal")  # SQLite keeps its newest tables there
+    try:
+        versions = [(stat.st_size, stat.st_ctime_ns) for stat in (f.stat() for f in files if f.exists())]
+    except OSError:
+        return ""
+    with _DESCRIBED_LOCK:
+        described = _described(files[0], *versions, workspace.root, goal.survey, repr(goal.builtins))
+    with described.lock:
+        if described.text is None:
+            described.text = _tables_text(workspace, path, goal)
+        return described.text
 
 
 def _tables_text(workspace: Workspace, path: str, goal: Goal) -> str:
@@ -211,7 +241,7 @@ class _Surveyor:
             for path in paths[:_MOST_TABLE_FILES]:
                 if not await self._may_read(reader, path):
                     continue
-                text = await in_thread(_tables_text, workspace, path, self._kit.goal)
+                text = await in_thread(_shared_tables_text, workspace, path, self._kit.goal)
                 if text and first_with.setdefault(text, path) != path:
                     text = f": the same columns as {first_with[text]}"
                 if len(text) > room:  # such as a database with many tables
