@@ -25,6 +25,8 @@ _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,17})(\.\d+)?"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
 _PLAIN_TIMESTAMP = rf"{_ISO_DAY}[T ]\d\d:\d\d:\d\d(\.\d+)?Z?"
 _PHONE = r"\+\d[\d ]{6,}"
+_DATE_NAME = re.compile(r"(?i)(\b|_)(date|day|datum|fecha)(\b|_)")
+_DAY_NUMBER = re.compile(r"[2-5]\d{4}(\.\d+)?")
 _SAMPLE_ROWS = 200
 _SAMPLE_VALUES = 20
 _LONGEST_VALUE = 60
@@ -342,6 +344,9 @@ class ColumnTyper:
     def _remark_on_conversion(self, draft: _Draft, *, has_missing: bool) -> None:
         if sign := re.search(CURRENCY, draft.sample[0]) if NUMBER.fullmatch(draft.sample[0]) else None:
             draft.remark(f"has amounts in {sign[0]}, which were read as numbers")
+        if _DATE_NAME.search(draft.column.name) and all(map(_DAY_NUMBER.fullmatch, draft.sample)):
+            advice = "if they are Excel's day numbers, add them to DATE '1899-12-30'"
+            draft.remark(f"has numbers such as {draft.sample[0]}; {advice}", warn=True)
         if has_missing:
             cells, example = self._scratch.row(
                 f"SELECT count(*), min({draft.raw}) FROM {self._rows} AND NOT {draft.is_value}"

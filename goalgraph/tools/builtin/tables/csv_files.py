@@ -33,7 +33,7 @@ def open_text(file: BinaryIO, name: str, remarks: list[Remark], encoding: str | 
     head = file.read(4096)
     if head.startswith(b"PK\x03\x04") or is_binary(head):
         raise ToolError(
-            f"{name} holds binary data; if it is a workbook, its name has to end in .xlsx or the like"
+            f"{name} holds binary data or a NUL character; the name of a workbook ends in .xlsx or .ods"
         )
     file.seek(0)
     is_utf8 = _is_utf8(file)

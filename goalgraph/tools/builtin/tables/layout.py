@@ -21,7 +21,7 @@ _MOST_HEADER_ROWS = 4
 _LONGEST_TRAILER = 20
 _ROWS_PROFILED = 20
 _UNIT = re.compile(r"[-$€£¥%]|°[CF]|USD|EUR|GBP|kg|km|[(\[][^\d]{1,12}[)\]]")
-_RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*")
+_RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*|```\w*")
 _YEAR = re.compile(r"(19|20)\d\d")
 _DETAIL = re.compile(
     r"(?i):$|\b(account|acct|iban|bic|sort code|currency|balance|period|statement|holder|branch|created"
@@ -325,7 +325,7 @@ def _without_notes(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
             yield line, cells
         elif cells in layout.headers:
             repeats.append(str(line))
-        elif cells[0][:1] in "-=:+|" and _is_rule(cells):
+        elif cells[0][:1] in "-=:+|`" and _is_rule(cells):
             continue
         elif len(cells) < width and cells[0].startswith("#"):
             comments.append((line, cells))

@@ -11,6 +11,7 @@ import time
 import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -50,6 +51,8 @@ class Loader:
     def __init__(self, scratch: Scratch, workspace: Workspace, *, preview: bool = False) -> None:
         self.scratch, self._workspace, self._preview = scratch, workspace, preview
         self.copies: dict[str, str] = {}  # the workspace's path for each copy that an error may name
+        self.sought: set[str] = set()  # the texts that the query looks for, such as a total's label
+        self._keeps_totals = False
         self._workbooks: dict[Hashable, Workbook] = {}
 
     def parts(self, path: str) -> list[str] | None:
@@ -65,10 +68,21 @@ class Loader:
                 return table_names(database)
 
     def table(self, path: str, part: str | None = None) -> Table:
+        table = self._cached_table(path, part, keep_totals=False)
+        if asked_for := sorted(table.total_labels & self.sought):
+            table = self._cached_table(path, part, keep_totals=True)
+            remark = Remark(f"kept the rows of totals, since the query asks for {asked_for[0]!r}")
+            return replace(table, remarks=[*table.remarks, remark])
+        return table
+
+    def _cached_table(self, path: str, part: str | None, *, keep_totals: bool) -> Table:
+        self._keeps_totals = keep_totals
         with self._open(path) as (file, key):
             is_cut = self._preview and os.fstat(file.fileno()).st_size > _MOST_PREVIEWED_WHOLE
             return cached(
-                self.scratch, (key, part, is_cut), lambda: self._read(file, path, part, key, is_cut=is_cut)
+                self.scratch,
+                (key, part, is_cut, keep_totals),
+                lambda: self._read(file, path, part, key, is_cut=is_cut),
             )
 
     def copy(self, path: str, remarks: list[Remark]) -> str:
@@ -152,7 +166,8 @@ class Loader:
         return self._typed(store_csv(self.scratch, text, repr(path)), remarks, MISSING)
 
     def _typed(self, texts: Texts, remarks: list[Remark], missing: tuple[str, ...]) -> Table:
-        totals = find_totals(self.scratch, texts)
+        labels = {} if self._keeps_totals else find_totals(self.scratch, texts)
+        totals = list(labels)
         columns = [Column(name, f"c{number}") for number, name in enumerate(texts.layout.columns)]
         where = f"NOT list_contains({totals}, file_row_number)" if totals else "true"
         if len(totals) > _MOST_LISTED:
@@ -161,7 +176,13 @@ class Loader:
             self.scratch, f"{texts.source} WHERE {where}", texts.place, texts.delimiter, missing
         ).infer(columns)
         self._remark_on_lone_cells(texts)
-        table = Table(texts.file, columns, [*remarks, *texts.layout.remarks], where)
+        table = Table(
+            texts.file,
+            columns,
+            [*remarks, *texts.layout.remarks],
+            where,
+            frozenset(filter(None, labels.values())),
+        )
         return self._finished(table)
 
     def _remark_on_lone_cells(self, texts: Texts) -> None:
@@ -191,7 +212,7 @@ class Loader:
         )
         for number, column in enumerate(table.columns):
             column.sql = f"typed{number}" if column.is_costly else column.sql
-        return Table(file, table.columns, table.remarks)
+        return replace(table, file=file, where="true")
 
     def _read_json(self, copy: Path, remarks: list[Remark]) -> Table:
         source = f"read_json({quoted(str(copy))}, sample_size = -1)"

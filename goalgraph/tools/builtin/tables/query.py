@@ -52,6 +52,7 @@ class _Query:
         # DuckDB counts positions in bytes, and gives none for a table that follows DESCRIBE directly.
         self._text = _DESCRIBE.sub(rb"\1 FROM \2", sql.encode())
         self._parsed = ParsedQuery(scratch, self._text.decode())
+        catalog.loader.sought = self._parsed.sought
         self._views: dict[tuple[str, ...], list[Source]] = {}
         self._as_numbers: frozenset[str] = frozenset()
 

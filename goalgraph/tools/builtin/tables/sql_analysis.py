@@ -62,6 +62,13 @@ class ParsedQuery:
             for node in self.nodes
             for entry in (node.get("cte_map") or {}).get("map", ())
         }
+        self.sought = {  # the texts in comparisons such as region = 'Total'
+            str(inner["literal"].get("text"))
+            for node in self.nodes
+            if node.get("type") in ("COMPARE_EQUAL", "COMPARE_IN")
+            for inner in _nodes(node)
+            if "literal" in inner
+        }
         self.ranked: set[str] = set()  # sorted or compared as they are
         self.computed: set[str] = set()  # added up or multiplied as they are
         self.cast: set[str] = set()  # cast to something other than text

@@ -40,6 +40,7 @@ class Table:
     columns: list[Column]
     remarks: list[Remark] = field(default_factory=list)
     where: str = "true"
+    total_labels: frozenset[str] = frozenset()  # of the rows that were left out as totals
 
     def select(self, as_numbers: frozenset[str] = frozenset()) -> str:
         """SQL for the rows. The columns in `as_numbers`, named in lower case, are numbers if they can be."""

@@ -7,6 +7,7 @@ user is warned.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,17 +40,17 @@ class _Findings:
     unproven: list[_Candidate] = field(default_factory=list)
 
 
-def find_totals(scratch: Scratch, texts: Texts) -> list[int]:
-    """The indexes of the rows to leave out. Adds its remarks to the layout's."""
+def find_totals(scratch: Scratch, texts: Texts) -> dict[int, str]:
+    """The rows to leave out, as the label for each index. Adds its remarks to the layout's."""
     layout = texts.layout
     numeric = [n for n, position in enumerate(layout.used) if layout.kinds.get(position) == "number"]
     if not numeric or texts.count < 2:
-        return []
+        return {}
     edges = _rows(scratch, texts, f"file_row_number < {_EDGE_ROWS}")
     edges += _rows(scratch, texts, f"file_row_number >= {max(texts.count - _EDGE_ROWS, _EDGE_ROWS)}")
     candidates = _candidates(scratch, texts, numeric, edges)
     if not candidates:
-        return []
+        return {}
     found = _Sums(scratch, texts, numeric, edges, candidates).check(candidates)
 
     def named(rows: list[_Candidate]) -> str:
@@ -66,7 +67,7 @@ def find_totals(scratch: Scratch, texts: Texts) -> list[int]:
     ):
         if rows:
             layout.remarks.append(Remark(text.format(named(rows))))
-    return [row.index for row in found.totals]
+    return {row.index: row.label for row in found.totals}
 
 
 def _rows(scratch: Scratch, texts: Texts, where: str) -> list[_Candidate]:
@@ -154,6 +155,12 @@ class _Sums:
             values = self._values.copy()
             values[list(below)] = 0
             self._scan(rest, values[::-1], found, backwards=True)
+        # A name such as the company Total comes in many rows, of which a few add up by chance.
+        adding_up = Counter(row.label for row in found.totals)
+        in_all = Counter(row.label for row in candidates)
+        found.totals = [
+            row for row in found.totals if not row.label or adding_up[row.label] * 2 >= in_all[row.label]
+        ]
         left_out = {row.index for row in found.totals}
         found.totals.sort(key=lambda row: row.index)
         found.unproven = [row for row in candidates if row.index not in left_out and self._is_clear(row)]
@@ -203,7 +210,9 @@ class _Sums:
         matched, given = len(set(self._columns[equal])), len(set(self._columns[own != 0]))
         if row.label:
             # With one row above it, any name that holds the word would pass for a total by chance.
-            return self._is_clear(row) or (size > 1 and matched * 2 >= given)
+            if size == 1:
+                return self._is_clear(row) and (matched == given or self._has_gaps(row))
+            return self._is_clear(row) or matched * 2 >= given
         # Small round numbers, such as 10, 20 and 30, add up by chance.
         digits = max(len(f"{abs(value):.2f}".replace(".", "").strip("0")) for value in own[equal])
         has_gaps = self._has_gaps(row)

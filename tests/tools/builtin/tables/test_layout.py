@@ -128,3 +128,20 @@ async def test_a_second_table_is_not_counted_as_rows(run):
 async def test_a_clean_file_gets_no_remark(run):
     assert await run.query(files=PAID) == PAID_ROWS
     assert run.record.notes == []
+
+
+async def test_a_query_can_ask_for_a_total_by_its_label(run):
+    text = "sex,people\nMale,10\nFemale,12\nTotal,22\n"
+    assert await run.query("SELECT people FROM t WHERE sex = 'Total'", text) == [{"people": 22}]
+    assert "kept the rows of totals" in run.warned()
+    for where in ("", "WHERE sex <> 'Total'", "WHERE sex NOT IN ('Total')"):
+        assert await run.query(f"SELECT sum(people) AS n FROM t {where}") == [{"n": 22}]
+
+
+async def test_a_company_named_total_is_data(run):
+    text = "brand,litres\nShell,30\nTotal,30\nBP,12\nTotal,45\nBP,20\nTotal,51\n"
+    assert len(await run.query(files=text)) == 6
+
+
+async def test_a_code_fence_is_no_row(run):
+    assert (await run.query(files=f"```csv\n{PAID}```\n"), run.warned()) == (PAID_ROWS, "")

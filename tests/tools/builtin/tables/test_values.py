@@ -102,3 +102,8 @@ async def test_a_conversion_is_told_only_to_the_queries_that_use_it(run):
     await run.query("SELECT avg(v), min(day) FROM t")
     assert "read as null" in run.warned()
     assert "'01.02.2024', which was read with the day first" in run.warned()
+
+
+async def test_excels_day_numbers_are_pointed_out(run):
+    assert await run.query("SELECT min(day) AS d FROM t", "id,day\na,45293\nb,45376\n") == [{"d": 45293}]
+    assert "Excel's day numbers" in run.warned()
