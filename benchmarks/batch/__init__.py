@@ -1,0 +1,1 @@
+"""One job on many rows, through the command line."""
