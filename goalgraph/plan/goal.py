@@ -80,7 +80,7 @@ class Goal(ToolKeys, MemoryKeys):
     schema_url: str | None = Field(None, alias="$schema", exclude=True, description="For editors; not used.")
     goal: str = Field(description="What to achieve.")
     context: Any = Field(None, description="Any JSON. Models see it, and `{{context.x}}` refers to it.")
-    instructions: Annotated[str, BeforeValidator(_as_lines)] = Field(
+    instructions: Annotated[str, BeforeValidator(_as_lines, str | list[str])] = Field(
         "", description="Standing rules for every model of the run: a text, or a list of lines."
     )
     skills: Names = Field(
