@@ -18,6 +18,7 @@ PARTS = {
     "replan": latency.failure_to_replanner,
     "streams": latency.many_streams,
     "startup": latency.start_up,
+    "providers": latency.first_request,
     "listing": reading.listing,
     "report": reading.report,
     "tables": tables.csv_files,

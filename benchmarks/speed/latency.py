@@ -15,6 +15,7 @@ from benchmarks.speed.timing import print_table
 from goalgraph import Engine, tool
 from goalgraph.testing import reply
 from tests.support.model_server import ModelServer
+from tests.support.providers import STAND_INS
 
 
 async def start_up(options):
@@ -38,6 +39,36 @@ async def start_up(options):
     base = next(iter(medians.values()))
     rows = [[name, f"{seconds * 1000:.0f}", f"{seconds / base:.1f}"] for name, seconds in medians.items()]
     print_table("Start-up", ["command", "ms", "ratio"], rows)
+
+
+async def first_request(options):
+    """From the start of `goalgraph run` until the planner's request arrives, by provider."""
+    arrivals = []
+
+    def planner(request):
+        arrivals.append(time.perf_counter())
+        return {"steps": [], "answer": "Hello"}
+
+    kinds = {"an OpenAI-compatible server": ModelServer, **STAND_INS}
+    samples = {name: [] for name in kinds}
+    own = {k: v for k, v in os.environ.items() if not k.endswith(("_API_KEY", "_API_BASE", "_BASE_URL"))}
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(1 if options.quick else 11):
+            for name, kind in kinds.items():
+                with kind(planner=planner) as server:
+                    # Loopback counts as OpenAI's own host, or its stand-in would be one more compatible server.
+                    as_hosted = "import goalgraph.models.connector as c; c._OPENAI_HOST = '127.0.0.1'; "
+                    start = (
+                        f"{as_hosted if name == 'openai' else ''}from goalgraph.cli.main import main; main()"
+                    )
+                    environment = {**own, **server.env, "GOALGRAPH_HOME": folder}
+                    command, began = [sys.executable, "-c", start, "run", "Say hello"], time.perf_counter()
+                    subprocess.run(command, env=environment, check=True, capture_output=True)
+                    samples[name].append(arrivals[-1] - began)
+    medians = {name: statistics.median(times) for name, times in samples.items()}
+    base = next(iter(medians.values()))
+    rows = [[name, f"{seconds * 1000:.0f}", f"{seconds / base:.2f}"] for name, seconds in medians.items()]
+    print_table("From the command's start to the first request", ["provider", "ms", "ratio"], rows)
 
 
 async def failure_to_replanner(options):

@@ -17,7 +17,7 @@ from goalgraph.models.clients.api import Api, with_path
 from goalgraph.models.clients.dialect import Dialect
 from goalgraph.models.clients.gemini import GeminiContents
 from goalgraph.models.clients.images import images_after_results
-from goalgraph.models.clients.openai_responses import OpenAIResponses
+from goalgraph.models.clients.openai_responses import CHAT_ONLY, OpenAIResponses
 from goalgraph.models.clients.served_model import Send, ServedModel
 from goalgraph.models.protocol import ErrorKind, Progress, Request, Traits
 from goalgraph.models.providers import (
@@ -132,7 +132,7 @@ class Connector:
             fixed = {**_environment_headers(provider, api), **headers}
             send: Send = partial(self._send_direct, model, settings, address, fixed, api, dialect, bool(base))
         else:
-            send = _through_litellm(provider, model, settings, base, key)
+            send = _through_litellm(provider, model, settings, base, key, dialect)
         native_tools = settings.native_tools
         return Route(
             ServedModel(settings.name, settings, send, dialect, rates, _advice(base, key_source)),
@@ -213,7 +213,7 @@ def _dialect(provider: str, model: str, api: Api | None, facts: Mapping[str, Any
         vision=vision,
         cache_marks=provider == "anthropic" or (_is_claude(model) and not provider_named(provider).own_base),
         free_form_values="gemini" not in model.lower() or isinstance(api, GeminiContents),
-        has_responses=provider == "openai" and api is not None,
+        has_responses=provider in ("openai", "azure"),
     )
     # A gateway may have no Responses API, so it is asked by chat completions until it says otherwise.
     if isinstance(api, openai_chat.OpenAIChat):
@@ -244,26 +244,25 @@ def _environment_headers(provider: str, api: Api) -> dict[str, str]:
 
 
 def _through_litellm(
-    provider: str, model: str, settings: ModelSettings, base: str | None, key: str | None
+    provider: str, model: str, settings: ModelSettings, base: str | None, key: str | None, dialect: Dialect
 ) -> Send:
     fixed: dict[str, Any] = {"model": f"{provider}/{model}"}
     # litellm finds a key or address in the environment itself, and knows which header each variable is for.
     own_key = None if key in _environment_keys(provider) else key
     given = {"api_base": base, "api_key": own_key, "api_version": settings.api_version}
     fixed |= {name: value for name, value in given.items() if value}
-    claude = provider == "anthropic" or (_is_claude(model) and provider != "openrouter")
+    takes_images_in_results = provider == "anthropic" or (_is_claude(model) and provider != "openrouter")
 
     async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
         headers = {**(_caller_headers(request) if base else {}), **settings.headers}
         arguments = {**fixed, **body, **({"extra_headers": headers} if headers else {})}
-        if not claude:
-            arguments["messages"] = images_after_results(body["messages"])
+        messages = body["messages"] if takes_images_in_results else images_after_results(body["messages"])
+        arguments["messages"] = [{k: v for k, v in m.items() if k != "content_blocks"} for m in messages]
         if provider in ("openai", "azure") and "tools" in body:  # litellm may send them to the Responses API
             arguments["tools"] = [_not_strict(tool) for tool in body["tools"]]
-        arguments["messages"] = [
-            {field: value for field, value in message.items() if field != "content_blocks"}
-            for message in arguments["messages"]
-        ]
+        if dialect.uses_responses:
+            arguments = {name: value for name, value in arguments.items() if name not in CHAT_ONLY}
+            arguments["model"] = f"{provider}/responses/{model.removeprefix('responses/')}"
         return await litellm_client.send(arguments, request.on_text, settings.timeout, settings.stall_timeout)
 
     return send

@@ -80,6 +80,7 @@ class ModelServer:
         self.requests = self.script.requests
         self.asked = self.script.asked
         self.active = self.most_active = self.hang_ups = 0
+        self.pages = {}  # the JSON that a GET returns, by path
         self.stopped = threading.Event()
         self.lock = threading.Lock()
         self._http = _Server(("127.0.0.1", 0), _Handler)
@@ -151,6 +152,11 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
         except ConnectionError:
             self.server.owner.hang_ups += 1
+
+    def do_GET(self):
+        owner = self.server.owner
+        found = self.path in owner.pages
+        self._send(Raw(json.dumps(owner.pages[self.path])) if found else error(404), owner.stopped)
 
     def do_POST(self):
         owner = self.server.owner

@@ -31,18 +31,30 @@ class Check(NamedTuple):
     detail: str
 
 
-@click.command("doctor", epilog=examples("goalgraph doctor", "goalgraph doctor --ping --model ollama/qwen3"))
+@click.command(
+    "doctor",
+    epilog=examples(
+        "goalgraph doctor",
+        "goalgraph doctor --ping --model ollama/qwen3",
+        "goalgraph doctor --live --model gemini/gemini-flash-latest",
+    ),
+)
 @model_option
 @click.option("--ping", is_flag=True, help="Send the model one short request. `local` is downloaded for it.")
+@click.option(
+    "--live", is_flag=True, help="Try planning, tools, streaming, caching and a replan, in about five calls."
+)
 @json_option
 @click.pass_context
-def doctor(ctx: click.Context, model: str | None, ping: bool, as_json: bool) -> None:
+def doctor(ctx: click.Context, model: str | None, ping: bool, live: bool, as_json: bool) -> None:
     """Say which models, keys, extras and sandbox are usable here.
 
-    Without --ping nothing is sent anywhere. Keys are never printed. The exit status is 1 if something is
+    Without --ping or --live nothing is sent anywhere. Keys are never printed. The exit status is 1 if something is
     broken, and 0 if it is only not installed or not set.
     """
     checks = [*_installation(), *_models(model, ping), *_extras(), *_tools()]
+    if live:
+        checks += _live(model)
     if as_json:
         echo_json([check._asdict() for check in checks])
     else:
@@ -156,6 +168,23 @@ def _ping(model: str | None) -> Check:
     if not record.usage.model_calls:
         return Check("models", "ping", "broken", record.steps["ping"].error or record.stop_reason)
     return Check("models", "ping", "ok", f"it replied in {duration(record.seconds)}")
+
+
+def _live(model: str | None) -> list[Check]:
+    from goalgraph.cli.commands.live_checks import live_checks
+    from goalgraph.cli.runner import CommandRunner
+    from goalgraph.models.pool import by_role, choose
+    from goalgraph.plan.model_settings import ModelSettings
+
+    if _model_choice(model).status != "ok":
+        return [Check("live", "connection", "broken", "there is no usable model to try")]
+    chosen = choose({}, by_role(model), needed=True, local=True)["planner"]
+    assert isinstance(chosen, ModelSettings)
+
+    async def work() -> list[Check]:
+        return [Check("live", *finding) async for finding in live_checks(chosen)]
+
+    return CommandRunner({}, show_steps=False, in_memory=True).run(work)
 
 
 def _extras() -> Iterator[Check]:

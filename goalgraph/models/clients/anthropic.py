@@ -151,8 +151,8 @@ def _user_blocks(message: Message) -> list[Body]:
     blocks = blocks or [{"type": "text", "text": "(empty)"}]
     if message["role"] == "tool":
         blocks = [{"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": blocks}]
-    if parts and "cache_control" in parts[-1]:
-        blocks[-1]["cache_control"] = parts[-1]["cache_control"]
+    if mark := message.get("cache_control") or (parts and parts[-1].get("cache_control")):
+        blocks[-1]["cache_control"] = mark
     return blocks
 
 

@@ -17,6 +17,7 @@ REFUSED_THINKING = re.compile(
     r"|signature.{0,20}(invalid|not valid)|thinking.{0,80}cannot be modified|encrypted.content"
 )
 _THINKING_FIELDS = ("thinking_blocks", "reasoning_details", "reasoning_items", "extra_content")
+_MARK = {"cache_control": {"type": "ephemeral"}}
 _TURNS_MARKED = 2  # the last, to write the cache, and the one before, where the previous request wrote it
 
 
@@ -38,8 +39,14 @@ def with_cache_marks(messages: list[Message], *, goes_on: bool) -> list[Message]
 
 
 def _marked(message: Message) -> Message:
+    if message["role"] == "tool":  # Anthropic wants the mark on a result, and not inside it
+        return {**message, **_MARK}
+    return with_mark_in_content(message)
+
+
+def with_mark_in_content(message: Message) -> Message:
     *earlier, last = parts_of(message["content"]) or [{"type": "text", "text": "(empty)"}]
-    return {**message, "content": [*earlier, {**last, "cache_control": {"type": "ephemeral"}}]}
+    return {**message, "content": [*earlier, {**last, **_MARK}]}
 
 
 def thinking_digest(message: Message) -> str | None:

@@ -168,7 +168,9 @@ class Dialect:
         """
         text = str(error).lower()
         if used_responses:
-            missing = re.match(r"http (404|405|501)", text) and not re.search(r"\bmodel\b.*\bexist", text)
+            missing = re.match(r"http (404|405|501)", text) and not re.search(
+                r"\bmodel\b.*\bexist|\bitem\b", text
+            )
             if not (missing and self._has_responses):
                 return False
             self.uses_responses, self._tools_need_no_effort = False, True

@@ -9,6 +9,7 @@ from typing import Any
 
 from goalgraph.hashing import digest
 from goalgraph.models.clients.api import Api, Body, Stream, chat_completion, with_path
+from goalgraph.models.clients.claude import with_mark_in_content
 from goalgraph.models.clients.images import images_after_results
 from goalgraph.models.protocol import Message, text_of
 from goalgraph.plan.model_settings import ModelSettings
@@ -135,6 +136,9 @@ class OpenRouterChat(_HostedChat):
         *("provider", "models", "route", "transforms", "plugins", "reasoning", "user", "verbosity"),
         *("top_k", "top_a", "min_p", "repetition_penalty"),
     }
+
+    def _message(self, message: Message) -> Message:
+        return super()._message(with_mark_in_content(message) if "cache_control" in message else message)
 
     def _payload(self, body: Body) -> Body:
         if "/" not in body["model"] and not body["model"].startswith("@"):  # as in `openrouter/auto`

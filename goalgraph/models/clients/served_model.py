@@ -159,7 +159,8 @@ class ServedModel:
 
 def _finish_reason(choice: dict[str, Any]) -> str:
     """OpenRouter and litellm translate the model's own reason, which loses a refusal or a pause."""
-    native = {**choice, **(choice.get("provider_specific_fields") or {})}.get("native_finish_reason")
+    kept = choice["message"].get("provider_specific_fields") or {}
+    native = choice.get("native_finish_reason") or kept.get("stop_reason")
     if native in ("refusal", _PAUSED):
         return str(native)
     reason = str(choice.get("finish_reason") or "stop").lower()
