@@ -56,7 +56,7 @@ async def first_request(options):
         for _ in range(1 if options.quick else 11):
             for name, kind in kinds.items():
                 with kind(planner=planner) as server:
-                    # Loopback counts as OpenAI's own host, or its stand-in would be one more compatible server.
+                    # Or OpenAI's stand-in would count as one more compatible server.
                     as_hosted = "import goalgraph.models.connector as c; c._OPENAI_HOST = '127.0.0.1'; "
                     start = (
                         f"{as_hosted if name == 'openai' else ''}from goalgraph.cli.main import main; main()"

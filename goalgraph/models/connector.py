@@ -210,6 +210,9 @@ def _dialect(provider: str, model: str, api: Api | None, facts: Mapping[str, Any
     compatible = type(api) is openai_chat.ChatCompletions
     dialect = Dialect(
         open_schemas=compatible or provider in ("openai", "azure"),
+        # A server that only imitates Anthropic's may pass over the schema without a word.
+        schemas=not isinstance(api, AnthropicMessages | openai_chat.DeepSeekChat)
+        or bool(facts.get("supports_native_structured_output")),
         vision=vision,
         cache_marks=provider == "anthropic" or (_is_claude(model) and not provider_named(provider).own_base),
         free_form_values="gemini" not in model.lower() or isinstance(api, GeminiContents),

@@ -187,7 +187,8 @@ class OpenAI(Chat):
             require(
                 "tools" not in body or body.get("reasoning_effort") == "none" or "gpt-4" in self.name,
                 f"Function tools with reasoning_effort are not supported for {self.name} in "
-                "/v1/chat/completions. To use function tools, use /v1/responses or set reasoning_effort to 'none'.",
+                "/v1/chat/completions. To use function tools, use /v1/responses or "
+                "set reasoning_effort to 'none'.",
             )
             return
         for name in {"seed", "stop", "messages", "max_tokens", "response_format"} & set(body):
@@ -229,7 +230,10 @@ class OpenAI(Chat):
             output.append({**call, "name": function["name"], "arguments": json.dumps(args)})
         tokens = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
         response = {
-            "id": f"resp_{number}", "object": "response", "created_at": 1, "model": self.name,
+            "id": f"resp_{number}",
+            "object": "response",
+            "created_at": 1,
+            "model": self.name,
             "status": "incomplete" if reply.cut_off else "completed",
             "output": output,
             "usage": {**tokens, "total_tokens": sum(tokens.values())},
@@ -361,7 +365,7 @@ class Anthropic(StandIn):
             require(blocks, f"messages.{number}: all messages must have non-empty content")
             require(
                 [block.get("tool_use_id") for block in blocks[: len(unanswered)]] == unanswered,
-                f"messages.{number}: `tool_use` ids were found without `tool_result` blocks immediately after",
+                f"messages.{number}: `tool_use` ids were found without `tool_result` blocks after them",
             )
             unanswered = [block["id"] for block in blocks if block["type"] == "tool_use"]
             for place, block in enumerate(blocks):

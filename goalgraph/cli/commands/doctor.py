@@ -41,9 +41,7 @@ class Check(NamedTuple):
 )
 @model_option
 @click.option("--ping", is_flag=True, help="Send the model one short request. `local` is downloaded for it.")
-@click.option(
-    "--live", is_flag=True, help="Try planning, tools, streaming, caching and a replan, in about five calls."
-)
+@click.option("--live", is_flag=True, help="Try planning, tools, streaming, caching and a replan.")
 @json_option
 @click.pass_context
 def doctor(ctx: click.Context, model: str | None, ping: bool, live: bool, as_json: bool) -> None:

@@ -181,7 +181,7 @@ def assistant_blocks(message: Message) -> list[Body]:
     if "content_blocks" not in message:
         text = text_of(message.get("content"))
         return [*thinking, *([{"type": "text", "text": text}] if text.strip() else ()), *calls]
-    blocks = []
+    blocks: list[Body] = []
     for block in message["content_blocks"]:
         if block["type"] == "tool_use":
             blocks, calls = blocks + calls[:1], calls[1:]

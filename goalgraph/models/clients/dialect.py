@@ -41,6 +41,7 @@ class Dialect:
         self,
         *,
         open_schemas: bool,
+        schemas: bool = True,
         vision: bool = False,
         cache_marks: bool = False,
         free_form_values: bool = True,
@@ -48,8 +49,8 @@ class Dialect:
     ) -> None:
         """`open_schemas` is False if schemas are made strict on the way, which empties free-form objects.
 
-        `free_form_values` is False if that happens to the arguments of tools. `has_responses` says that the
-        client can turn to OpenAI's Responses API.
+        `free_form_values` is False if that happens to the arguments of tools, and `schemas` if the server
+        would not hold a reply to any schema. `has_responses` says that there may be OpenAI's Responses API.
         """
         self._open_schemas, self._vision, self._cache_marks = open_schemas, vision, cache_marks
         self._free_form_values, self._has_responses = free_form_values, has_responses
@@ -57,7 +58,7 @@ class Dialect:
         self._tools_need_no_effort = False  # the server wants the Responses API for tools, but has none
         self._refused_tools: set[str] = set()  # by their schemas
         self._refused_thinking: set[str | None] = set()
-        self._mode = 0
+        self._mode = self._strictest_mode = 0 if schemas else 1
         self._mode_by_schema: dict[str, int] = {}
         self._refused: set[str] = set()  # the parameters and message fields that the server refuses
 
@@ -96,6 +97,9 @@ class Dialect:
         for tool in request.tools if self._refused_tools else ():
             if repr(tool.parameters) in self._refused_tools:
                 yield f"refused the schema of the tool {tool.name}, and gets it as a description instead"
+        refused = self._refused_thinking
+        if refused and not refused.isdisjoint(map(claude.thinking_digest, request.messages)):
+            yield "refused its own earlier thinking, and went on without it"
         if self._tools_need_no_effort and request.tools and not settings.reasoning_effort:
             yield "calls tools without reasoning, because its server has no Responses API"
         if self.uses_responses and (
@@ -159,7 +163,7 @@ class Dialect:
 
     def reset_json_mode(self) -> None:
         """Returns to the strictest JSON mode, after a refusal has shown that the mode was not the cause."""
-        self._mode = 0
+        self._mode = self._strictest_mode
 
     def learn_api(self, error: ModelError, *, used_responses: bool) -> bool:
         """Turns to the Responses API if the error asks for it, and back if the server has none.

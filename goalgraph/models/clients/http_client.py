@@ -76,15 +76,15 @@ class HttpClient:
             timeout=aiohttp.ClientTimeout(sock_connect=30),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        # Header names ignore case, and a user's header replaces ours.
-        unique = {name.lower(): value for name, value in headers.items()}
+        given = {"Content-Type": "application/json", **headers}
+        unique = {name.lower(): (name, value) for name, value in given.items()}  # the last of a name counts
         try:
             async with asyncio.timeout(timeout):
                 response = await self._session.request(
                     "GET" if payload is None else "POST",
                     url,
                     data=None if payload is None else json.dumps(payload).encode(),
-                    headers={"content-type": "application/json", **unique},
+                    headers=dict(unique.values()),
                     proxy=_proxy(url),
                     ssl=_certificates() if url.startswith("https") else True,
                     allow_redirects=False,

@@ -71,8 +71,8 @@ class ServedModel:
             if reply or not isinstance(error, ModelError) or error.abandoned or error.kind == "timeout":
                 self._warn(
                     request,
-                    "did not finish a reply. The provider may charge for it, "
-                    "but its tokens are missing from the run's usage and cost",
+                    "did not finish a reply. Its tokens are missing from the run's usage and cost, "
+                    "though a provider may charge for them",
                 )
             raise
         return replace(reply, finish_reason="length") if reply.finish_reason == _PAUSED else reply

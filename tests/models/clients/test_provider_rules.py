@@ -62,6 +62,16 @@ async def test_thinking_that_is_bound_to_another_conversation_is_left_out_once_a
         t["content"][0]["type"] == "thinking" for t in server.sent[-1].messages if t["role"] == "assistant"
     ]
     assert thinks == [False, True, True] and "thinking_blocks" in messages[2]
+    assert "refused its own earlier thinking" in notes(run)
+
+
+async def test_an_unlisted_model_behind_anthropics_api_is_told_the_schema_in_words():
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    with Anthropic("{}", name="look-alike") as server:
+        async with model_run(server.model) as run:
+            await run.ask(schema=schema)
+    body = server.sent[0].body
+    assert "output_config" not in body and json.dumps(schema) in body["system"][0]["text"]
 
 
 async def test_the_resend_works_through_litellm_too():
@@ -309,7 +319,7 @@ async def test_a_malformed_call_of_geminis_is_tried_again():
 async def test_a_prompt_that_gemini_blocks_is_a_refusal():
     with Gemini(Raw(json.dumps({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}))) as server:
         async with model_run(server.model) as run:
-            with pytest.raises(WorkError, match="refused to answer .the prompt was blocked: PROHIBITED"):
+            with pytest.raises(WorkError, match=r"refused to answer \(the prompt was blocked: PROHIBITED"):
                 await run.ask()
 
 
