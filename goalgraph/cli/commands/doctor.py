@@ -47,8 +47,8 @@ class Check(NamedTuple):
 def doctor(ctx: click.Context, model: str | None, ping: bool, live: bool, as_json: bool) -> None:
     """Say which models, keys, extras and sandbox are usable here.
 
-    Without --ping or --live nothing is sent anywhere. Keys are never printed. The exit status is 1 if something is
-    broken, and 0 if it is only not installed or not set.
+    Without --ping or --live nothing is sent anywhere. Keys are never printed. The exit status is 1 if
+    something is broken, and 0 if it is only not installed or not set.
     """
     checks = [*_installation(), *_models(model, ping), *_extras(), *_tools()]
     if live:
