@@ -117,17 +117,28 @@ class Catalog:
         is_database = path.lower().endswith(DATABASE_SUFFIXES)
         noun = "table" if is_database else "sheet"
         if wanted is None and (len(parts) == 1 or not is_database):
-            for number, part in enumerate(parts, 1):
-                with suppress(EmptyTable):
-                    source = Source(path, part, self.loader.table(path, part))
-                    if others := self._names(path, parts[number:]):
-                        self.remarks.append(
-                            Remark(f"{path}: only the sheet {part!r} was read, and not {others}")
-                        )
-                    return source
-            raise ToolError(f"{path!r} holds no table")
+            return self._first_table(path, parts)
         fault = f"has no {noun} {wanted!r}" if wanted is not None else f"needs the name of a {noun}"
         raise ToolError(f"{path!r} {fault}. Its {noun}s: {self._names(path, parts) or 'none'}")
+
+    def _first_table(self, path: str, parts: list[str]) -> Source:
+        """The first sheet with data. One with a single column may be a cover, and comes last."""
+        found: list[Source] = []
+        empty = []
+        for part in parts:
+            try:
+                found.append(Source(path, part, self.loader.table(path, part)))
+            except EmptyTable:
+                empty.append(part)
+            if found and len(found[-1].table.columns) > 1:
+                found.reverse()
+                break
+        if not found:
+            raise ToolError(f"{path!r} holds no table")
+        chosen = found[0]
+        if others := self._names(path, [part for part in parts if part != chosen.part and part not in empty]):
+            self.remarks.append(Remark(f"{path}: only the sheet {chosen.part!r} was read, and not {others}"))
+        return chosen
 
     def _part(self, path: str, wanted: str) -> str | None:
         """The sheet or table of that name, whatever its case and the spaces around it."""

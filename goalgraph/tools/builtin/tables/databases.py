@@ -77,14 +77,15 @@ def read_table(
                 raise ToolError(
                     f"{name} is larger than the limit of {limit}; builtins.query_table.memory sets it"
                 )
-            for seen, column in zip(kinds, zip(*batch, strict=True), strict=True):
-                seen.update({value[0] for value in column})
+            for seen, cells in zip(kinds, zip(*batch, strict=True), strict=True):
+                seen.update({value[0] for value in cells})
     options = f"nullstr = 'NULL', allow_quoted_nulls = false, max_line_size = {4 * longest}"
     file, _ = scratch.store(f"FROM {read_texts(plain, len(names), ',', options, quote=chr(39))}")
     plain.unlink()
 
     columns = [Column(column, f"c{number}") for number, column in enumerate(distinct_names(names))]
-    texts, mixed = [], []
+    texts: list[Column] = []
+    mixed: list[Column] = []
     for column, written, seen in zip(columns, names, kinds, strict=True):
         has_numbers, has_text = bool(seen - set("NX'")), "'" in seen
         if "X" in seen:

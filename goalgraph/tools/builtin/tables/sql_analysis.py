@@ -103,7 +103,7 @@ class ParsedQuery:
     def _add_order(self, key: Node, selected: list[Node]) -> None:
         """An ORDER BY may give a selected expression's alias or its position, or ALL."""
         aliases = {each["alias"].lower(): each for each in selected if each.get("alias")}
-        names = key.get("column_names") or ()
+        names = key.get("column_names") or []
         keys = [aliases.get(names[0].lower(), key)] if len(names) == 1 else [key]
         if key.get("class") in ("CONSTANT", "STAR"):
             position = str(key.get("literal", {}).get("text", ""))

@@ -173,3 +173,9 @@ async def test_a_workbook_that_unpacks_too_large_is_refused(tmp_path):
             "liar": "is damaged",
         }.items():
             assert reason in (await run.call("query_table", sql=f"FROM {name}.S")).error
+
+
+async def test_a_cover_sheet_is_passed_over(run):
+    xlsx(run.folder / "b.xlsx", Cover=[["Sales report"], ["Exported on Monday"]], Sales=SALES)
+    assert await run.query("FROM 'b.xlsx'") == ROWS
+    assert "and not b.Cover" in run.warned()
