@@ -23,6 +23,7 @@ from goalgraph.tools.define.tool import tool
 from goalgraph.wording import count
 
 _LIMITS = {"retries": 1, "max_turns": 3, "max_replans": 1, "max_rounds": 2, "max_steps": 6}
+_LIMITS |= {"step_timeout": 1200, "total_timeout": 1800}  # a slow model is not a broken one
 _QUESTION = "What is the code of the vault named north?"
 # Some providers cache no prompt of less than 4,096 tokens.
 _PADDING = " ".join(f"Vault {number} was inspected." for number in range(1000, 1700))

@@ -370,6 +370,13 @@ async def test_a_long_goal_reaches_ollama_whole():
     assert goal in server.requests[0].text
 
 
+async def test_a_goal_that_does_not_fit_ollamas_window_is_refused_and_not_cut():
+    goal = " ".join(f"Rule {number} holds." for number in range(1500))
+    with Ollama({"steps": [], "answer": "Noted"}, window=4096) as server:
+        result = await arun(goal, model=server.model, store=None)
+    assert result.status == "failed" and "context_tokens" in result.stop_reason and not server.requests
+
+
 @pytest.mark.parametrize(
     ("provider", "path", "page", "window"),
     [
