@@ -26,6 +26,7 @@ from goalgraph.journal.batch_keys import BatchKeys, latest_batch
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.loading import load_batch
 from goalgraph.plan.reuse_settings import PlanReuse
+from goalgraph.planner.reuse import missing_fields, needed_fields
 from goalgraph.record import RunRecord, result_json
 from goalgraph.record.shared_plan import MISFIT, is_misfit
 from goalgraph.threads import in_thread
@@ -76,8 +77,16 @@ def inputs_batch(goal: Goal, path: str, flags: Mapping[str, Any]) -> Batch:
     if place and Path(place).is_relative_to(goal.workspace):
         changes["survey_omits"] = [*goal.survey_omits, Path(place).relative_to(goal.workspace).as_posix()]
     goal = goal.model_copy(update=changes)
-    goals = ((line, row if isinstance(row, InputError) else with_context(goal, row)) for line, row in rows)
-    return Batch(rows.name, job, goals, goal.workspace, rows)
+    needed = needed_fields({"steps": [step.to_spec() for step in goal.plan.steps]}) if goal.plan else []
+
+    def goal_for(row: dict[str, Any] | InputError) -> Goal | InputError:
+        if isinstance(row, InputError):
+            return row
+        given = with_context(goal, row)
+        missing = missing_fields(needed, context_of(given))
+        return InputError(missing) if missing else given
+
+    return Batch(rows.name, job, ((line, goal_for(row)) for line, row in rows), goal.workspace, rows)
 
 
 def run_batch(batch: Batch, keys: Mapping[str, Any], flags: Mapping[str, Any]) -> NoReturn:

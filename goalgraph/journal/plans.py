@@ -131,8 +131,9 @@ def _select(store: Store, where: str, *parameters: str) -> list[KeptPlan]:
 
 
 def _is_running(store: Store, run_id: str) -> bool:
+    """Whether the run has an owner. It keeps one past its last event, until its plan is kept or dropped."""
     try:
-        return store.summary(run_id).status == "running"
+        return store.owners.is_owned(store.locate(run_id)[0])
     except UnknownRun:
         return False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -167,14 +167,12 @@ def _check_input(scope: Scope, kit: Kit, plan: dict[str, Any], planned: Inputs) 
     """Refuse an input that lacks what the plan reads, and warn of a type that the planner was not shown."""
     context, faults = kit.goal.context, []
     actual = _types(context)
+    if _WHOLE not in actual and (missing := missing_fields(needed_fields(plan), actual)):
+        raise WorkError(missing)
     for read in _context_reads(plan):
-        name = str(read.path[0])
-        if name not in actual and _WHOLE not in actual:
-            if type(read) is not OptionalReference or not _is_tested(name, plan):
-                faults.append(f"it has no value for {name!r}")
-            continue
         try:
-            follow(read, lambda _: context)
+            if type(read) is not OptionalReference:
+                follow(read, lambda _: context)
         except BadReference as error:
             faults.append(str(error))
     if faults:
@@ -184,6 +182,18 @@ def _check_input(scope: Scope, kit: Kit, plan: dict[str, Any], planned: Inputs) 
         if known and "any" not in known and not _kinds(kind) <= known:
             text = f"the context's {name!r} is of the type {kind}, and the plan was written for"
             scope.note(f"{text} {planned.fields[name]}", "warning", "plan")
+
+
+def needed_fields(plan: dict[str, Any]) -> list[str]:
+    """The fields of the context that the plan reads without asking whether they are there."""
+    reads = ((str(read.path[0]), type(read) is OptionalReference) for read in _context_reads(plan))
+    return list(dict.fromkeys(name for name, in_code in reads if not (in_code and _is_tested(name, plan))))
+
+
+def missing_fields(needed: Iterable[str], present: Container[str]) -> str:
+    """Why an input with these fields can't be run, or nothing."""
+    missing = " or ".join(repr(name) for name in needed if name not in present)
+    return f"{MISFIT}: it has no value for {missing}" if missing else ""
 
 
 def _is_tested(name: str, plan: dict[str, Any]) -> bool:

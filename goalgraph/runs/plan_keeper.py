@@ -40,9 +40,10 @@ class PlanKeeper:
         await scope.recorder.flush(False)  # other processes must see that this run is running
         async with self._turns.setdefault(plan_id, asyncio.Lock()):
             while True:
-                found = self._drafts.get(plan_id) or await in_thread(
-                    plans.take_or_claim, store, plan_id, run_id
-                )
+                if (draft := self._drafts.get(plan_id)) is not None:
+                    found: SharedPlan | bool = draft
+                else:
+                    found = await in_thread(plans.take_or_claim, store, plan_id, run_id)
                 if found is True:
                     return await self._write(plan_id, run_id, write)
                 if found is False:

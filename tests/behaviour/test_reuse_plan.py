@@ -61,3 +61,18 @@ async def test_other_instructions_get_a_plan_of_their_own(open_engine):
         "Be brief.",
         "Be kind.",
     ]
+
+
+async def test_an_input_without_a_needed_field_is_refused_and_costs_no_planning(open_engine):
+    model, shared = ScriptedModel(planner=PLAN), {"fields": {"city": "string"}}
+    async with open_engine(model) as engine:
+        lacking = await job(engine, {}, reuse_plan=shared)
+        whole = await job(engine, {"city": "Oslo"}, reuse_plan=shared)
+    assert "it has no value for 'city'" in lacking.stop_reason and lacking.steps == []
+    assert (whole.answer, len(model.requests)) == ("Oslo", 1)
+
+
+async def test_a_typed_result(open_engine):
+    async with open_engine() as engine:
+        handle = await engine.start("Name the day", plan=[step("day", "2027-03-01")], output_type=date)
+        assert (await handle.result()).output == date(2027, 3, 1)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cli import goalgraph, goalgraph_process, write_goal
 from tests.support.model_server import ModelServer, error
+from tests.tools.builtin.tables.test_workbooks import xlsx
 
 ECHO = {"id": "echo", "code": "context"}
 PLAN = {"steps": [{"id": "total", "code": "context['price'] * context['count']"}], "answer": "{{total}}"}
@@ -137,3 +138,25 @@ def test_after_a_kill_only_the_unfinished_rows_run(tmp_path):
     resumed = batch(tmp_path, "name,n\ne,1\na,1\na,1\nc,1\nd,1\n", "--resume")
     assert [row["answer"] for row in results(resumed)] == list("eaacd")
     assert (tmp_path / "sent").read_text() == "aaced" and "2 had ended before" in resumed.stderr
+
+
+def test_a_given_plan_refuses_a_row_before_its_code_misses_a_field(tmp_path):
+    write_goal(
+        tmp_path, {"id": "a", "code": "[context['count'], context['note'] if 'note' in context else 0]"}
+    )
+    outcome = batch(tmp_path, "count,note\n1,\n,x\n3,y\n")
+    assert [row.get("error") or row["answer"] for row in results(outcome)] == [
+        [1, 0],
+        "rows.csv, line 3: the input does not fit the plan: it has no value for 'count'",
+        [3, "y"],
+    ]
+
+
+def test_a_workbooks_cells_keep_their_types(tmp_path):
+    write_goal(tmp_path, ECHO)
+    xlsx(tmp_path / "rows.xlsx", Orders=[["id", "count", "paid"], ["007", 3, True], ["12", 2.5, False]])
+    outcome = goalgraph("run", "goal.json", "--inputs", "rows.xlsx", cwd=tmp_path)
+    assert [(row["line"], row["answer"]) for row in results(outcome)] == [
+        (2, {"id": "007", "count": 3, "paid": True}),
+        (3, {"id": "12", "count": 2.5, "paid": False}),
+    ]

@@ -9,6 +9,7 @@ from goalgraph import Engine, run, tool
 from goalgraph.journal import plans
 from goalgraph.journal.store import Store
 from goalgraph.testing import ScriptedModel, reply
+from tests.support.served import served
 
 PLAN = {
     "steps": [{"id": "n", "tool": "half", "args": {"number": "{{context.number}}"}, "on_error": "fail"}],
@@ -149,3 +150,15 @@ async def test_a_reviewers_changes_are_not_kept():
         await (await engine.answer("last", "Just say 99")).result()
         assert (await (await engine.approve("last")).result()).answer == 99
     assert kept() == []
+
+
+def test_the_server_reuses_a_plan_only_for_the_same_tools(tmp_path):
+    model = ScriptedModel(planner=PLAN)
+    with served(tmp_path, tools=[half, "calculator"], model=model, reuse_plan=True) as client:
+        first, second = (client.start(wait=True, context={"number": n}).json() for n in (4, 6))
+        narrowed = client.start(wait=True, context={"number": 6}, tools=["half"]).json()
+    assert [(result["answer"], bool(result["reused_plan"])) for result in (first, second, narrowed)] == [
+        (2, False),
+        (3, True),
+        (3, False),
+    ]
