@@ -25,6 +25,8 @@ _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,17})(\.\d+)?"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
 _PLAIN_TIMESTAMP = rf"{_ISO_DAY}[T ]\d\d:\d\d:\d\d(\.\d+)?Z?"
 _PHONE = r"\+\d[\d ]{6,}"
+_STARTS_WITH_NUMBER = r"[^\w\s]{0,2}\d.{0,24}"
+_RANKS_AS_TEXT = re.compile(r"\d{4}-.*|\d\d:\d\d(:\d\d)?|0\d+")
 _DATE_NAME = re.compile(r"(?i)(\b|_)(date|day|datum|fecha)(\b|_)")
 _DAY_NUMBER = re.compile(r"[2-5]\d{4}(\.\d+)?")
 _SAMPLE_ROWS = 200
@@ -361,7 +363,7 @@ class ColumnTyper:
             column.doubt = "its values look like phone numbers"
         elif draft.mostly(QUANTITY) or draft.mostly(_PLAIN_NUMBER):
             self._inspect_quantities(draft)
-        elif draft.mostly(r"[^\w\s]{0,2}\d.{0,24}") and not draft.mostly(r"\d{4}-.*|\d\d:\d\d(:\d\d)?|0\d+"):
+        elif draft.mostly(_STARTS_WITH_NUMBER) and not all(map(_RANKS_AS_TEXT.fullmatch, draft.sample)):
             column.doubt = f"it has values such as {draft.sample[0]!r}"
 
     def _inspect_quantities(self, draft: _Draft) -> None:

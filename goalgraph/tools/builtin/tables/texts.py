@@ -29,6 +29,7 @@ _CHUNK_BYTES = 2**20
 _TAIL_BYTES = 2**16
 _TAIL_LINES = 60
 _DUCKDB_LINE_BYTES = 2**21
+_SMALL_BUFFERS = f"buffer_size = {2**22}"
 
 
 @dataclass
@@ -104,7 +105,7 @@ def _store_directly(
     has_value = " OR ".join(f"({cell}) IS NOT NULL" for cell in cells)
     file, count = scratch.store(
         f"SELECT {', '.join(f'{cell} AS c{index}' for index, cell in enumerate(cells))} "
-        f"FROM {read_texts(copy, width, delimiter)} "
+        f"FROM {read_texts(copy, width, delimiter, _SMALL_BUFFERS)} "
         f"WHERE CASE WHEN {' OR '.join(unusual)} THEN error('an unusual row') "
         f"WHEN ({cells[0]}) IS NOT NULL THEN true ELSE {has_value} END"
     )

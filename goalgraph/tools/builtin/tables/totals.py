@@ -37,6 +37,7 @@ class _Candidate:
 class _Findings:
     totals: list[_Candidate] = field(default_factory=list)
     unlabelled: list[_Candidate] = field(default_factory=list)
+    series: list[_Candidate] = field(default_factory=list)
     unproven: list[_Candidate] = field(default_factory=list)
 
 
@@ -63,10 +64,11 @@ def find_totals(scratch: Scratch, texts: Texts) -> dict[int, str]:
     for rows, text in (
         (found.totals, "left out the totals in {}, which repeat what other rows hold"),
         (found.unlabelled, "kept {}, which equals the sum of other rows; " + advice),
+        (found.series, "kept {}, which equals the sum of other rows; " + advice),
         (found.unproven, "kept {}, which is labelled as a total but does not add up; " + advice),
     ):
         if rows:
-            layout.remarks.append(Remark(text.format(named(rows))))
+            layout.remarks.append(Remark(text.format(named(rows)), warn=rows is not found.series))
     return {row.index: row.label for row in found.totals}
 
 
@@ -149,7 +151,7 @@ class _Sums:
         found = _Findings()
         self._scan(candidates, self._values, found, backwards=False)
         # A total may also stand above its rows.
-        rest = [row for row in candidates if (row.label or row.index == 0)]
+        rest = [row for row in candidates if (row.label or (row.index == 0 and len(self._values) > 3))]
         below = {row.index for row in found.totals}
         if rest := [row for row in reversed(rest) if row.index not in below]:
             values = self._values.copy()
@@ -183,7 +185,7 @@ class _Sums:
                 if not adds_up and not self._is_clear(row):
                     continue
                 if adds_up:
-                    found.unlabelled.append(row)
+                    (found.series if self._is_series(row) else found.unlabelled).append(row)
             starts = [starts[0], *starts[1:][-_MOST_STARTS:], (running, rows)]
 
     def _has_gaps(self, row: _Candidate) -> bool:
@@ -213,11 +215,18 @@ class _Sums:
             if size == 1:
                 return self._is_clear(row) and (matched == given or self._has_gaps(row))
             return self._is_clear(row) or matched * 2 >= given
-        # Small round numbers, such as 10, 20 and 30, add up by chance.
-        digits = max(len(f"{abs(value):.2f}".replace(".", "").strip("0")) for value in own[equal])
+        # Single digits often add up by chance.
         has_gaps = self._has_gaps(row)
-        evidence = digits + size + (row.index == len(self._values) - 1) + 2 * has_gaps
-        return size > 1 and matched * 2 > given - has_gaps and evidence + (matched > 1 and size > 2) >= 5
+        is_telling = (
+            has_gaps or abs(own[equal]).max() >= 10 or (size > 2 and row.index == len(self._values) - 1)
+        )
+        return size > 1 and matched * 2 > given - has_gaps and bool(is_telling)
+
+    def _is_series(self, row: _Candidate) -> bool:
+        """Whether the row is the third of a series such as 10, 20, 30, which seldom ends in a total."""
+        if row.index != 2 or self._has_gaps(row):
+            return False
+        return bool((2 * self._values[1] == self._values[0] + self._values[2]).all())
 
 
 def _marks(cells: list[str]) -> str:

@@ -53,6 +53,7 @@ async def test_totals_are_left_out(run, rows):
         ("a,10|b,25|c,7|Guztira,42", "line 5 ('Guztira'), which equals the sum"),
         ("a,10.5|b,25|Iomlán,35.5|c,7", "line 4 ('Iomlán'), which equals the sum"),
         ("a,10|b,25|c,7|Total,50", "labelled as a total but does not add up"),
+        ("a,10|b,40|Guztira,50", "line 4 ('Guztira'), which equals the sum"),
         ("a,10|b,20|c,30", ""),
         ("a,5|Total Wine,5|b,7", ""),
     ],

@@ -40,7 +40,8 @@ async def test_numbers_with_a_unit_are_otherwise_as_written(run):
 async def test_what_has_no_one_scale_is_not_ranked_in_silence(run):
     assert "mixes the units g, kg" in await run.query("SELECT max(w) FROM t", "id,w\na,900 g\nb,2 kg\n")
     await run.query("SELECT max(w) FROM t", "id,w\na,9 crates\nb,120 crates\n")
-    assert "ranks as text" in run.warned()
+    await run.query("SELECT max(at_time) FROM t", "id,at_time\na,9:30\nb,10:15\n")
+    assert run.warned().count("ranks as text") == 2
 
 
 @pytest.mark.parametrize("values", [[1234.5, "n/a", 9.75], ["1234.5", "n/a", "9.75"], [1234.5, None, "9.75"]])
