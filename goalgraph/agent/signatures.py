@@ -19,7 +19,7 @@ Schema = Mapping[str, Any]
 
 _LEGEND = (
     "An argument is a string unless it has a type, and optional if it has ? or a default. "
-    "-> gives the result's shape."
+    "-> gives the result's shape. [effect] marks a call that may change something."
 )
 _SEEN_LEGEND = "`seen` shapes come from earlier calls, so a result may have another."
 _MOST_DEPTH = 8

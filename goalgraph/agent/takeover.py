@@ -49,9 +49,9 @@ class Takeover:
                 "only_looking beside it."
             )
         return (
-            "Your calls count only as looks. Send return_result beside the one that does the failed call's "
-            "job, or just after it. If the failure is real, call give_up: later steps take any output for "
-            "success."
+            "Your calls take effect, but none becomes the output by itself. Send return_result beside the "
+            "one that does the failed call's job, or just after it. If the failure is real, call give_up: "
+            "later steps take any output for success."
         )
 
     def briefing(self, excerpts: Excerpts) -> str:

@@ -35,6 +35,8 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
     record, reflect = scope.record, kit.goal.reflect
     closing = Closing(None if _template_is_stale(record) else record.answer_template, record.answer_needs)
     closing.unmet = record.unmet
+    if kit.goal.plan is None and _template_assumed_success(record):
+        closing.template = None
     if record.more:
         from goalgraph.executor.synthesizer import state_key
         from goalgraph.replanner.rounds import next_round
@@ -125,6 +127,17 @@ def _template_is_stale(record: RunRecord) -> bool:
         if revision.patch.cause == "check":
             return True
     return False
+
+
+def _template_assumed_success(record: RunRecord) -> bool:
+    """Whether the template was written before a failure, and might say "Done" in spite of it."""
+    writer = next((each.patch for each in reversed(record.revisions) if each.patch.answer is not None), None)
+    if writer is None or writer.unmet:
+        return False
+    failed = (
+        step.status == "failed" and step.falls_short for step in record.plan_steps() if not step.node.parent
+    )
+    return bool(record.unmet) or (not record.answer_needs and any(failed))
 
 
 def _unchecked_failure(record: RunRecord) -> str | None:

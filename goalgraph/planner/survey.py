@@ -48,7 +48,7 @@ _MOST_TABLE_CHARACTERS = 10_000
 _MOST_COLUMNS = 80
 _VALUES = 4  # of each column
 _LONGEST_VALUE = 40
-_TABLE_SECONDS = 5.0  # for all tables together
+_TABLE_SECONDS = 15.0  # for all tables together
 _DESCRIBED_LOCK = threading.Lock()
 
 

@@ -37,7 +37,7 @@ async def taken_over(script, tool, **args):
 )
 async def test_a_look_in_the_shell_does_not_pass_for_the_command(script):
     result, released, requests = await taken_over(script, "shell", command="exit 1")
-    assert not released and not result.ok and "count only as looks" in requests[0].text
+    assert not released and not result.ok and "none becomes the output by itself" in requests[0].text
 
 
 @pytest.mark.parametrize(

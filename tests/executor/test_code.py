@@ -325,3 +325,14 @@ async def test_rounds_go_on_after_a_wait_and_after_a_given_plan(tmp_path):
             result = await ended(go(engine))
     assert (result.status, result.answer, desk.called("pay")) == ("succeeded", "Paid.", [7])
     assert model.requests[1].messages[:4] == model.requests[0].messages
+
+
+@pytest.mark.parametrize(
+    ("answer", "patch"),
+    [("I saved it.", {"steps": []}), ("I saved {{ok}}.", {"steps": [], "unmet": "the disk is read-only"})],
+)
+async def test_a_template_that_was_written_before_a_failure_claims_no_success(answer, patch):
+    plan = {"steps": [code("ok", "1"), code("save", "1 / 0")], "answer": answer}
+    model = ScriptedModel(planner=plan, replanner=patch, synthesizer="It was not saved.")
+    result = await arun("Save it", model=model, store=None)
+    assert (result.status, result.answer) == ("partial", "It was not saved.")
