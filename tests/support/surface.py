@@ -96,7 +96,7 @@ def members():
         ),
         "Context": (
             Context(),
-            "__init__ deps workspace run_id step idempotency_key cancelled progress state",
+            "__init__ deps workspace run_id step idempotency_key cancelled progress remark state",
         ),
         "Context.state": (Context().state, "change"),
         "Hooks.on_call": (calls[0], "tool args run_id step role deps"),
