@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -89,7 +91,7 @@ class _Child(asyncio.SubprocessProtocol):
                 with suppress(psutil.Error):
                     member.kill()
 
-    def exceeded_limit(self, memory: int) -> str | None:
+    def exceeded_limit(self, memory: int, scratch: Sequence[str]) -> str | None:
         """The limit that the process tree has passed, if any. The system limits only single processes."""
         tree, used = self.tree(), 0
         if len(tree) > _MAX_PROCESSES:
@@ -97,7 +99,21 @@ class _Child(asyncio.SubprocessProtocol):
         for member in tree:
             with suppress(psutil.Error):
                 used += member.memory_info().rss
+        for folder in scratch:
+            if _private_bytes(tree, folder) > memory:
+                return f"it put more than {memory >> 20:,} MiB into {folder}"
         return f"it used more than its {memory >> 20:,} MiB of memory" if used > memory else None
+
+
+def _private_bytes(tree: Sequence[psutil.Process], folder: str) -> int:
+    """The bytes in the file system that the sandbox of these processes has mounted on a folder."""
+    for member in tree:
+        with suppress(OSError):
+            root = f"/proc/{member.pid}/root"
+            # The first process stays outside, and the workspace may be mounted over the folder.
+            if not os.path.samefile(root, "/") and not os.path.samefile(root + folder, folder):
+                return shutil.disk_usage(root + folder).used
+    return 0
 
 
 async def run_capped(
@@ -108,8 +124,12 @@ async def run_capped(
     env: Mapping[str, str],
     memory: int,
     max_output: int,
+    scratch: Sequence[str] = (),
 ) -> ProcessResult:
-    """Run a program to its end. Raises ToolError if it can't start or passes a limit."""
+    """Run a program to its end. Raises ToolError if it can't start or passes a limit.
+
+    Each of the sandbox's `scratch` folders may hold `memory` bytes.
+    """
     child = _Child(max_output)
     try:
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
@@ -122,7 +142,7 @@ async def run_capped(
         pipe.write(stdin)
         pipe.close()
         while not await _wait_for(child.exited, _WATCH_SECONDS):
-            if reason := await in_thread(child.exceeded_limit, memory):
+            if reason := await in_thread(child.exceeded_limit, memory, scratch):
                 child.stop(reason)
         await _wait_for(child.closed, 5)  # outside the sandbox, a daemon may hold the pipes open for good
     finally:

@@ -22,6 +22,13 @@ _SYSTEM_FILES = ("alternatives", "ld.so.cache", "localtime", "passwd", "group", 
 _NETWORK_FILES = ("resolv.conf", "hosts", "nsswitch.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust")
 _PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP")
 _MAX_MASKS = 2000  # bubblewrap takes at most 9,000 arguments
+_SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_REMEDY = (
+    "AppArmor keeps bubblewrap from making namespaces, as on Ubuntu since 24.04. To allow it, run "
+    "`sudo apt install apparmor-profiles && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict "
+    "/etc/apparmor.d/ && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`"
+)
 
 
 @cache
@@ -38,9 +45,31 @@ def unavailable() -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"bubblewrap does not work here: {error}"
-    if trial.returncode:
-        return f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}"
-    return None
+    if not trial.returncode:
+        return None
+    said = trial.stderr.decode(errors="replace").strip()
+    return _APPARMOR_REMEDY if _is_apparmors_refusal(said) else f"bubblewrap does not work here: {said}"
+
+
+def _is_apparmors_refusal(said: str) -> bool:
+    try:
+        restricted = _APPARMOR_SWITCH.read_text().strip() == "1"
+    except OSError:
+        return False
+    # AppArmor lets the namespace be made, and then denies whatever is first done in it.
+    return restricted and any(sign in said for sign in ("uid map", "loopback: ", "Permission denied"))
+
+
+@cache
+def _can_size_scratch() -> bool:
+    """Whether bubblewrap has `--size`, which came with 0.7. Ubuntu 22.04 has 0.6."""
+    usage = subprocess.run(["bwrap", "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    return b"--size" in usage.stdout
+
+
+def unbounded_scratch() -> tuple[str, ...]:
+    """The sandbox's folders in memory that this bubblewrap can't limit, so that they have to be watched."""
+    return () if _can_size_scratch() else _SCRATCH_FOLDERS
 
 
 def is_used(settings: SandboxSettings) -> bool:
@@ -60,8 +89,9 @@ def environment(settings: SandboxSettings, sandboxed: bool) -> dict[str, str]:
 
 def _system_mounts(scratch_bytes: int) -> list[str]:
     arguments = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-    for scratch in ("/tmp", "/dev/shm"):
-        arguments += ["--size", str(scratch_bytes), "--tmpfs", scratch]
+    size = ["--size", str(scratch_bytes)] if _can_size_scratch() else []
+    for scratch in _SCRATCH_FOLDERS:
+        arguments += [*size, "--tmpfs", scratch]
     arguments += ["--remount-ro", "/dev"]
     for folder in _SYSTEM_FOLDERS:
         if os.path.islink(folder):

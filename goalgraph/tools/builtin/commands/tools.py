@@ -54,6 +54,7 @@ class _Runner:
                 env=sandbox.environment(settings, self.sandboxed),
                 memory=settings.memory,
                 max_output=settings.max_output,
+                scratch=sandbox.unbounded_scratch() if self.sandboxed else (),
             )
         if result.status:
             outputs = [_tail(output) for output in (result.stdout, result.stderr) if output.strip()]
