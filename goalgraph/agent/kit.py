@@ -12,7 +12,7 @@ from goalgraph.plan.validation import Rules
 if TYPE_CHECKING:
     from goalgraph.agent.skills import Skill
     from goalgraph.models.calls import RunModels
-    from goalgraph.plan.goal import Goal
+    from goalgraph.plan.goal import Goal, Limits
     from goalgraph.planner.reuse import PlanSource
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
@@ -43,6 +43,15 @@ class Kit:
     interpreter: Interpreter = field(default_factory=Interpreter, kw_only=True)
     skills: Mapping[str, Skill] = field(default_factory=dict, kw_only=True)
     plans: PlanSource | None = field(default=None, kw_only=True)  # for `reuse_plan`
+
+    @property
+    def limits(self) -> Limits:
+        """The goal's limits. A local model may take minutes for a reply, so it lifts the default timeouts."""
+        limits = self.goal.limits
+        if not self.models.any_local:
+            return limits
+        lifted = {"total_timeout": None, "step_timeout": None}
+        return limits.model_copy(update={**lifted, **limits.chosen_timeouts()})
 
     def rules(self, *, model_written: bool = False) -> Rules:
         """What a plan or patch for this run is validated against."""

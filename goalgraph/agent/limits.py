@@ -18,7 +18,7 @@ def step_limits(kit: Kit, step: Step, tools: Sequence[Tool]) -> str:
     """The turns and seconds of a sub-agent. One that has no tools needs only one turn."""
     if not tools:
         return ""
-    limits = kit.goal.limits
+    limits = kit.limits
     timeouts = {tool.name: tool.timeout or limits.tool_timeout or math.inf for tool in tools}
     seconds = list(timeouts.values())
     usual = max(seconds, key=seconds.count)

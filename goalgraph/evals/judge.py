@@ -31,7 +31,8 @@ def judge_goal(rubric: str, goal: Goal, result: Result, model: Any) -> Goal:
             "deny": ["*"],
         }
     ).located(goal.workspace)
-    limits = judge.limits.model_copy(update={"total_timeout": goal.limits.total_timeout})
+    chosen = goal.limits.model_dump(include={"total_timeout"}, exclude_unset=True)
+    limits = judge.limits.model_copy(update=chosen)
     judge = judge.model_copy(update={"model": goal.model, "now": goal.now, "limits": limits})
     return plain_goal(with_keys(judge, {} if model is None else {"model": model})[0])
 

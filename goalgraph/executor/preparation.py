@@ -26,7 +26,7 @@ def first_plan(kit: Kit) -> PlanPatched | None:
 
 
 def settings_of(kit: Kit) -> Settings:
-    goal, limits = kit.goal, kit.goal.limits
+    goal, limits = kit.goal, kit.limits
     return Settings(
         schedule=goal.schedule,
         replan=goal.replan if kit.models.has("replanner") else "never",

@@ -64,6 +64,7 @@ class RunModels:
         )
         self.names = {role: roles[role][0].model.name if roles[role] else "none" for role in ROLES}
         everyone = [*roles.values(), *(routes for _, routes in specialists)]
+        self.any_local = any(routes[0].traits.local for routes in everyone if routes)
         self.secrets = list(
             dict.fromkeys(s for routes in everyone for route in routes for s in route.secrets)
         )

@@ -66,6 +66,7 @@ class Traits(NamedTuple):
     context_tokens: int = 32_768
     small: bool = False  # it needs short prompts, worked examples and tight schemas
     vision: bool = False  # it can see `image_url` parts, in user and tool messages
+    local: bool = False  # it runs on this machine: slowly, and held to its schema by a grammar
 
 
 class ToolSpec(Protocol):

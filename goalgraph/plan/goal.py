@@ -48,6 +48,10 @@ class Limits(Form):
         None, gt=0, allow_inf_nan=False, description="US dollars for the whole run."
     )
 
+    def chosen_timeouts(self) -> dict[str, float | None]:
+        """`total_timeout` and `step_timeout`, if they were set, even to their defaults."""
+        return self.model_dump(include={"total_timeout", "step_timeout"}, exclude_unset=True)
+
 
 class Specialist(Form):
     """A named agent to which steps can be assigned."""
@@ -163,6 +167,13 @@ class Goal(ToolKeys, MemoryKeys):
     @property
     def source(self) -> Path | None:
         return self._source
+
+    def to_stored(self) -> dict[str, Any]:
+        """`to_dict`, with each timeout that was set: one that was not is lifted for a local model."""
+        data = self.to_dict()
+        if chosen := self.limits.chosen_timeouts():
+            data["limits"] = {**data.get("limits", {}), **chosen}
+        return data
 
     def located(self, workspace: Path, source: Path | None = None) -> Self:
         """A copy that works in another folder."""

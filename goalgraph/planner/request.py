@@ -129,7 +129,7 @@ def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: b
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
         "" if kit.models.has("executor") else "There are no sub-agents in this run: use calls and code.",
         "" if kit.models.has("synthesizer") else 'There is no writer in this run: a plan needs an "answer".',
-        _limits(goal.limits),
+        _limits(kit.limits),
         sandbox_limits(kit, tools),
     )
 

@@ -59,7 +59,7 @@ async def planned(kit: RunKit, listeners: Sequence[Listener]) -> dict[str, Any] 
     dry_run = _DryRun(kit, listeners)
     if not dry_run.record.revisions:
         dry_run.emit(ev.PlanningStarted())
-        seconds = kit.goal.limits.total_timeout
+        seconds = kit.limits.total_timeout
         with anyio.move_on_after(seconds) as clock:
             plan = await make_plan(Scope(dry_run), dry_run.kit)
         if clock.cancelled_caught:

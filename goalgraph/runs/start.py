@@ -22,7 +22,7 @@ from goalgraph.models.protocol import Model
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
 from goalgraph.runs.follow_up import lost_tools_notes, with_earlier_settings
-from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
+from goalgraph.runs.goals import GoalLike, read_goal, with_keys
 from goalgraph.runs.resources import Resources, RunKit
 from goalgraph.runs.secrets import SecretMasker, secrets_in_file, tagged_secrets, unmasked, written_secrets
 from goalgraph.threads import in_thread
@@ -208,7 +208,8 @@ def run_started(
 
 def stored_goal(kit: RunKit, masker: SecretMasker, *, keep_plan: bool) -> dict[str, Any]:
     """The goal with its secrets masked. It keeps its plan only while no event holds that plan."""
-    return masker.mask_goal(kit.goal.to_dict() if keep_plan else without_plan(kit.goal))
+    goal = kit.goal if keep_plan else kit.goal.model_copy(update={"plan": None})
+    return masker.mask_goal(goal.to_stored())
 
 
 def tool_digests(kit: RunKit) -> dict[str, dict[str, str]]:

@@ -18,7 +18,7 @@ import pytest
 
 from goalgraph.errors import InputError
 from goalgraph.models.pool import ModelPool
-from goalgraph.models.protocol import ContextOverflow
+from goalgraph.models.protocol import ContextOverflow, Traits
 from goalgraph.plan.goal import Goal
 from tests.support.model_runs import ModelRun, model_run
 from tests.support.needs import need
@@ -87,7 +87,8 @@ async def test_it_answers_within_a_schema_in_parallel_and_leaves_nothing_behind(
     assert all(json.loads(said.text)["city"] in ("Rome", "Paris") for said in shaped)
     assert max(c["timings"]["cache_n"] for c in completions[1:]) > 30  # the prompt was not read again
     assert listening.ip == "127.0.0.1" and not server.is_running()
-    assert run.models.traits("planner") == (False, 512, True) and run.record.usage.cost == 0
+    assert run.models.traits("planner") == Traits(False, 512, True, local=True)
+    assert run.record.usage.cost == 0
     assert ["only fit for a demonstration" in note.text for note in run.record.notes] == [True]
     assert capfd.readouterr() == ("", "")
 
@@ -148,7 +149,7 @@ async def test_weights_are_converted_once_however_many_ask(weights, cache, tmp_p
 
     conversions = []
 
-    def convert(folder, name, target, report):
+    def convert(folder, name, target, *_):
         conversions.append(name)
         if len(conversions) == 1:
             target.write_text("half")

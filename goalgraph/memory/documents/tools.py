@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -88,7 +89,8 @@ class Documents:
             except (WorkError, InputError, StoreError) as error:
                 raise ToolError(str(error)) from error
 
-        timeout = self._goal.limits.step_timeout if by_model else None
+        # A model's work has the step's timeout, and not the much shorter one of a tool.
+        timeout = math.inf if by_model else None
         return tool(name=SEARCH_TOOL, idempotent=True, timeout=timeout)(search_documents)
 
     async def _search(self, scope: Scope, query: str, k: int) -> list[Passage]:

@@ -1,12 +1,13 @@
-"""Converts safetensors weights to GGUF, the format that llama.cpp reads, at eight bits per weight.
+"""Converts safetensors weights to GGUF, the format that llama.cpp reads.
 
-Only the plain Llama architecture with a byte-level tokenizer is converted, which covers the SmolLM2 family.
+Only the plain Llama architecture, which covers the SmolLM2 family, and SmolLM3 are converted.
 Other models are published as GGUF.
 """
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,15 @@ from safetensors import SafetensorError, safe_open
 from goalgraph.errors import InputError
 
 _PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
+# Llama 3's way to split text. llama.cpp's `llama-bpe` has it too, but `smaug-bpe` adds no first token.
+_SMAUG_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_TRAINING_TAG = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}\n?")  # known only to transformers
 _BLOCK = 32  # weights that share one scale
+_QUANTISATIONS = ("Q4_0", "Q8_0")
+_LARGE_BYTES = 4e9  # 2B parameters. Four bits a weight are quicker, but ruin a model smaller than this
 
 
 class Metadata(NamedTuple):
@@ -43,12 +52,14 @@ def read_metadata(folder: Path, name: str) -> Metadata:
 
     config = read("config.json")
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if config.get("model_type") != "llama" or rope.get("rope_type", rope.get("type", "default")) != "default":
-        raise refusal("only the plain Llama architecture is converted")
+    # llama.cpp takes it for granted that every fourth layer of a SmolLM3 has no positions.
+    kind = config.get("model_type")
+    is_known = kind == "llama" or (kind == "smollm3" and config.get("no_rope_layer_interval") == 4)
+    if not is_known or rope.get("rope_type", rope.get("type", "default")) != "default":
+        raise refusal("only the plain Llama and SmolLM3 architectures are converted")
     tokenizer = read("tokenizer.json")
-    splitter = tokenizer.get("pre_tokenizer") or {}
-    stages = tuple(stage.get("type") for stage in splitter.get("pretokenizers", [splitter]))
-    if stages not in _PRE_TOKENIZERS:
+    pre_tokenizer = _pre_tokenizer(tokenizer.get("pre_tokenizer") or {})
+    if pre_tokenizer is None:
         raise refusal("its tokenizer is not a plain byte-level one")
     file = folder / "chat_template.jinja"
     template = (
@@ -56,17 +67,38 @@ def read_metadata(folder: Path, name: str) -> Metadata:
     )
     if not isinstance(template, str):
         raise InputError(f"{name} has no chat template. Name an instruction-tuned model")
-    return Metadata({**config, **rope}, tokenizer, _PRE_TOKENIZERS[stages], template)
+    return Metadata({**config, **rope}, tokenizer, pre_tokenizer, _TRAINING_TAG.sub("", template))
 
 
-def convert(folder: Path, name: str, target: Path, report: Callable[[float], None]) -> None:
-    metadata = read_metadata(folder, name)
-    writer = gguf.GGUFWriter(target, "llama")
+def _pre_tokenizer(splitter: dict[str, Any]) -> str | None:
+    """llama.cpp's name for the way in which a tokenizer splits text."""
+    stages = splitter.get("pretokenizers", [splitter])
+    kinds = tuple(stage.get("type") for stage in stages)
+    if kinds == ("Split", "ByteLevel") and stages[0].get("pattern") == {"Regex": _SMAUG_SPLIT}:
+        return "smaug-bpe"
+    return _PRE_TOKENIZERS.get(kinds)
+
+
+def check_quantisation(quantisation: str | None, name: str) -> None:
+    if quantisation and quantisation.upper() not in _QUANTISATIONS:
+        offered = " or ".join(_QUANTISATIONS)
+        raise InputError(f"{name} has no GGUF file, and is converted to {offered}, not to {quantisation}")
+
+
+def convert(
+    folder: Path, name: str, target: Path, report: Callable[[float], None], quantisation: str | None = None
+) -> None:
+    """Writes the GGUF file. Unless a quantisation is given, the model's size decides."""
+    metadata, files = read_metadata(folder, name), sorted(folder.glob("*.safetensors"))
+    is_large = sum(file.stat().st_size for file in files) >= _LARGE_BYTES
+    quantisation = (quantisation or ("Q4_0" if is_large else "Q8_0")).upper()
+    writer = gguf.GGUFWriter(target, metadata.config["model_type"])
     try:
         writer.add_name(name)
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
         _add_shape(writer, metadata.config)
         _add_tokenizer(writer, metadata)
-        _add_weights(writer, sorted(folder.glob("*.safetensors")), metadata.config, report)
+        _add_weights(writer, files, metadata.config, quantisation, report)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -87,7 +119,6 @@ def _add_shape(writer: Any, config: dict[str, Any]) -> None:
     writer.add_rope_dimension_count(config["hidden_size"] // heads)
     writer.add_rope_freq_base(config.get("rope_theta", 10_000))
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
 
 
 def _add_tokenizer(writer: Any, metadata: Metadata) -> None:
@@ -110,7 +141,7 @@ def _add_tokenizer(writer: Any, metadata: Metadata) -> None:
 
 
 def _add_weights(
-    writer: Any, files: list[Path], config: dict[str, Any], report: Callable[[float], None]
+    writer: Any, files: list[Path], config: dict[str, Any], quantisation: str, report: Callable[[float], None]
 ) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
@@ -128,7 +159,8 @@ def _add_weights(
                     halves = tensor.reshape(-1, 2, head_size // 2, *tensor.shape[1:])
                     tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
                 if tensor.ndim == 2 and tensor.shape[1] % _BLOCK == 0:
-                    kind = gguf.GGMLQuantizationType.Q8_0
+                    # The tables of tokens lose most by rounding.
+                    kind = gguf.GGMLQuantizationType[quantisation if name.startswith("blk.") else "Q8_0"]
                     writer.add_tensor(name, gguf.quantize(tensor, kind), raw_dtype=kind)
                 else:
                     writer.add_tensor(name, tensor)

@@ -84,6 +84,9 @@ class LocalModels:
         # A slow processor is silent for minutes while it reads a long prompt, so the defaults don't apply.
         given = settings.model_dump(include={"timeout", "stall_timeout"}, exclude_unset=True)
         timeouts = given.get("timeout"), given.get("stall_timeout")
+        # A model that can think does so for minutes on a processor, so it does only if it is asked to.
+        thinking = {"enable_thinking": settings.reasoning_effort not in (None, "none")}
+        defaults = {"temperature": 0, "max_tokens": max_output, "chat_template_kwargs": thinking}
         concurrency = min(settings.max_concurrency or SLOTS, SLOTS)
 
         async def send(body: dict[str, Any], request: Request) -> dict[str, Any]:
@@ -92,16 +95,14 @@ class LocalModels:
             except InputError as error:
                 raise ModelError("server", str(error)) from None
             endpoint = Endpoint(base, {"Authorization": f"Bearer {loaded.process.key}"}, *timeouts)
-            return await self._chat.send(
-                endpoint, {"temperature": 0, "max_tokens": max_output, **body}, request.on_text
-            )
+            return await self._chat.send(endpoint, {**defaults, **body}, request.on_text)
 
         native_tools = (
             served.native_tools and not small if settings.native_tools is None else settings.native_tools
         )
         return Route(
             ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
-            Traits(native_tools, served.context_tokens, small),
+            Traits(native_tools, served.context_tokens, small, local=True),
             self._limiters.setdefault((loaded.process, concurrency), RateLimiter(concurrency)),
             _FREE,
             settings.max_tokens,

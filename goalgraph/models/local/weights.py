@@ -81,21 +81,26 @@ def _from_hub(repository: str, quantisation: str | None, target: Path, report: P
     weights = [name for name in files if name.endswith(".safetensors") and "/" not in name]
     if not weights or "config.json" not in files:
         raise InputError(f"{repository} holds no GGUF file, and no safetensors weights to convert")
-    from goalgraph.models.local.conversion import read_metadata
+    from goalgraph.models.local.conversion import check_quantisation, read_metadata
 
+    check_quantisation(quantisation, repository)
     folder = [download(name) for name in _METADATA_FILES if name in files][-1].parent
     read_metadata(folder, repository)  # refuse what can't be converted before gigabytes are fetched
     for name in weights:
         download(name)
-    return _convert(folder, repository, target, report)
+    return _convert(folder, repository, target, report, quantisation)
 
 
-def _convert(folder: Path, name: str, target: Path, report: Progress) -> Path:
+def _convert(
+    folder: Path, name: str, target: Path, report: Progress, quantisation: str | None = None
+) -> Path:
     from goalgraph.models.local.conversion import convert
 
     unfinished = target.with_suffix(".part")
     try:
-        convert(folder, name, unfinished, lambda fraction: report(f"Converting {name}", fraction))
+        convert(
+            folder, name, unfinished, lambda fraction: report(f"Converting {name}", fraction), quantisation
+        )
         return unfinished.replace(target)
     finally:
         unfinished.unlink(missing_ok=True)

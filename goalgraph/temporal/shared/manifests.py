@@ -55,7 +55,7 @@ def describe(request: LaunchRequest, run_id: str, created: float, backend: str) 
     if request.tools:
         raise InputError("on Temporal, tools live on the workers: a goal can name them, but not bring them")
     goal = request.goal
-    manifest = Manifest(FORMAT, run_id, created, backend, goal.to_dict(), str(goal.workspace))
+    manifest = Manifest(FORMAT, run_id, created, backend, goal.to_stored(), str(goal.workspace))
     manifest.source = str(goal.source) if goal.source else None
     manifest.role, manifest.needs_model = request.role, request.needs_model
     if isinstance(request, Resume):
