@@ -201,8 +201,6 @@ def shortened(value: Any, limit: int) -> Any:
         if len(value) <= limit or (_IMAGE.match(value) and len(value) <= _MAX_IMAGE):
             return value
         return f"{value[:limit]}… ({len(value) - limit:,} more characters)"
-    if isinstance(value, int) and abs(value) >= 2**53:
-        return str(value)  # JavaScript would round it
     if not isinstance(value, dict | list) or not value:
         return value
     if isinstance(value, dict) and str(value.get("mimeType")).startswith("image/"):

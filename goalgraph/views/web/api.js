@@ -1,5 +1,7 @@
 // The server's API. The token arrives in the address, and is moved out of it before it can be shared.
 
+import { parse } from "./json.js";
+
 const KEY = "goalgraph-token";
 
 const address = new URL(location);
@@ -22,7 +24,7 @@ async function send(path, options) {
 }
 
 export async function get(path, signal) {
-  return (await send(path, { signal })).json();
+  return parse(await (await send(path, { signal })).text());
 }
 
 /** `body` is data, or the text of a goal file as it was typed. */

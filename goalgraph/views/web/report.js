@@ -1,10 +1,11 @@
 // The report: one run, whose data is in the file.
 
+import { parse } from "./json.js";
 import { runView } from "./run-view.js";
 import { RunState } from "./state.js";
 import { themeButton } from "./theme.js";
 
-const embedded = (id) => JSON.parse(document.getElementById(id).textContent);
+const embedded = (id) => parse(document.getElementById(id).textContent);
 
 let details; // the larger part, so it is read only when a step is opened
 const loadDetails = async (id) => (details ??= new Map(embedded("details"))).get(id);

@@ -2,12 +2,14 @@
 
 import { disclosure, h } from "./dom.js";
 import { number } from "./format.js";
+import { isNumber } from "./json.js";
 
 const IMAGE = /^data:image\/(png|jpeg|gif|webp|svg\+xml);base64,[A-Za-z0-9+/=]+$/;
 const MOST_ROWS = 200;
 const MOST_COLUMNS = 40;
 
-const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
+const isObject = (value) =>
+  value !== null && typeof value === "object" && !Array.isArray(value) && !isNumber(value);
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 export function showValue(value, depth = 0) {
@@ -16,7 +18,7 @@ export function showValue(value, depth = 0) {
   const table = asTable(value);
   if (table) return showTable(table);
   if (typeof value === "string") return h(".value-text", null, value || '""');
-  const entries = value && typeof value === "object" ? Object.entries(value) : [];
+  const entries = isObject(value) || Array.isArray(value) ? Object.entries(value) : [];
   const flat = JSON.stringify(value ?? null);
   if (!entries.length || (flat.length < 70 && (depth > 0 || Array.isArray(value))))
     return h("code.value-code", null, flat);
@@ -63,7 +65,7 @@ function asTable(value) {
 }
 
 function showTable({ columns, rows, note }) {
-  const numeric = columns.map((_, index) => rows.some((row) => typeof row[index] === "number"));
+  const numeric = columns.map((_, index) => rows.some((row) => isNumber(row[index])));
   const kind = (tag, index) => (numeric[index] ? `${tag}.numeric` : tag);
   const cell = (value, index) =>
     h(kind("td", index), null, imageSource(value) ? showValue(value) : asText(value));
