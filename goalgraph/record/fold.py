@@ -7,6 +7,7 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.plan.gc import gc_paused
+from goalgraph.record.files import FILES_TOPIC
 from goalgraph.record.remarks import REMARK_TOPIC
 from goalgraph.record.types import (
     Attempt,
@@ -67,6 +68,8 @@ def _noted(record: RunRecord, event: ev.Noted) -> None:
         record.steps[event.step].stop_reason = event.text
     elif event.topic == REMARK_TOPIC and event.step is not None:
         record.remarks.setdefault(event.step, []).append(event)
+    elif event.topic == FILES_TOPIC:
+        record.files.add(event.step, event.data)
 
 
 def _answer_written(record: RunRecord, event: ev.AnswerWritten) -> None:

@@ -23,6 +23,7 @@ def result_json(record: RunRecord) -> dict[str, Any]:
         "usage": record.usage.to_dict(),
         "usage_by_role": by_role,
         "warnings": record.warnings(),
+        "files": record.files.paths(),
         "steps": [step_json(step) for step in reported_steps(record)],
     }
 

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from goalgraph import events as ev
+from goalgraph.record.files import WrittenFiles
 
 
 class Usage(Struct, gc=False):
@@ -175,6 +176,7 @@ class RunRecord(Struct):
     effects_of_failures: dict[str, list[ev.ToolCalled]] = {}
     notes: list[ev.Noted] = []
     remarks: dict[str, list[ev.Noted]] = {}  # the notes on tools' results, by step
+    files: WrittenFiles = field(default_factory=WrittenFiles)
     state: dict[str, Any] = {}
     usage: Usage = field(default_factory=Usage)
     usage_by_role: dict[str, Usage] = {}

@@ -123,6 +123,11 @@ class Result(Generic[Output]):
     def warnings(self) -> list[str]:
         return list(self._data["warnings"])
 
+    @property
+    def files(self) -> list[str]:
+        """The files that built-in tools wrote, as paths in the workspace."""
+        return self.record.files.paths()
+
     def to_dict(self) -> dict[str, Any]:
         """What `goalgraph run --json` prints."""
         return result_json(self.record)

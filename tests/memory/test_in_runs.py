@@ -12,7 +12,7 @@ import pytest
 from goalgraph import Context, Engine, Goal, InputError, run, tool
 from goalgraph.memory.run_memory import open_memory
 from goalgraph.testing import ScriptedModel, call
-from tests.support.documents import write
+from tests.support.documents import pdf, slides, word, write
 
 FILES = {
     "docs/ferry.md": "# Ferry\n\nThe ferry takes 35 minutes.\n",
@@ -40,14 +40,12 @@ def sources(goal, **options):
 
 def test_a_folder_is_searched_without_its_secrets_and_what_is_skipped_is_named(tmp_path):
     secrets = (".env", "docs/prod.env", "docs/.git/config", "docs/id_rsa", "docs/credentials.json")
-    write(
-        tmp_path, {**dict.fromkeys(secrets, "minutes"), "docs/a.docx": "minutes", "docs/bad.pdf": "minutes"}
-    )
+    write(tmp_path, {**dict.fromkeys(secrets, "minutes"), "docs/a.psd": "minutes", "docs/bad.pdf": "minutes"})
     (tmp_path / "docs" / "link.txt").symlink_to(tmp_path / ".env")
     result = run(searching("minutes"))
     assert sorted(hit["source"] for hit in result.answer) == ["docs/ferry.md:3", "docs/train.txt:1"]
     other_kind, unreadable = result.warnings
-    assert other_kind.endswith(": docs/a.docx")
+    assert other_kind.endswith(": docs/a.psd")
     assert unreadable.startswith("docs/bad.pdf: skipped: it is not a readable PDF")
 
 
@@ -71,7 +69,7 @@ async def test_only_the_owners_goal_may_name_documents_outside_its_folder(tmp_pa
     (tmp_path / "work").mkdir()
     goal = Goal.read(searching(documents="../docs")).located(tmp_path / "work")
     async with Engine() as engine:
-        assert (await (await engine.start(goal)).result()).answer[0]["source"] == "../docs/ferry.md:3"
+        assert (await (await engine.start(goal)).result()).answer[0]["source"] == "docs/ferry.md:3"
         with pytest.raises(InputError, match="outside the workspace"):
             await engine.start(goal, load_code=False)
 
@@ -155,6 +153,12 @@ def test_a_founded_answer_passes(answer):
         ("50 minutes [docs/train.txt:1].", "[docs/train.txt:1] is cited, but no search returned it"),
         ("35 [docs/ferry.md:3; docs/ferry.md:9].", "[docs/ferry.md:9] is cited"),
         ("35 [docs/ferry.md:3], as [made up.pdf:p2] says.", "[made up.pdf:p2] is cited"),
+        ("35 [docs/ferry.md:3], or 20 (docs/plane.md:1).", "[docs/plane.md:1] is cited"),
+        ("35 [docs/ferry.md:3], or 20 (Source: made up.pdf, p. 2).", "[made up.pdf:p2] is cited"),
+        ("35 [docs/ferry.md:3], or 20 (terms.docx).", "[terms.docx] is cited"),
+        ("35 (docs/ferry.md:9).", "[docs/ferry.md:9] is cited"),
+        ("35 [docs/ferry.md:3]、20（docs/plane.md:1）", "[docs/plane.md:1] is cited"),
+        ("35 [docs/ferry.md:3]. docs/plane.md:1 says 20.", "[docs/plane.md:1] is cited"),
         ("35 minutes [1].", "cites no passage"),
     ],
 )
@@ -163,6 +167,34 @@ def test_an_unfounded_answer_goes_back(draft, fault):
     result = run(searching(), model=model)
     assert (result.status, result.answer) == ("succeeded", "35 minutes [docs/ferry.md:3].")
     assert fault in model.requests[1].messages[-1]["content"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["35 (docs/ferry.md:3).", "35 (as stated in docs/ferry.md, line 3) by open('a.csv') (v1.2, 10:30)."],
+)
+def test_a_true_citation_in_round_brackets_passes(answer):
+    assert run(searching(), model=ScriptedModel(synthesizer=[answer])).answer == answer
+
+
+def test_documents_of_every_kind_are_cited_without_the_path_to_their_folder(tmp_path):
+    for owner in ("anna", "ben"):
+        (folder := tmp_path / "private" / owner / "papers").mkdir(parents=True)
+        (folder / "a.pdf").write_bytes(pdf("Cover", "A cost-\neffective inter-\nnational toll"))
+    (folder / "b.docx").write_bytes(word("Intro", "A toll"))
+    (folder / "c.pptx").write_bytes(slides("Cover", "", "The toll"))
+    (tmp_path / "work").mkdir()
+    given = [str(tmp_path / "private" / owner / "papers") for owner in ("anna", "ben")]
+    found = sources(searching("toll", documents=given), workspace=tmp_path / "work")
+    assert sorted(found) == [
+        "papers-2/a.pdf:p2",
+        "papers-2/b.docx:1",
+        "papers-2/c.pptx:p3",
+        "papers/a.pdf:p2",
+    ]
+    for query in ("international", "cost-effective"):
+        found = sources(searching(query, documents=given[0]), workspace=tmp_path / "work")
+        assert found == ["papers/a.pdf:p2"]
 
 
 def test_an_answer_that_stays_unfounded_is_no_success():

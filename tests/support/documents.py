@@ -70,7 +70,7 @@ def update(path, files, embedder=None, chunk_size=800, progress=silent):
 
 
 def pdf(*pages, title=None, password=None):
-    """A PDF with a line of text on each page."""
+    """A PDF with some lines of text on each page."""
     import io
 
     from pypdf import PdfWriter
@@ -83,7 +83,8 @@ def pdf(*pages, title=None, password=None):
     font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
     for text in pages:
         page, content = writer.add_blank_page(600, 800), DecodedStreamObject()
-        content.set_data(f"BT /F1 12 Tf 50 700 Td ({text}) Tj ET".encode())
+        lines = " 0 -14 Td ".join(f"({line}) Tj" for line in text.split("\n"))
+        content.set_data(f"BT /F1 12 Tf 50 700 Td {lines} ET".encode())
         page[NameObject("/Resources")] = named(Font=named(F1=font))
         page.replace_contents(content)
     if title:
@@ -93,3 +94,31 @@ def pdf(*pages, title=None, password=None):
     data = io.BytesIO()
     writer.write(data)
     return data.getvalue()
+
+
+def saved(document):
+    import io
+
+    document.save(data := io.BytesIO())
+    return data.getvalue()
+
+
+def word(*paragraphs):
+    import docx
+
+    document = docx.Document()
+    for text in paragraphs:
+        document.add_paragraph(text)
+    return saved(document)
+
+
+def slides(*texts, hidden=()):
+    import pptx
+
+    deck = pptx.Presentation()
+    for number, text in enumerate(texts, 1):
+        slide = deck.slides.add_slide(deck.slide_layouts[6])
+        slide.shapes.add_textbox(0, 0, 100, 100).text_frame.text = text
+        if number in hidden:
+            slide.element.set("show", "0")
+    return saved(deck)

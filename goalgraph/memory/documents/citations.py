@@ -16,9 +16,13 @@ from goalgraph.record.types import RunRecord
 SEARCH_TOOL = "search_documents"
 NOT_FOUND = "Not in the documents"
 
-_BRACKETS = re.compile(r"\[([^\[\]\n]{1,2000})\](?!\(https?:)")
+_SQUARE = re.compile(r"\[([^\[\]\n]{1,2000})\](?!\(https?:)")
+# A round bracket right after a word is a call in code, as in open("notes.txt").
+_OTHER_BRACKETS = re.compile(r"(?:(?<![A-Za-z_])\(|[（【])([^()（）【】\n]{1,2000})[)）】]")
+_BARE = re.compile(r"(?<![\w./:@-])[\w./-]+\.\w+:p?\d+\b")
 _LABEL = re.compile(r"^(?:sources?|see|cf\.)\s*:?\s+", re.IGNORECASE)
 _CITATION = re.compile(r"(?P<file>.+?)(?::\s?(?P<place>p?\d+)(?:[-–]p?\d+)?)?")
+_SPELT_PLACE = re.compile(r"(?<=\w)[,:]? (?:(pp?\.?|pages?|slides?)|lines?) ?(?=\d)", re.IGNORECASE)
 _MAX_LISTED = 20
 
 
@@ -64,12 +68,16 @@ def _unsupported(
     opened = {
         path for tool, args, _ in _successful_calls(record) if tool != SEARCH_TOOL for path in _strings(args)
     }
+    opened |= record.files.by_path.keys()
     names = {*files, *seen_files}
     repeated = {cited for cited, _, _ in _citations(quotable, names)}
     found = []
     for cited, file, place in dict.fromkeys(_citations(answer, names)):
         known = f"{file}:{place}" in passages if place else file in seen_files
-        if not (known or file in opened or cited in repeated):
+        # A file that a passage names may be mentioned, as in "the settings (config.json)".
+        is_mention = not place and file not in names and any(file in text for text in quotable)
+        is_mention = is_mention and not any(f"[{file}" in text for text in _strings(answer))
+        if not (known or is_mention or file in opened or cited in repeated):
             found.append(
                 f"[{cited}] is cited, but no search returned it{did_you_mean(cited, passages)}. "
                 f"Cite only what was retrieved: {_listed(passages)}"
@@ -94,17 +102,21 @@ def _listed(sources: Collection[str]) -> str:
 
 def _citations(answer: Any, files: Collection[str]) -> Iterator[tuple[str, str, str | None]]:
     """Each citation as written, its file and its place. Other bracketed text is not one."""
-    odd = [file for file in files if re.search(r"[\[\],;]", file)]
+    odd = [file for file in files if re.search(r"[\[\](),;]", file)]
     for text in _strings(answer):
         for file in odd:  # the splitting below would break these names
-            cites = re.compile(rf"(?<=[\[ ]){re.escape(file)}(?::(p?\d+))?(?=[\],;])")
+            cites = re.compile(rf"(?<=[\[( ]){re.escape(file)}(?::(p?\d+))?(?=[\]),;])")
             yield from ((found[0], file, found[1]) for found in cites.finditer(text))
             text = cites.sub("", text)
-        for inner in _BRACKETS.findall(text):
-            for part in re.split("[;,]", inner):
-                cited = _CITATION.fullmatch(_LABEL.sub("", part.strip(" `\"'")))
+        marked = _SQUARE.findall(text)
+        text = _SQUARE.sub(" ", text)
+        marked += _OTHER_BRACKETS.findall(text)
+        for inner in marked + _BARE.findall(_OTHER_BRACKETS.sub(" ", text)):
+            inner = _SPELT_PLACE.sub(lambda place: ":p" if place[1] else ":", inner)
+            for part in re.split("[;,，；]", inner):
+                cited = _CITATION.fullmatch(_LABEL.sub("", part.strip(" `\"'*")))
                 if cited and "://" not in cited[0]:
-                    file = cited["file"]
+                    file = _known_name(cited["file"], files)
                     suffix = PurePosixPath(file).suffix.lower()
                     if file in files or (suffix and suffix in DOCUMENT_SUFFIXES):
                         yield cited[0], file, cited["place"]
@@ -117,6 +129,14 @@ def _citations(answer: Any, files: Collection[str]) -> Iterator[tuple[str, str, 
             and "://" not in source
         ):
             yield source, cited["file"], cited["place"]
+
+
+def _known_name(written: str, files: Collection[str]) -> str:
+    """The file that is meant, if words stand before its name, or the start of its path is left out."""
+    if written in files or "." not in written:
+        return written
+    meant = [f for f in files if written.endswith(f" {f}") or f.endswith((f" {written}", f"/{written}"))]
+    return meant[0] if len(meant) == 1 else written
 
 
 def _stated_sources(value: Any) -> Iterator[str]:

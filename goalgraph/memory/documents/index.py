@@ -20,10 +20,10 @@ from goalgraph.memory.documents.readers import read_sections
 from goalgraph.memory.retrieval.embeddings import EMBEDDING_BATCH, Embedder, EmbeddingError
 from goalgraph.memory.retrieval.words import TOKENIZER, keyword_text, storable
 from goalgraph.models.protocol import Progress
+from goalgraph.tools.builtin.documents.reading import MAX_DOCUMENT_BYTES
 
-MAX_DOCUMENT_BYTES = 256 * 2**20
 # Increase this when reading, chunking or word splitting changes. Every file is then indexed again.
-_READER_VERSION = 1
+_READER_VERSION = 2
 # A file this fresh may change again within one tick of its clock, so its times prove nothing.
 _SETTLED_SECONDS = 2
 _WAITING = "Waiting for another run that is indexing these documents"

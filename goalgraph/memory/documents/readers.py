@@ -1,4 +1,4 @@
-"""Reads files into sections: plain text, Markdown, HTML, PDF, CSV and JSON.
+"""Reads files into sections: plain text, Markdown, HTML, PDF, Word, PowerPoint, CSV and JSON.
 
 In CSV files, JSON lines and JSON arrays, each record is a section of its own.
 """
@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import io
 import json
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, zip_longest
 from pathlib import PurePath
 from typing import Any
 
-from goalgraph.errors import GoalgraphError, missing_extra
+from goalgraph.errors import GoalgraphError
 from goalgraph.memory.documents.chunks import Section
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text
+from goalgraph.tools.builtin.documents.document import Document
+from goalgraph.tools.builtin.documents.reading import SUFFIXES, is_document, read_document
 from goalgraph.tools.builtin.tables.csv_files import find_delimiter, read_rows
 from goalgraph.wording import some_of
 
@@ -48,8 +49,8 @@ def read_sections(name: str, data: bytes, warn: Warn) -> list[Section]:
     """Reads a file with the reader for its type. Raises GoalgraphError if none of it can be read."""
     path = PurePath(name)
     kind, title = path.suffix.lower(), re.sub(r"[_-]+", " ", path.stem)
-    if kind == ".pdf" or data.startswith(b"%PDF-"):
-        return _read_pdf(data, title, warn)
+    if is_document(name, data):
+        return _document_sections(read_document(name, data), title, warn)
     text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     # One stray NUL is a flaw of an export, not the sign of a picture or an archive.
     if len(_CONTROLS.findall(text, 0, 10_000)) > 1 + min(len(text), 10_000) // 200:
@@ -139,30 +140,12 @@ def _join_text(pieces: list[str]) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
 
-def _read_pdf(data: bytes, title: str, warn: Warn) -> list[Section]:
-    try:
-        import pypdf
-    except ImportError:
-        raise missing_extra("Reading PDF", "memory") from None
-
-    log = logging.getLogger("pypdf")
-    if not log.handlers:  # or Python prints each flaw that pypdf works round
-        log.addHandler(logging.NullHandler())
-    try:
-        pdf = pypdf.PdfReader(io.BytesIO(data))
-        pages = [page.extract_text() for page in pdf.pages]
-        stated = str(pdf.metadata.title or "").strip() if pdf.metadata else ""
-    except pypdf.errors.FileNotDecryptedError:
-        raise GoalgraphError("it needs a password") from None
-    except Exception as error:  # a damaged file can raise anything
-        raise GoalgraphError(f"it is not a readable PDF ({error})") from None
-    blank = [str(number) for number, page in enumerate(pages, 1) if not page.strip()]
-    if len(blank) == len(pages):
-        raise GoalgraphError("it holds no text; a scan needs OCR first")
-    if blank:
-        warn(f"no text on page {some_of(blank, 10)}")
-    title = title if stated.lower() in ("", "untitled") else stated
-    return [Section(title, page, f"p{number}") for number, page in enumerate(pages, 1)]
+def _document_sections(document: Document, title: str, warn: Warn) -> list[Section]:
+    for warning in document.warnings:
+        warn(warning)
+    if not document.unit:
+        return list(_read_markdown(document.text, title, warn))
+    return [Section(document.title or title, page, f"p{n}") for n, page in enumerate(document.pages, 1)]
 
 
 def _record_section(fields: Iterable[tuple[str, Any]], title: str, line: int) -> Section:
@@ -257,4 +240,4 @@ _READERS: dict[str, TextReader] = {
     ".json": _read_json,
 }
 # The file types that are taken from a folder. Any other file is read as text if the goal names it.
-DOCUMENT_SUFFIXES = frozenset((*_READERS, ".pdf", "", ".txt", ".text", ".rst", ".adoc", ".org", ".log"))
+DOCUMENT_SUFFIXES = frozenset((*_READERS, *SUFFIXES, "", ".txt", ".text", ".rst", ".adoc", ".org", ".log"))

@@ -210,7 +210,9 @@ class KeywordSearch:
         return self._ids.searchsorted(found["id"]), found["score"]
 
     def best(self, index: Index, query: str, most: int) -> list[int]:
-        wanted = terms(query)
+        # A compound that a PDF broke at its hyphen may have been joined into one word.
+        joined = (compound.replace("-", "") for compound in re.findall(r"\b[^\W\d_]+-[^\W\d_]+", query))
+        wanted = terms(" ".join([query, *joined]))
         if not (wanted and len(self._ids)):
             return []
         parts = [self._common[word] for word in wanted if word in self._common]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from goalgraph.errors import InputError
@@ -27,6 +27,7 @@ class Sources:
         self._goal, self._store, self._confined = goal, store, confined
         self._home = self._workspace(goal.workspace)
         self._other_kinds: dict[str, None] = {}
+        self._labels: dict[Path, str] = {}  # a name of its own for each entry outside the workspace
 
     def find(self, warn: Callable[[str], None]) -> dict[str, Path]:
         """The files, keyed by the names that citations use. Raises InputError for unusable entries."""
@@ -40,8 +41,8 @@ class Sources:
                 continue
             if not found:
                 warn(f"{entry!r} holds no documents that can be read")
-            for path in found:
-                files.setdefault(path.resolve(), self._name(path))
+            for path, name in found:
+                files.setdefault(path.resolve(), name)
         if faults:
             raise InputError("`documents` names what can't be searched", faults)
         named = set(files.values())
@@ -52,13 +53,20 @@ class Sources:
     def _workspace(self, root: Path) -> Workspace:
         return Workspace(root, self._store, self._goal.builtins.files.hide)
 
-    def _name(self, path: Path) -> str:
-        with suppress(ValueError):  # on another drive
-            relative = Path(os.path.relpath(path, self._home.root))
-            path = path if relative.parts.count("..") > 2 else relative
-        return storable(path.as_posix())
+    def _name(self, path: Path, given: Path) -> str:
+        """A file's path in the workspace. Outside it, the path starts at the entry that was given."""
+        if path.is_relative_to(self._home.root):
+            return storable(self._home.relative(path))
+        if given not in self._labels:
+            stem, suffix = (given.stem, given.suffix) if path == given else (given.name, "")
+            labels = (f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
+            taken = self._labels.values()
+            self._labels[given] = next(
+                label for label in labels if label not in taken and not (self._home.root / label).exists()
+            )
+        return storable(Path(self._labels[given], path.relative_to(given)).as_posix())
 
-    def _files(self, entry: str) -> Iterator[Path]:
+    def _files(self, entry: str) -> Iterator[tuple[Path, str]]:
         start, pattern = self._split(os.path.expanduser(entry))
         real = Path(os.path.realpath(self._home.root / start))
         inside = self._confined or real.is_relative_to(self._home.root)
@@ -66,7 +74,7 @@ class Sources:
             self._home.existing(start) if inside else self._workspace(Path(real.anchor)).existing(str(real))
         )
         if real.is_file():
-            yield real
+            yield real, self._name(real, real)
             return
         if not real.is_dir():
             raise ToolError(f"{entry!r} is neither a file nor a folder")
@@ -76,13 +84,13 @@ class Sources:
             inner = path.relative_to(real)
             if pattern:
                 if matches(f"top/{inner.as_posix()}", f"top/{pattern}"):
-                    yield path
+                    yield path, self._name(path, real)
             elif path == self._goal.source or any(part.startswith((".", "~$")) for part in inner.parts):
                 continue
             elif path.suffix.lower() in DOCUMENT_SUFFIXES:
-                yield path
+                yield path, self._name(path, real)
             else:
-                self._other_kinds[self._name(path)] = None
+                self._other_kinds[self._name(path, real)] = None
 
     def _split(self, entry: str) -> tuple[str, str]:
         """The folder before an entry's first wildcard, and the pattern from there on."""

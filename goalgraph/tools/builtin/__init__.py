@@ -17,6 +17,8 @@ BUILTINS = {
     "list_files": "goalgraph.tools.builtin.files:list_files",
     "search_files": "goalgraph.tools.builtin.files:search_files",
     "write_file": "goalgraph.tools.builtin.files:write_file",
+    "edit_file": "goalgraph.tools.builtin.files:edit_file",
+    "show_changes": "goalgraph.tools.builtin.changes:show_changes",
     "query_table": "goalgraph.tools.builtin.tables.query:make_query_table",
     "http_fetch": "goalgraph.tools.builtin.web.fetch:make_http_fetch",
     "web_search": "goalgraph.tools.builtin.web.search:make_web_search",

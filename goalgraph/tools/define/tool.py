@@ -99,6 +99,9 @@ class Tool(Generic[P, R]):
     cache_scope: Literal["run", "engine"] = "run"
     fallback: str | Callable[..., Any] | None = None
     joiners: Mapping[str, Joiner] = {}
+    timeout_argument: str | None = None  # the argument by which a call may set its own timeout
+    # Optional arguments that a built-in gained after its release. They don't keep a stored run from resuming.
+    later_arguments: Sequence[str] = ()
 
     # A tool that runs a plan lists here the tools and specialists that only its own steps may use.
     parts: Sequence[Tool] = ()
@@ -187,7 +190,10 @@ class Tool(Generic[P, R]):
     @cached_property
     def digests(self) -> dict[str, str]:
         """Fingerprints by which a resume or a rerun sees that the tool has changed."""
-        shape = json.dumps(self.arguments.shape, sort_keys=True)
+        schema = self.arguments.shape
+        for name in self.later_arguments:
+            del schema["properties"][name]
+        shape = json.dumps(schema, sort_keys=True)
         return {"schema": digest(shape), "code": code_digest(innermost(self.function))}
 
     def is_among(self, entries: Iterable[str]) -> bool:

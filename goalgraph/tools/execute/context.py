@@ -115,9 +115,12 @@ class CallContext(Context):
             )
             return value
 
-        return write() if threading.get_ident() == self._thread else self._on_loop(write)
+        return self.on_loop(write)
 
-    def _on_loop(self, work: Callable[[], Any]) -> Any:
+    def on_loop(self, work: Callable[[], Any]) -> Any:
+        """Do the work on the run's thread, which alone may write to the record, and wait for it."""
+        if threading.get_ident() == self._thread:
+            return work()
         result: Future[Any] = Future()
 
         def run() -> None:

@@ -1,0 +1,1 @@
+"""PDF, Word and PowerPoint files as text, for the file tools and for a goal's `documents`."""
