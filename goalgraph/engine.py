@@ -16,8 +16,9 @@ import anyio
 
 from goalgraph import events as ev
 from goalgraph.errors import GoalgraphError, RunConflict, UnknownRun
+from goalgraph.host import default_folder
 from goalgraph.journal import leases
-from goalgraph.journal.store import Store, default_folder
+from goalgraph.journal.store import Store
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.output_type import TypedSchema

@@ -18,15 +18,12 @@ _MOST_FAULTS = 10
 
 def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
     """Where and how the value breaks the schema. Raises WorkError if the schema itself is at fault."""
-    from jsonschema import Draft202012Validator
-    from jsonschema.validators import validator_for
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    validator = validator_for(schema, default=Draft202012Validator)
+    from goalgraph.plan.json_schema import validator_of
+
     try:
-        # With an empty registry, a `$ref` to an address is an error and not a download.
-        errors = list(islice(validator(schema, registry=Registry()).iter_errors(value), _MOST_FAULTS))
+        errors = list(islice(validator_of(schema).iter_errors(value), _MOST_FAULTS))
     except (Unresolvable, RecursionError) as error:
         raise WorkError(f"output_schema has a $ref that can't be followed: {error}") from None
     if not errors and isinstance(schema, TypedSchema):

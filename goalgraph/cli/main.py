@@ -64,6 +64,7 @@ COMMANDS = {
     "Set up": {
         "init": ("setup", "Write a goal and a tools file to start from"),
         "doctor": ("doctor", "Say which models, keys and extras are usable"),
+        "login": ("login", "Sign in to a remote MCP server"),
         "schema": ("setup", "Print the goal file's JSON Schema"),
         "completion": ("setup", "Print a shell's completion script"),
         "bench": ("bench", "Measure what running in parallel gains"),

@@ -15,6 +15,7 @@ from goalgraph.errors import InputError, Suspended, WorkError
 from goalgraph.events import Node, PlanPatched
 from goalgraph.executor.conditions import is_per_item
 from goalgraph.executor.inputs import lineage, lookup_for
+from goalgraph.executor.rows import server_rows
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of
 from goalgraph.plan.bounds import MAX_NESTING, MAX_RUN_STEPS
 from goalgraph.plan.references import (
@@ -48,7 +49,9 @@ def has_batch(scope: Scope, key: str) -> bool:
 
 def fan_out(scope: Scope, node: Node, lookup: Lookup) -> list[Any]:
     """The outputs of a `for_each` step's items, in order."""
-    record, items = scope.record, _items(node.spec["for_each"], lookup)
+    record, items = scope.record, server_rows(scope, node.spec["for_each"], lookup)
+    if items is None:
+        items = _items(node.spec["for_each"], lookup)
     ids = [f"{node.id}[{index}]" for index in range(len(items))]
     if not has_batch(scope, "items"):
         _check_room(record, ids)

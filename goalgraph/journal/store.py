@@ -15,6 +15,7 @@ import msgspec
 from goalgraph import events as ev
 from goalgraph.errors import InputError, RunConflict, StoreError, UnknownRun, did_you_mean
 from goalgraph.events import RunStatus
+from goalgraph.host import default_folder
 from goalgraph.journal import batches, mirror
 from goalgraph.journal.database import Database, storable
 from goalgraph.journal.migrations import SCHEMA
@@ -98,14 +99,6 @@ _FILE_NAME = "journal.db"
 _FILE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _ENDED = ("succeeded", "partial", "failed", "timed_out", "cancelled")
 _MAX_ROWS = 2**62
-
-
-def default_folder() -> Path:
-    if home := os.environ.get("GOALGRAPH_HOME"):
-        return Path(home)
-    from platformdirs import user_data_path
-
-    return user_data_path("goalgraph", appauthor=False)
 
 
 class Store:

@@ -18,6 +18,7 @@ _SHORT_FORMS: dict[str, list[dict[str, Any]]] = {
     "_all_or_none": [{"type": "boolean"}],
     "_byte_count": [{"type": "string", "pattern": r"^\s*[0-9.]", "examples": ["512MB"]}],
     "_decoded": [_TEXT],
+    "_flag_or_settings": [{"type": "boolean"}],
     "_id_as_text": [{"type": "integer"}],
     "_needs_by_id": [_ID, {"type": "array", "items": _ID}],
     "_one_text": [{"type": "array", "items": _TEXT}],
@@ -37,6 +38,8 @@ def goal_schema() -> dict[str, Any]:
     plan["anyOf"] = [{"required": [name]} for name in ("steps", "tasks")]
     del plan["required"]
     schema["properties"]["plan"]["anyOf"].insert(1, {"type": "array", "items": steps["items"]})
+    servers = schema["properties"]["mcpServers"]
+    schema["patternProperties"] = {"^servers$": servers, "^(mcp|inputs|globalShortcut|preferences)$": {}}
     # The last two are VS Code's own keywords.
     about = {"title": "A goalgraph goal", "allowComments": True, "allowTrailingCommas": True}
     return {"$schema": _ForEditors.schema_dialect, **schema, **about}

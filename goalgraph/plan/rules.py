@@ -58,13 +58,10 @@ def step_faults(spec: dict[str, Any], rules: Rules) -> list[str]:
 
 
 def schema_faults(schema: dict[str, Any]) -> list[str]:
-    import jsonschema
+    from goalgraph.plan.json_schema import schema_fault
 
-    try:
-        jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        return [f"output_schema is not a JSON Schema: {error.message[:200]}"]
-    return []
+    fault = schema_fault(schema)
+    return [f"output_schema is not a JSON Schema: {fault}"] if fault else []
 
 
 def code_faults(spec: dict[str, Any], rules: Rules) -> Iterator[str]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from goalgraph.plan.builtin_settings import BuiltinSettings
 from goalgraph.plan.fields import Form, PositiveCount, PositiveSeconds, listed, seconds
+from goalgraph.plan.mcp_clients import with_our_servers_key
 from goalgraph.plan.mcp_settings import Permission, ServerSettings
 from goalgraph.plan.steps import Names
 
@@ -58,7 +59,7 @@ class ToolKeys(Form):
     mcp_servers: dict[str, ServerSettings] = Field(
         default_factory=dict,
         alias="mcpServers",
-        description="MCP servers. Their tools are named `name.tool`.",
+        description="MCP servers. Their tools are named `name.tool`. `servers` means the same.",
     )
     allow: Names = Field(default_factory=list, description="Tools that may run without asking.")
     deny: Names = Field(default_factory=list, description="Tools that this run can neither see nor call.")
@@ -69,3 +70,8 @@ class ToolKeys(Form):
         30, description="With more tools than this, a model sees those that fit its task and can search."
     )
     builtins: BuiltinSettings = Field(default_factory=BuiltinSettings, description="The built-ins' settings.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pasted_servers(cls, data: Any) -> Any:
+        return with_our_servers_key(data)

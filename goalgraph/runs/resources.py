@@ -52,6 +52,7 @@ class RunKit(Kit):
     def opening_notes(self) -> list[ev.Event]:
         warnings = self.memory.warnings if self.memory else []
         notes = [ev.Noted(text=text, level="warning", topic="documents") for text in warnings]
+        notes += (ev.Noted(text=text, level="warning", topic="mcp") for text in self.toolbox.server_notes)
         return [*notes, *self._shapes_note(), *skills_note(self.skills)]
 
     def _shapes_note(self) -> list[ev.Event]:

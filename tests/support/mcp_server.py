@@ -2,6 +2,7 @@
 
 Arguments: a name, then any of `stubborn` (outlives its input and SIGTERM), `silent` and `meet=NAME` (answers
 only once that server has started). It writes its pid, and those of its children, to NAME.pids.
+If there is a file NAME.tools, it lists the entries in that, and each replies with its argument `result`.
 """
 
 import json
@@ -60,6 +61,9 @@ def answer(method, params):
     if method == "initialize":
         info = {"name": NAME, "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+    if (listed := Path(f"{NAME}.tools")).exists():
+        is_list = method == "tools/list"
+        return {"tools": json.loads(listed.read_text())} if is_list else params["arguments"]["result"]
     if method == "tools/list":
         start = int(params.get("cursor") or 0)
         tools = [

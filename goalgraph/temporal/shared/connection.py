@@ -29,8 +29,8 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from goalgraph.errors import InputError, StoreError, did_you_mean
+from goalgraph.host import default_folder
 from goalgraph.journal.shared_log import SharedStorage
-from goalgraph.journal.store import default_folder
 from goalgraph.record.codec import encode
 from goalgraph.redaction import URL_PASSWORD
 from goalgraph.temporal.shared.messages import WORKFLOW, decode

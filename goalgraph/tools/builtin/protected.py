@@ -79,8 +79,12 @@ class Protected:
                 self._modules.append(name)
         for server in goal.mcp_servers.values():
             with suppress(InputError):
-                folder = self.root / expand_variables(server.cwd or "")
-                words = [expand_variables(word) for word in [server.command or "", *server.args]]
+                folder = self.root / expand_variables(server.cwd or "", self.root)
+                if server.env_file:  # a variable such as NODE_OPTIONS makes a server run code
+                    self.named.append(
+                        self.root / os.path.expanduser(expand_variables(server.env_file, self.root))
+                    )
+                words = [expand_variables(word, self.root) for word in [server.command or "", *server.args]]
                 for before, word in zip([None, *words], words, strict=False):
                     path = folder / os.path.expanduser(word)
                     if before == "-m":

@@ -86,6 +86,7 @@ class Toolbox:
         self._true_state: dict[str, tuple[Any, Any]] = {}  # as recorded and as written, where those differ
         self._caches = {"run": Cache(), "engine": registry._cache}
         self.twins = TwinFinder()
+        self.server_notes: list[str] = []  # what was ignored or left out of the MCP servers
 
     @property
     def secrets(self) -> frozenset[str]:
@@ -162,12 +163,19 @@ async def open_toolbox(
     named, unloaded = await goal_tools(goal, registry, load_code, extra)
     async with AsyncExitStack() as stack:
         own = await open_toolsets([*registry.toolsets(), *named, *extra], settings.get("deps"), stack)
+        notes: list[str] = []
+        secrets: list[str] = []
         if goal.mcp_servers:
             from goalgraph.tools.mcp.client import open_servers
 
-            own += await stack.enter_async_context(open_servers(goal.mcp_servers, goal.workspace))
+            offer = await stack.enter_async_context(open_servers(goal.mcp_servers, goal.workspace))
+            own, notes, secrets = own + offer.tools, offer.notes, offer.secrets
         check_named(unloaded, own)
-        yield Toolbox(goal, registry, own, **settings)
+        toolbox = Toolbox(goal, registry, own, **settings)
+        toolbox.server_notes = notes
+        if secrets:
+            toolbox.add_secrets(secrets)
+        yield toolbox
 
 
 class _NotRun(Exception):

@@ -6,7 +6,6 @@ Validation errors are worded to tell a model what to send instead.
 from __future__ import annotations
 
 import inspect
-import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -406,17 +405,13 @@ class SchemaArguments(Arguments):
 
     @cached_property
     def _validator(self) -> Validator:
-        from jsonschema import Draft7Validator, Draft202012Validator
-        from jsonschema.validators import validator_for
-        from referencing import Registry
+        from goalgraph.plan.json_schema import validator_of
 
         schema = self._schema
         # A misspelt optional argument would otherwise be dropped in silence.
         if schema["properties"] and not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref"}:
             schema = {"additionalProperties": False, **schema}
-        default = Draft7Validator if '"items": [' in json.dumps(schema) else Draft202012Validator
-        # The empty registry keeps jsonschema from fetching a `$ref` that is a URL.
-        return validator_for(schema, default)(schema, registry=Registry())
+        return validator_of(schema)
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = coerced(copied(args), self._schema, self._schema)

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from goalgraph.errors import InputError, did_you_mean
+from goalgraph.plan.mcp_settings import tool_prefix
 from goalgraph.plan.tool_settings import is_pattern
 from goalgraph.threads import in_thread
 from goalgraph.tools.adapters import adapted, outermost
@@ -299,7 +300,7 @@ class Catalog(Mapping[str, Tool]):
 
     def _faults(self) -> Iterator[str]:
         goal, tools = self._goal, list(dict.fromkeys(self._all.values()))
-        off = tuple(f"{name}." for name, server in goal.mcp_servers.items() if server.disabled)
+        off = tuple(tool_prefix(name) for name, server in goal.mcp_servers.items() if server.disabled)
         known = [*dict.fromkeys(tool.name for tool in tools), *BUILTINS]
         for key, entries in (
             ("allow", goal.allow),

@@ -21,6 +21,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from goalgraph.errors import GoalgraphError
 from goalgraph.plan.mcp_settings import ServerSettings
 from goalgraph.tools.define.tool import ConnectionLost, Retry, ToolError
+from goalgraph.tools.mcp.listing import Listing
 from goalgraph.tools.mcp.transports import Transport, transport_for
 
 _WATCH_SECONDS = 0.25
@@ -39,6 +40,7 @@ class _Connection:
 
     def __init__(self) -> None:
         self.tools: list[types.Tool] = []
+        self.listing = Listing()
         self.settled, self.ending, self.ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     def is_usable(self) -> bool:
@@ -52,13 +54,24 @@ class _Connection:
 
 
 class Server:
-    def __init__(self, name: str, settings: ServerSettings, workspace: Path) -> None:
-        self.name, self.settings, self._workspace = name, settings, workspace
+    def __init__(
+        self, name: str, settings: ServerSettings, workspace: Path, auth: httpx2.Auth | None = None
+    ) -> None:
+        self.name, self.settings, self._workspace, self._auth = name, settings, workspace, auth
         self._closing = False
         self._requests: asyncio.Queue[_Connection | None] = asyncio.Queue()
         self._connection = _Connection()
         self._requests.put_nowait(self._connection)
         self.task = asyncio.create_task(self._manage(), name=f"goalgraph-mcp-{name}")
+
+    @property
+    def listing(self) -> Listing:
+        return self._connection.listing
+
+    @property
+    def secrets(self) -> set[str]:
+        """The keys and tokens that came from files. A renewed sign-in adds to them."""
+        return self._connection.transport.secrets if self._connection.transport else set()
 
     def close(self) -> None:
         """Begin to shut the server down. `task` ends once its process is gone and reaped."""
@@ -70,7 +83,7 @@ class Server:
         while connection := await self._requests.get():
             try:
                 if not connection.ending.is_set():
-                    await self._hold_open(connection)
+                    await self._hold_open_either_way(connection)
             except Exception as error:
                 connection.failure = _reason(error)
             finally:
@@ -78,14 +91,31 @@ class Server:
                 for event in (connection.settled, connection.ending, connection.ended):
                     event.set()
 
-    async def _hold_open(self, connection: _Connection) -> None:
-        transport = connection.transport = transport_for(self.settings, self._workspace)
+    async def _hold_open_either_way(self, connection: _Connection) -> None:
+        """Without a `type`, a server that refuses streamable HTTP is tried by SSE, as other clients do."""
+        try:
+            await self._hold_open(connection, self.settings)
+        except Exception:
+            first = connection.transport
+            if connection.settled.is_set() or connection.ending.is_set() or not (first and first.wants_sse):
+                raise
+            try:
+                await self._hold_open(connection, self.settings.model_copy(update={"type": "sse"}))
+            except Exception:
+                if not (connection.settled.is_set() or connection.with_details("")):
+                    connection.transport = first  # its error says more
+                raise
+
+    async def _hold_open(self, connection: _Connection, settings: ServerSettings) -> None:
+        transport = connection.transport = transport_for(settings, self._workspace, self._auth)
         identity = types.Implementation(name="goalgraph", version=version("goalgraph"))
         scope = anyio.CancelScope()
         watcher = asyncio.create_task(self._watch(connection, transport, scope))
         try:
             with scope:
-                async with Client(transport.streams(), client_info=identity, cache=None) as client:
+                async with Client(
+                    transport.streams(), client_info=identity, cache=None, middleware=[connection.listing]
+                ) as client:
                     connection.tools = await _all_tools(client)
                     connection.client = client
                     connection.settled.set()
@@ -135,7 +165,9 @@ class Server:
             raise Retry(str(error)) from None  # nothing was sent
         who = f"the MCP server {self.name!r}"
         try:
-            return await client.call_tool(tool, args, progress_callback=progress)
+            result = await client.call_tool(tool, args, progress_callback=progress)
+            connection.listing.check(tool, result)
+            return result
         except SessionNotFoundError:
             connection.ending.set()
             raise Retry(f"{who} has forgotten its session", after=0) from None
@@ -148,7 +180,7 @@ class Server:
                     await connection.ended.wait()  # the server's stderr is read on closing
             raise ConnectionLost(connection.with_details(f"{who} died or hung up during the call")) from None
         except MCPError as error:
-            raise ToolError(f"{who} refused the call: {error}") from None
+            raise ToolError(connection.with_details(f"{who} refused the call: {error}")) from None
         except (RuntimeError, ValueError) as error:
             raise ToolError(f"{who} ran the call, but its result is not valid: {_reason(error)}") from None
 

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from io import StringIO
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -22,10 +23,14 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from goalgraph.errors import InputError
+from goalgraph.host import network_variables
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.mcp_settings import ServerSettings, expand_variables
+from goalgraph.plan.text import decode_text
+from goalgraph.redaction import URL_PASSWORD, hints_at_a_secret
 from goalgraph.threads import in_thread
 from goalgraph.tools.execute.processes import is_alive, process_tree, signal_group
+from goalgraph.tools.mcp.oauth import StoredSignIn, TokenFile, sign_in_hint
 
 # The SDK would wait two seconds and then two more, but a run has to stop within one.
 _SECONDS_TO_EXIT = 0.4
@@ -36,6 +41,8 @@ _STDERR_TAIL = 1000
 
 class Transport(Protocol):
     survives_errors: bool  # whether the connection is still usable after a request was lost
+    wants_sse: bool  # whether the server's answer suggests that it speaks only the older transport
+    secrets: set[str]  # the keys and tokens that it has read from files
 
     def streams(self) -> Any:
         """A context manager for the read and write streams, which the SDK's client takes."""
@@ -48,27 +55,50 @@ class Transport(Protocol):
         """Stop a server that is slow to exit. This runs while the SDK closes, and is cancelled after that."""
 
 
-def transport_for(settings: ServerSettings, workspace: Path) -> Transport:
+def transport_for(settings: ServerSettings, workspace: Path, auth: httpx2.Auth | None = None) -> Transport:
     """The transport that the settings describe. Raises InputError if they are not valid."""
-    return _StdioTransport(settings, workspace) if settings.command else _HttpTransport(settings)
+    return (
+        _StdioTransport(settings, workspace)
+        if settings.command
+        else _HttpTransport(settings, workspace, auth)
+    )
 
 
-def _expanded(values: dict[str, str]) -> dict[str, str]:
-    return {name: expand_variables(value) for name, value in values.items()}
+def _expanded(values: dict[str, str], workspace: Path) -> dict[str, str]:
+    return {name: expand_variables(value, workspace) for name, value in values.items()}
+
+
+def _env_file(written: str, workspace: Path) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        data = (workspace / os.path.expanduser(expand_variables(written, workspace))).read_bytes()
+    except OSError as error:
+        raise InputError(f"its `env_file` {written!r} can't be read: {error.strerror}") from None
+    values = dotenv_values(stream=StringIO(decode_text(data).lstrip("\ufeff")), interpolate=False)
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class _StdioTransport:
     survives_errors = False
+    wants_sse = False
 
     def __init__(self, settings: ServerSettings, workspace: Path) -> None:
-        folder = workspace / os.path.expanduser(expand_variables(settings.cwd or "."))
+        folder = workspace / os.path.expanduser(expand_variables(settings.cwd or ".", workspace))
         if not folder.is_dir():
             raise InputError(f"its `cwd` {settings.cwd!r} is not a folder")
         self._marker = uuid.uuid4().hex
-        env = {**_expanded(settings.env), _MARKER_VARIABLE: self._marker}
+        from_file = _env_file(settings.env_file, workspace) if settings.env_file else {}
+        self.secrets = {value for name, value in from_file.items() if hints_at_a_secret(name)}
+        self.secrets.update(URL_PASSWORD.findall("\n".join(from_file.values())))
+        own = from_file | _expanded(settings.env, workspace)
+        # Programs differ in the case that they prefer, so the entry's own setting replaces both.
+        replaced = set(map(str.upper, own))
+        network = {name: value for name, value in network_variables().items() if name.upper() not in replaced}
+        env = {**network, **own, _MARKER_VARIABLE: self._marker}
         self._parameters = StdioServerParameters(
-            command=_find_command(expand_variables(settings.command or ""), folder, env),
-            args=[expand_variables(argument) for argument in settings.args],
+            command=_find_command(expand_variables(settings.command or "", workspace), folder, env),
+            args=[expand_variables(argument, workspace) for argument in settings.args],
             env=env,
             cwd=folder,
         )
@@ -131,9 +161,16 @@ def _find_command(command: str, folder: Path, env: dict[str, str]) -> str:
 
 
 class _HttpTransport:
-    def __init__(self, settings: ServerSettings) -> None:
-        self._url = expand_variables(settings.url or "")
-        self._headers = _expanded(settings.headers)
+    wants_sse = False
+
+    def __init__(self, settings: ServerSettings, workspace: Path, auth: httpx2.Auth | None) -> None:
+        self._settings = settings
+        self._url = expand_variables(settings.url or "", workspace)
+        self._headers = _expanded(settings.headers, workspace)
+        tokens = TokenFile(self._url)
+        self.secrets = tokens.secrets
+        is_signed_in = auth is None and settings.may_sign_in and tokens.read()
+        self._auth = StoredSignIn(self._url, tokens) if is_signed_in else auth
         self._is_sse = settings.type == "sse"
         self.survives_errors = not self._is_sse
         self._http_error = ""
@@ -151,14 +188,15 @@ class _HttpTransport:
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
         # The tool's timeout is the only one on a reply.
+        client = await in_thread(self._http_client)
         if self._is_sse:
             async with sse_client(
-                self._url, self._headers, 30, sse_read_timeout=86400, max_sse_event_size=MAX_OUTPUT_BYTES
+                self._url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MAX_OUTPUT_BYTES
             ) as streams:
                 yield streams
             return
         async with (
-            await in_thread(self._http_client) as client,
+            client,
             streamable_http_client(
                 self._url,
                 http_client=client,
@@ -176,15 +214,28 @@ class _HttpTransport:
                 request.extensions["timeout"] = httpx2.Timeout(_SECONDS_TO_EXIT).as_dict()
 
         async def observe(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                hint = "; check its `headers`" if response.status_code in (401, 403) else ""
-                self._http_error = f"HTTP {response.status_code}{hint}" if response.is_error else ""
+            request, status = response.request, response.status_code
+            # The other requests sign in, or are a stream that the server need not offer.
+            is_message = request.method == "POST" and "text/event-stream" in request.headers.get("accept", "")
+            if is_message or (self._is_sse and (status == 401 or not response.is_error)):
+                hint = f"; {self._refusal_hint()}" if status in (401, 403) else ""
+                self._http_error = f"HTTP {status}{hint}" if response.is_error else ""
+                self.wants_sse = self._settings.type is None and status in (400, 404, 405)
 
         return httpx2.AsyncClient(
             headers=self._headers,
+            auth=self._auth,
             timeout=httpx2.Timeout(30, read=None, pool=None),
             limits=httpx2.Limits(max_connections=None),
             event_hooks={"request": [prepare], "response": [observe]},
+        )
+
+    def _refusal_hint(self) -> str:
+        sign_in = sign_in_hint(self._settings.url or "")
+        if isinstance(self._auth, StoredSignIn):
+            return f"the stored sign-in is no longer enough: {sign_in}"
+        return "check its `headers`" + (
+            f", or {sign_in}" if self._settings.may_sign_in and not self._auth else ""
         )
 
     def is_gone(self) -> bool:

@@ -117,3 +117,8 @@ async def test_a_refusal_and_an_absent_server_are_bad_input(port):
     with pytest.raises(InputError, match=r"'n' could not be started: .*connect"):
         async with connected(port):
             pass
+
+
+async def test_a_server_of_the_older_transport_needs_no_type(port):
+    async with serving(port, "sse"), connected(port) as run:
+        assert (await run.call("n.add", a=2, b=3)).value == 5

@@ -77,7 +77,7 @@ async def test_results(tmp_path):
     resource = {"type": "resource", "resource": {"uri": "note://1", "text": "inside"}}
     async with running(tmp_path, a=server("a")) as run:
         for result, value in [
-            ({"content": [text("ignored")], "structuredContent": {"n": 1}}, {"n": 1}),
+            ({"content": [text("beside")], "structuredContent": {"n": 1}}, {"n": 1}),
             ({"content": [text('{"n": [1]}')]}, {"n": [1]}),
             ({"content": [text("[not JSON"), text("007")]}, "[not JSON\n007"),
             ({"content": [picture, resource]}, ["data:image/png;base64,AAAA", "inside"]),

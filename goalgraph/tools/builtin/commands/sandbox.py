@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from goalgraph.errors import InputError
+from goalgraph.host import network_variables
 from goalgraph.plan.builtin_settings import SandboxSettings
 from goalgraph.tools.builtin.workspace import Workspace, list_folder
 from goalgraph.tools.define.tool import ToolError
@@ -82,6 +83,10 @@ def environment(settings: SandboxSettings, sandboxed: bool) -> dict[str, str]:
     """The only variables that a command gets, so that it inherits no key or token."""
     passed = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
     passed["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), passed.get("PATH", os.defpath)])
+    if settings.network or not sandboxed:
+        # A proxy's address may hold a password, and files of certificates are not mounted.
+        network = network_variables(certificates=not sandboxed)
+        passed |= {name: value for name, value in network.items() if "@" not in value}
     home = "/tmp" if sandboxed else os.path.expanduser("~")
     # Numerical libraries reserve memory for a thread on every core, which counts towards the limit.
     return {"LANG": "C.UTF-8", "HOME": home, "OMP_NUM_THREADS": "2", **passed, **settings.env}
