@@ -29,7 +29,7 @@ async def run_plan(folder, steps, answer, **options):
 
 async def test_text_beside_structured_content_reaches_the_model(tmp_path):
     result = {"content": blocks({"n": 1}, "Only the first page."), "structuredContent": {"n": 1}}
-    model = ScriptedModel(executor={"read": "seen", "again": [call("a.reply", **result), "seen too"]})
+    model = ScriptedModel(steps={"read": "seen", "again": [call("a.reply", **result), "seen too"]})
     steps = [
         {"id": "get", "tool": "a.reply", "args": result},
         {"id": "read", "description": "Read it", "depends_on": ["get"]},
