@@ -46,18 +46,11 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
             return looked
         closing = Closing(looked.answer, looked.answer_needs, looked.unmet)
     written = await _answer(scope, kit, closing)
-    checks = sum(revision.patch.cause == "check" for revision in record.revisions)
-    if (
-        reflect.answer
-        and checks < reflect.rounds
-        and written.answer is not None
-        and kit.models.has("replanner")
-    ):
-        from goalgraph.executor.synthesizer import state_key
-        from goalgraph.replanner.replanning import check_answer
-
-        if patch := await check_answer(scope, kit, f"check{state_key(scope)}", written.answer):
-            return patch
+    if reflect.answer and written.answer is not None and kit.models.has("replanner"):
+        checked = await _reflect(scope, kit, written.answer)
+        if isinstance(checked, ev.PlanPatched):
+            return checked
+        closing.unmet = closing.unmet or checked
     if closing.unmet:
         return ev.AnswerWritten(answer=written.answer, error=closing.unmet, unmet=True)
     if kit.goal.expect is not None and written.error is None:
@@ -66,6 +59,19 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
         lookup = lookup_for(record, kit.goal.context)
         written.error = await unmet_expectation(scope, kit, kit.goal.expect, lookup, written.answer, "answer")
     return written
+
+
+async def _reflect(scope: Scope, kit: Kit, answer: Any) -> ev.PlanPatched | str:
+    """`check_answer`, for as long as it has rounds left."""
+    from goalgraph.executor.synthesizer import state_key
+    from goalgraph.replanner.replanning import check_answer
+
+    checks = [revision.patch for revision in scope.record.revisions if revision.patch.cause == "check"]
+    if len(checks) < kit.goal.reflect.rounds:
+        return await check_answer(scope, kit, f"check{state_key(scope)}", answer)
+    text = "the check of the answer objected in its last round, and the new answer was not checked"
+    scope.note(f"{text} (reflect.rounds): {checks[-1].reason}".rstrip(": "), "warning", "check")
+    return ""
 
 
 @dataclass

@@ -157,19 +157,25 @@ class _Planner:
 
     async def _criticised(self, proposal: Proposal) -> Proposal:
         heard: set[str] = set()
+        outcome = "the revised plan was not checked again (reflect.rounds)"
         for number in range(1, self._kit.goal.reflect.rounds + 1):
             problems = await self._criticism(proposal, number)
+            if not problems:
+                return proposal
             if heard.issuperset(problems):
+                outcome = "the revised plan did not settle that"
                 break
             heard.update(problems)
             try:
                 revised = await self.revise(bullets(problems))
             except InputError:
-                self._scope.note("the revised plan was not valid, so the one before it stands", "warning")
+                outcome = "the revised plan was not valid, so the one before it stands"
                 break
             if revised.data == proposal.data:
+                outcome = "the planner kept its plan"
                 break
             proposal = revised
+        self._scope.note(f"the critic objected, and {outcome}: {'; '.join(problems)}", "warning", "critic")
         return proposal
 
     async def _criticism(self, proposal: Proposal, number: int) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.prompting import bullets
 from goalgraph.errors import InputError, WorkError
+from goalgraph.plan.verdicts import bare_verdict
 
 if TYPE_CHECKING:
     from goalgraph.plan.validation import Change
@@ -38,9 +39,10 @@ async def reviewed(
         options = "Approve, edit or reject it" + (", or answer with what to change." if revise else ".")
         question = f"{remark}Review this {what}. {options}"
         decided = scope.ask("review", f"{key}:{number}", question, proposal=proposal.data)
-        if decided.decision not in ("approve", "answer"):
+        verdict = bare_verdict(decided.value)
+        if decided.decision not in ("approve", "answer") or verdict is False:
             raise WorkError(f"the {what} was rejected" + (f": {decided.reason}" if decided.reason else ""))
-        if decided.value is None:
+        if decided.value is None or verdict:
             break
         try:
             if not isinstance(decided.value, str):

@@ -13,6 +13,7 @@ from goalgraph.agent.prompting import bullets, section
 from goalgraph.errors import InputError, WorkError
 from goalgraph.plan.lint import work_of
 from goalgraph.plan.patching import compile_answer, compile_patch
+from goalgraph.plan.references import as_text, fill
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
 from goalgraph.planner.loose_references import refuse_loose_references
@@ -62,8 +63,11 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
     return patched("replan", proposal)
 
 
-async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.PlanPatched | None:
-    """Steps that get what the answer lacks, or None. A check that goes wrong holds nothing up."""
+async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.PlanPatched | str:
+    """A patch that mends the answer, or else why the goal is unmet, which is empty if it is met.
+
+    A check that goes wrong, or whose objection can't be acted on, leaves a warning and holds nothing up.
+    """
     record = scope.record
     statuses = {step.id: step.status for step in record.plan_steps()}
     patcher = Patcher(scope, kit, key, statuses, (), 0)
@@ -80,18 +84,42 @@ async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.Plan
             section("The answer", conversation.excerpts.show("answer", answer)),
         )
         proposal = await patcher.write(request)
+        change = proposal.change
         tried = {work_of(step.node) for step in record.steps.values() if step.attempts}
-        if not tried.issuperset(map(work_of, proposal.change.nodes)):
+        has_new_work = not tried.issuperset(map(work_of, change.nodes))
+        if has_new_work or (not change.nodes and _gives_another(change.answer, answer, scope, kit)):
             proposal = await patcher.review(proposal)
             if proposal.data:
                 return patched("check", proposal)
+        elif change.unmet:
+            return change.unmet
+        elif change.nodes:
+            objection = proposal.reason or "it gave no reason"
+            scope.note(
+                f"the check of the answer objects, and asks only for steps that have run: {objection}",
+                "warning",
+                "check",
+            )
+            return ""
     except WorkError as error:
         scope.note(f"the check of the answer added nothing: {error}", "warning", "check")
     else:
         scope.note(
             f"the check of the answer found nothing new to do: {proposal.reason}".rstrip(": "), topic="check"
         )
-    return None
+    return ""
+
+
+def _gives_another(template: Any, answer: Any, scope: Scope, kit: Kit) -> bool:
+    """Whether the template gives another answer than this one. Raises WorkError if it can't be filled in."""
+    if template is None:
+        return False
+    steps = scope.record.steps
+
+    def lookup(name: str) -> Any:
+        return steps[name].output if name in steps else kit.goal.context
+
+    return as_text(fill(template, lookup)).strip() != as_text(answer).strip()
 
 
 class Patcher:

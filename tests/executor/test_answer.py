@@ -155,6 +155,27 @@ async def test_the_last_check_stops_when_it_finds_nothing_new():
     model = ScriptedModel(replanner={"steps": [{**TOKYO, "id": "again"}]})
     result = await answered(model, TOKYO, answer="{{t}}", reflect={"answer": True})
     assert result.answer == 37 and result.revision == 1
+    assert "objects, and asks only for steps that have run" in result.warnings[0]
+
+
+async def test_the_last_check_may_correct_the_answer_without_a_step():
+    model = ScriptedModel(
+        replanner={"reason": "it is Paris that was asked for", "steps": [], "answer": "{{p}}"}
+    )
+    result = await answered(model, TOKYO, PARIS, answer="{{t}}", reflect={"answer": True})
+    assert (result.status, result.answer, result.warnings, result.revision) == ("succeeded", 11, [], 2)
+
+
+async def test_a_check_that_only_repeats_the_answer_changes_nothing():
+    model = ScriptedModel(replanner={"reason": "right", "steps": [], "answer": "37"})
+    result = await answered(model, TOKYO, answer="{{t}}", reflect={"answer": True})
+    assert (result.answer, result.warnings, result.revision) == (37, [], 1)
+
+
+async def test_an_answer_that_its_check_calls_unmet_does_not_succeed():
+    model = ScriptedModel(replanner={"steps": [], "unmet": "Lima is in no source"})
+    result = await answered(model, TOKYO, answer="{{t}}", reflect={"answer": True})
+    assert (result.status, result.answer, result.stop_reason) == ("partial", 37, "Lima is in no source")
 
 
 async def test_the_last_check_has_three_rounds():
@@ -165,3 +186,4 @@ async def test_the_last_check_has_three_rounds():
     model = ScriptedModel(replanner=more, synthesizer="Enough.")
     result = await answered(model, TOKYO, reflect={"answer": True})
     assert result.ok and result.revision == 4 and len(events_of(result, ev.AnswerWritten)) == 1
+    assert "the new answer was not checked" in result.warnings[0]

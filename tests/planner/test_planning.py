@@ -241,6 +241,8 @@ async def test_the_critics_objection_leads_to_a_new_plan_before_anything_runs(to
 async def test_criticism_ends(tools, plans, verdicts, rounds):
     result = await run_goal(with_critic(plans, verdicts), tools, reflect={"plan": True, "rounds": rounds})
     assert result.answer == 48 and not plans and not verdicts
+    (warning,) = result.warnings
+    assert warning.startswith("the critic objected") and warning.endswith("Paris is missing")
 
 
 async def test_nothing_runs_before_review_and_nothing_is_asked_twice(tools):
