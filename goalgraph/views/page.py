@@ -19,14 +19,14 @@ from msgspec import structs
 
 from goalgraph.hashing import digest
 from goalgraph.record import RunRecord
-from goalgraph.record.summary import open_questions, question_json
 from goalgraph.views import layout
-from goalgraph.views.code import proposed_code
 from goalgraph.views.details import StepDetails
 from goalgraph.views.diff import FieldChange
 from goalgraph.views.formatting import one_line
 from goalgraph.views.graph import Graph, check_revision, revision_graphs
 from goalgraph.views.history import PlanningRound, planning_rounds
+from goalgraph.views.markdown import markdown_tree
+from goalgraph.views.questions import questions_data
 from goalgraph.views.timeline import Row, activities_of, timeline
 from goalgraph.views.why import WAITS, explain
 
@@ -122,12 +122,9 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         "events": len(record.events),
         "seconds": record.seconds,
         "usage": record.usage.to_dict(),
-        "answer": shortened(record.answer, MAX_PER_VALUE),
+        **answer_data(record.answer),
         "warnings": record.warnings()[:20],
-        "waiting": [
-            question_json(asked) | {"code": list(proposed_code(asked.proposal))}
-            for asked in open_questions(record)
-        ],
+        "waiting": questions_data(record),
         "box": {"width": layout.BOX_WIDTH, "height": layout.BOX_HEIGHT, "gap": layout.COLUMN_GAP},
         "revisions": [_graph(graph) for graph in revision_graphs(record, activities)],
         "chapters": [_planning_round(entry) for entry in planning_rounds(record)],
@@ -135,6 +132,12 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         "why": why,
         "waitNames": WAITS,
     }
+
+
+def answer_data(answer: Any) -> dict[str, Any]:
+    shown = shortened(answer, MAX_PER_VALUE)
+    is_text = isinstance(shown, str) and not _IMAGE.match(shown)
+    return {"answer": shown, "formattedAnswer": markdown_tree(shown) if is_text else None}
 
 
 def _graph(graph: Graph) -> list[dict[str, Any]]:
