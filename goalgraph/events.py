@@ -175,6 +175,18 @@ class AnswerWritten(Event, kw_only=True):
     unmet: bool = False  # the error is a model's word that the goal was not reached
 
 
+class UndoStarted(Event, kw_only=True):
+    """The plan is over. The run undoes its effects, and then finishes with this status."""
+
+    status: RunStatus
+    reason: str
+    by_hand: bool = False
+
+
+class UndoFinished(Event, kw_only=True):
+    """Every effect that has an undo has had its turn."""
+
+
 # Steps
 
 
@@ -255,6 +267,8 @@ class ToolCalled(WorkEvent, kw_only=True):
     tool: str
     args: dict[str, Any] = {}
     idempotent: bool = False
+    acts: bool = False  # though idempotent, it has an effect: it is not `safe`, or has an undo
+    undo: str = ""  # the tool that reverses it
 
 
 class ToolProgressed(WorkEvent, kw_only=True):
@@ -269,6 +283,7 @@ class ToolReturned(WorkEvent, kw_only=True):
     value: Any = None
     error: str | None = None
     unknown: bool = False  # it may have taken effect
+    may_have_run: bool = False  # the same for an idempotent call that `acts`, which is safe to repeat
     abandoned: bool = False  # its thread could not be stopped
     cached: bool = False
     fallback: str | None = None  # the tool that answered in its place
@@ -288,6 +303,14 @@ class StateWritten(WorkEvent, kw_only=True):
 
     key: str
     value: Any = None
+
+
+class BackupKept(WorkEvent, kw_only=True):
+    """A built-in tool kept what its undo will need. `target` is what it changes, such as a file."""
+
+    effect: str  # the id of the call's effect
+    target: str
+    data: dict[str, Any]
 
 
 # People

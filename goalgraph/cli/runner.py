@@ -54,6 +54,7 @@ def run_and_exit(
     folder: Path | None,
     *,
     wait_for_others: bool = True,
+    status_of: Callable[[RunRecord], int] = exit_status,
 ) -> NoReturn:
     """Launch a run, wait until it stops, print its result, and exit with its status."""
     runner = CommandRunner(flags, folder=folder)
@@ -69,8 +70,8 @@ def run_and_exit(
         record = await runner.follow(handle)
         runner.report(record)
         if record.status in _ABORTED:
-            runner.exit_soon(exit_status(record))
-        return exit_status(record)
+            runner.exit_soon(status_of(record))
+        return status_of(record)
 
     raise click.exceptions.Exit(runner.run(work))
 

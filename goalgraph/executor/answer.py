@@ -153,7 +153,7 @@ def _unchecked_failure(record: RunRecord) -> str | None:
         for step in record.plan_steps()
         if step.status == "done" and step.attempt and "expect" not in step.node.spec
         for call in step.attempts[step.attempt].tool_calls.values()
-        if not call.called.idempotent and call.returned and _reads_like_failure(call.returned.value)
+        if not call.called.idempotent and call.returned and reads_like_failure(call.returned.value)
     ]
     read = {name for step in record.plan_steps() for name in names_read(step.node.spec)} if suspects else ()
     for step, call in suspects:
@@ -165,7 +165,7 @@ def _unchecked_failure(record: RunRecord) -> str | None:
     return None
 
 
-def _reads_like_failure(value: Any) -> bool:
+def reads_like_failure(value: Any) -> bool:
     if isinstance(value, dict):
         said_no = value.get("ok") is False or value.get("success") is False
         return said_no or bool(value.get("error")) or value.get("status") in ("error", "failed")

@@ -178,7 +178,8 @@ class Driver(Recorder):
             outcome = await self._work.own(kind)
         except asyncio.CancelledError:
             outcome = ev.StopRequested(status="failed", reason=f"the work on the {kind} was cancelled")
-        if self._state is not None and not self._state.stopping:
+        # Work that a stop has cancelled may end only after the undoing has taken its place.
+        if self._state is not None and not self._state.stopping and self._own is asyncio.current_task():
             self.emit(outcome)
 
     def _cancel_gently(self, step: str) -> None:

@@ -17,7 +17,7 @@ from goalgraph.record.types import RunRecord
 
 
 class Work:
-    """Runs a step, or the planning, replanning or answering, and turns the outcome into an event."""
+    """Runs a step, or the planning, replanning, answering or undoing, and turns the outcome into an event."""
 
     def __init__(self, kit: Kit, recorder: Recorder) -> None:
         self._kit, self._recorder = kit, recorder
@@ -50,6 +50,10 @@ class Work:
                 return ev.StopRequested(status="failed", reason=f"planning failed: {self._message(error)}")
             if kind == "replan":
                 return ev.ReplanAbandoned(reason=self._message(error))
+            if kind == "undo":
+                return ev.StopRequested(
+                    status="interrupted", reason=f"undoing failed: {self._message(error)}"
+                )
             return ev.AnswerWritten(error=f"no answer: {self._message(error)}")
 
     async def _own(self, kind: OwnWork, scope: Scope) -> ev.Event:
@@ -63,6 +67,10 @@ class Work:
             if not self._kit.models.has("replanner"):
                 return ev.ReplanAbandoned(reason="there is no model to replan with")
             return await make_patch(scope, self._kit, self._recorder.record.replans[-1])
+        if kind == "undo":
+            from goalgraph.executor.undo import undo_effects
+
+            return await undo_effects(scope, self._kit.toolbox)
         from goalgraph.executor.answer import write_answer
 
         return await write_answer(scope, self._kit)

@@ -50,6 +50,7 @@ class ToolSettings(Form):
     concurrency: PositiveCount | None = Field(None, description="Calls at once in this run.")
     cache: PositiveSeconds | None = Field(None, description="Seconds to keep an idempotent tool's results.")
     fallback: str | None = Field(None, description="The tool that gets the same arguments if this one fails.")
+    undo: str | None = Field(None, description="The tool that reverses a call of this one.")
 
 
 class ToolKeys(Form):

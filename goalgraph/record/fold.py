@@ -7,6 +7,8 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.plan.gc import gc_paused
+from goalgraph.plan.references import as_text
+from goalgraph.record.effects import effects_of, undo_report
 from goalgraph.record.files import FILES_TOPIC
 from goalgraph.record.remarks import REMARK_TOPIC
 from goalgraph.record.types import (
@@ -17,6 +19,7 @@ from goalgraph.record.types import (
     RunRecord,
     StepRecord,
     ToolCall,
+    Undoing,
     Usage,
 )
 
@@ -55,11 +58,48 @@ def _run_resumed(record: RunRecord, event: ev.RunResumed) -> None:
 
 def _run_finished(record: RunRecord, event: ev.RunFinished) -> None:
     record.status, record.stop_reason = event.status, event.reason
-    if event.status == "succeeded":
+    if record.undoing is not None:
+        _report_undoing(record, record.undoing)
+    elif event.status == "succeeded":
         stops = (record.steps[note.step] for note in record.notes if note.topic == "stop" and note.step)
         reasons = {step.id: step.stop_reason for step in stops if step.in_plan and not step.node.parent}
         named = [f"{step_id}: {reason}" for step_id, reason in reasons.items() if reason]
         record.stop_reason = "; ".join([event.reason, *named[:_STOPS_NAMED]])
+
+
+def _undo_started(record: RunRecord, event: ev.UndoStarted) -> None:
+    if record.undoing is not None:
+        record.undoing.number, record.undoing.finished = record.undoing.number + 1, False
+    elif effects_of(record):  # a run that has changed nothing can still go on
+        answer = _answer_before_resume(record) if event.by_hand else record.answer
+        record.undoing = Undoing(event.status, event.reason, answer, event.by_hand)
+
+
+def _answer_before_resume(record: RunRecord) -> Any:
+    resumes = 0
+    for event in reversed(record.events):
+        resumes += type(event) is ev.RunResumed
+        if type(event) is ev.AnswerWritten and resumes < 2:
+            return event.answer
+    return None
+
+
+def _undo_finished(record: RunRecord, event: ev.UndoFinished) -> None:
+    if record.undoing is not None:
+        record.undoing.finished = True
+
+
+def _report_undoing(record: RunRecord, undoing: Undoing) -> None:
+    """The earlier answer may speak of effects that are gone. One with a schema has no room to say so."""
+    undoing.finished &= record.status != "interrupted"
+    report = undo_report(record)
+    record.stop_reason = f"{record.stop_reason.rstrip('.')}. {report}"
+    if record.goal.get("output_schema") is not None:
+        record.answer = undoing.answer
+    elif undoing.answer is None:
+        record.answer = report
+    else:
+        record.answer = f"{report}\n\nBefore that, the answer was: {as_text(undoing.answer)}"
 
 
 def _noted(record: RunRecord, event: ev.Noted) -> None:
@@ -284,6 +324,9 @@ _HANDLERS: dict[type[ev.Event], Callable[[RunRecord, Any], None]] = {
     ev.RunResumed: _run_resumed,
     ev.RunFinished: _run_finished,
     ev.AnswerWritten: _answer_written,
+    ev.UndoStarted: _undo_started,
+    ev.UndoFinished: _undo_finished,
+    ev.BackupKept: lambda record, event: record.backups.setdefault(event.target, []).append(event),
     ev.Noted: _noted,
     ev.PlanRefused: lambda record, event: record.refusals.append(event),
     ev.PlanPatched: _plan_patched,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from goalgraph.events import Asked
+from goalgraph.record.effects import effects_of, step_concerned, undone_step
 from goalgraph.record.shared_plan import reused_plan_id
 from goalgraph.record.types import Revision, RunRecord, StepRecord
 
@@ -24,13 +25,15 @@ def result_json(record: RunRecord) -> dict[str, Any]:
         "usage_by_role": by_role,
         "warnings": record.warnings(),
         "files": record.files.paths(),
+        "effects": [effect.to_dict() for effect in effects_of(record)],
         "steps": [step_json(step) for step in reported_steps(record)],
     }
 
 
 def open_questions(record: RunRecord) -> list[Asked]:
     """The questions that a person can still answer."""
-    return [] if record.status in ("succeeded", "cancelled") else record.open_questions()
+    questions = [] if record.is_final else record.open_questions()
+    return [each for each in questions if undone_step(each.step, each.call)] if record.undoing else questions
 
 
 def waiting_reason(record: RunRecord) -> str:
@@ -79,7 +82,7 @@ def question_json(asked: Asked) -> dict[str, Any]:
     data = {
         "id": asked.question,
         "kind": asked.kind,
-        "step": asked.step,
+        "step": step_concerned(asked),
         "text": asked.text,
         "tool": asked.tool,
         "args": asked.args,

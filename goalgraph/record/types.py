@@ -152,6 +152,17 @@ class Revision(Struct, gc=False):
     answer: Any
 
 
+class Undoing(Struct, gc=False):
+    """The undoing of a run's effects, with the status, the reason and the answer that the run had before."""
+
+    status: ev.RunStatus
+    reason: str
+    answer: Any
+    by_hand: bool
+    number: int = 1  # of the pass over the effects. Each `undo` by hand makes another
+    finished: bool = False
+
+
 class RunRecord(Struct):
     events: list[ev.Event] = []
     started: ev.RunStarted | None = None
@@ -180,10 +191,28 @@ class RunRecord(Struct):
     state: dict[str, Any] = {}
     usage: Usage = field(default_factory=Usage)
     usage_by_role: dict[str, Usage] = {}
+    backups: dict[str, list[ev.BackupKept]] = {}  # by target
+    undoing: Undoing | None = None  # once this is set, the plan can't go on
 
     @property
     def run_id(self) -> str:
         return self.started.run_id if self.started else ""
+
+    @property
+    def is_undoing(self) -> bool:
+        """Whether undoing has begun and is not over. Such a run can go on, whatever its status."""
+        return self.undoing is not None and (not self.undoing.finished or self.status == "running")
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no resume, decision or information can move the run."""
+        return not self.is_undoing if self.undoing else self.status in ("succeeded", "cancelled")
+
+    @property
+    def awaits_people(self) -> bool:
+        """Whether the run has stopped for a person. While it is being undone, it keeps its status."""
+        has_stopped = self.status not in ("running", "interrupted")
+        return self.status == "waiting" or (has_stopped and self.is_undoing and bool(self.open_questions()))
 
     def plan_steps(self) -> Iterator[StepRecord]:
         """The steps of the present plan, children included."""

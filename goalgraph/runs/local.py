@@ -18,7 +18,8 @@ from goalgraph.journal.leases import Lease
 from goalgraph.journal.sink import MemorySink, Sink, Writer
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.plan.output_type import TypedSchema
-from goalgraph.record import Recorder, Scope, fold
+from goalgraph.record import Recorder, RunRecord, Scope, fold
+from goalgraph.record.effects import can_be_undone
 from goalgraph.runs.backend import LaunchRequest, call_on_waiting, create_run, opening_events
 from goalgraph.runs.decisions import OnQuestion, asking, is_open, require_open
 from goalgraph.runs.handle import Canceller, Listener, ListenerGroup, RunHandle
@@ -32,6 +33,7 @@ from goalgraph.threads import in_thread
 from goalgraph.tools.call.toolbox import Confirm
 
 StopStatus = Literal["interrupted", "timed_out"]
+_MOST_KEPT_FOR_UNDO = 1000  # runs
 
 
 @dataclass
@@ -62,6 +64,7 @@ class LocalBackend:
         self._slots = asyncio.Semaphore(max_runs) if max_runs else None
         self.live: dict[str, LiveRun] = {}
         self.unstored: dict[str, UnstoredInputs] = {}
+        self._undoable: deque[str] = deque()
         self._store, self._resources, self._plans = store, resources, PlanKeeper(store)
         self.canceller, self.listeners, self.on_question = canceller, listeners, on_question
         self.writer = Writer(store)
@@ -129,7 +132,7 @@ class LocalBackend:
                     error = caught
                 finally:
                     self._release(launch)
-            if launch.run and not error and launch.run.record.status == "waiting":
+            if launch.run and not error and launch.run.record.awaits_people:
                 await call_on_waiting(self._resources.hooks, self._store, launch.run.record)
         except Exception as caught:
             error = error or caught
@@ -160,10 +163,19 @@ class LocalBackend:
     def _release(self, launch: _Launch) -> None:
         if (run := launch.run) and self.live.get(run.run_id) is run:
             del self.live[run.run_id]
-            if run.record.status in ("succeeded", "cancelled"):
-                self.unstored.pop(run.run_id, None)
+            if run.run_id in self.unstored and run.record.is_final:
+                self.retire(run.record)
         if launch.lease:
             launch.lease.release()
+
+    def retire(self, record: RunRecord) -> None:
+        """Forget a final run's Python tools, unless it is among the latest that may yet be undone."""
+        if not can_be_undone(record):
+            self.unstored.pop(record.run_id, None)
+        elif record.run_id in self.unstored:
+            self._undoable.append(record.run_id)
+            if len(self._undoable) > _MOST_KEPT_FOR_UNDO:
+                self.unstored.pop(self._undoable.popleft(), None)
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         launch = self._launches.pop(task)

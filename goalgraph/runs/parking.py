@@ -17,8 +17,8 @@ from goalgraph.record import RunRecord
 MOST_DEATHS = 3
 PROGRESS = (ev.ToolReturned, ev.ModelReplied)
 _TOPIC = "parked"
-_OWN_WORK_BEGINS = (ev.PlanningStarted, ev.ReplanStarted, ev.AnswerStarted, ev.ModelCalled)
-_OWN_WORK_ENDS = (ev.ReplanAbandoned, ev.PlanningSuspended, ev.AnswerWritten)
+_OWN_WORK_BEGINS = (ev.PlanningStarted, ev.ReplanStarted, ev.AnswerStarted, ev.ModelCalled, ev.ToolCalled)
+_OWN_WORK_ENDS = (ev.ReplanAbandoned, ev.PlanningSuspended, ev.AnswerWritten, ev.UndoFinished)
 
 
 def deaths(events: Sequence[ev.Event]) -> Counter[str | None]:
@@ -58,7 +58,7 @@ def _is_whole_plan(event: ev.Event) -> bool:
 
 def reason(record: RunRecord, step: str | None, count: int) -> str:
     """Why the run is parked, with the tools that the step was in the middle of."""
-    where = "its planning or answer"
+    where = "its undoing" if record.undoing else "its planning or answer"
     if step is not None:
         calls = record.attempt(step, record.steps[step].attempt).tool_calls.values()
         tools = ", ".join(dict.fromkeys(call.called.tool for call in calls if call.returned is None))

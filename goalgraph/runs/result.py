@@ -116,6 +116,11 @@ class Result(Generic[Output]):
         return list(self._data["waiting"])
 
     @property
+    def effects(self) -> list[dict[str, Any]]:
+        """The calls that changed something, in the order of their completion, each with its `state`."""
+        return list(self._data["effects"])
+
+    @property
     def usage(self) -> dict[str, Any]:
         return self.record.usage.to_dict()
 

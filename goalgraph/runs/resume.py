@@ -22,6 +22,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.plan.output_type import TypedSchema
 from goalgraph.plan.scoping import nested
 from goalgraph.record import RunRecord, StepRecord, ToolCall, fold
+from goalgraph.record.effects import effects_of, undone_elsewhere, undone_step
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
 from goalgraph.runs.resources import RunKit, any_step_needs_model
 from goalgraph.runs.secrets import (
@@ -34,6 +35,7 @@ from goalgraph.runs.secrets import (
 )
 from goalgraph.runs.start import BaseRequest, EngineDefaults, stored_goal, stored_tools
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.approvals import CallKey
 from goalgraph.tools.call.redacted import HIDDEN_ARGUMENT, with_hidden_values
 from goalgraph.tools.define.tool import PERMISSIONS
 
@@ -81,22 +83,30 @@ async def resume_request(
     options: ResumeOptions,
     events: Sequence[ev.Event],
 ) -> Resume:
-    if record.status in ("succeeded", "cancelled"):
-        ended = "has succeeded" if record.status == "succeeded" else "was cancelled"
+    undoes = _undoes(record, events)
+    if record.is_final and not undoes:
+        ended = {"succeeded": "has succeeded", "cancelled": "was cancelled"}.get(record.status, "was undone")
         raise RunConflict(f"run {record.run_id} {ended} and can't go on. A rerun reuses what it finished")
+    if not undoes and (note := undone_elsewhere(record)):
+        raise RunConflict(f"run {record.run_id} can't go on, since {note.text}. Rerun it, or undo it")
     run = await in_thread(partial(restore_run, store, record, options, defaults, unstored, resuming=True))
     if run.record.revisions and options.keys.get("plan") is not None:
         raise InputError("a resume keeps the run's plan. To run an edited one, rerun")
-    unknown = UnknownOutcomes(run.record, options.retry, options.skip)
+    unknown = UnknownOutcomes(run.record, options.retry, options.skip, undoes=undoes)
     fields = run.request_fields(defaults, options)
     return Resume(
         **fields,
-        needs_model=_needs_model(fields["goal"], run.record),
+        needs_model=False if undoes else _needs_model(fields["goal"], run.record),
         record=run.record,
         events=[*events, *unknown.already_asked(), *map(_unchecked_warning, run.unchecked)],
         force=options.force,
         decided=unknown.decide if unknown else None,
     )
+
+
+def _undoes(record: RunRecord, events: Sequence[ev.Event]) -> bool:
+    """Whether a resume with these events begins or continues the undoing."""
+    return record.is_undoing or any(type(event) is ev.UndoStarted for event in events)
 
 
 def _unchecked_warning(name: str) -> ev.Noted:
@@ -106,10 +116,11 @@ def _unchecked_warning(name: str) -> ev.Noted:
 
 def resume_events(resume: Resume, kit: RunKit, masker: SecretMasker) -> list[ev.Event]:
     record = resume.record
-    if not record.revisions:
+    undoes = _undoes(record, resume.events)
+    if not record.revisions and not undoes:
         first_plan(kit)  # raises if the goal's plan is refused
     check_edits(kit, record, resume.events)
-    warnings = _tool_changes(kit, record, force=resume.force)
+    warnings = _tool_changes(kit, record, force=resume.force, undoes=undoes)
     resumed = ev.RunResumed(
         goal=stored_goal(kit, masker, keep_plan=not record.revisions),
         models=dict(kit.models.names),
@@ -137,14 +148,18 @@ def check_edits(kit: RunKit, record: RunRecord, events: Sequence[ev.Event]) -> N
                     raise InputError(str(error)) from None
 
 
-def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
+def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool, undoes: bool) -> list[str]:
     """A warning for each changed tool. Raises InputError if the rest of the run depends on the old one."""
     now = stored_tools(kit)
-    unfinished = _unfinished(record)
+    unfinished = [] if undoes else _unfinished(record)
     needed = {spec["tool"] for step in unfinished for spec in nested(step.node.spec) if "tool" in spec}
     specs = (spec for step in unfinished for spec in nested(step.node.spec) if "code" in spec)
     needed |= {name for spec in specs for name in spec.get("tools", ())}
-    needed |= {asked.tool for asked in record.open_questions() if asked.tool}
+    if undoes:
+        standing = (effect for effect in effects_of(record) if effect.undo and effect.state != "undone")
+        needed |= {name for effect in standing for name in (effect.tool, effect.undo)}
+    else:
+        needed |= {asked.tool for asked in record.open_questions() if asked.tool}
     needed |= {
         call.called.tool
         for step in unfinished
@@ -152,7 +167,7 @@ def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool) -> list[str]:
         for call in step.attempts[step.attempt].tool_calls.values()
         if call.returned is None
     }
-    models_choose = kit.models.has("executor") and _needs_model(kit.goal, record) is not False
+    models_choose = not undoes and kit.models.has("executor") and _needs_model(kit.goal, record) is not False
     warnings: list[str] = []
     faults: list[str] = []
     for name, before in launch_events(record)[-1].tools.items():
@@ -306,7 +321,7 @@ def _unchanged_keys(before: Goal, goal: Goal) -> set[str]:
 class UnknownOutcomes:
     """The caller's `retry` and `skip` decisions. Each applies once, to a call that is unsettled now."""
 
-    def __init__(self, record: RunRecord, retry: StepNames, skip: StepNames) -> None:
+    def __init__(self, record: RunRecord, retry: StepNames, skip: StepNames, *, undoes: bool = False) -> None:
         retried, skipped = listed(retry), listed(skip)
         if both := set(retried) & set(skipped):
             raise InputError(f"step {min(both)!r} can be retried or skipped, not both")
@@ -318,15 +333,15 @@ class UnknownOutcomes:
         self._decisions: dict[tuple[str | None, int, str | None], ev.Decision] = {}
         used = set()
         questions = {(a.step, a.attempt, a.call): a.question for a in record.open_questions()}
-        cut_off = {key: call for key, call in record.unsettled.items() if _is_cut_off(record, call)}
+        cut_off = _undos_in_doubt(record) if undoes else _cut_off_calls(record)
         for key in cut_off:
             # A question's id names one call of several, and a parent's id covers its children.
-            names = [questions.get(key, ""), *lineage_ids(record, key[0])]
+            names = [questions.get(key, ""), *lineage_ids(record, key[0] or undone_step(None, key[2]))]
             if name := next((name for name in names if name in decisions), None):
                 self._decisions[key] = decisions[name]
                 used.add(name)
         if unused := [name for name in decisions if name not in used]:
-            raise _nothing_to_settle(record, unused[0], cut_off.values())
+            raise _nothing_to_settle(record, unused[0], cut_off, undoes)
 
     def __bool__(self) -> bool:
         return bool(self._decisions)
@@ -341,6 +356,22 @@ class UnknownOutcomes:
         return [answered for asked in self._record.open_questions() if (answered := self.decide(asked))]
 
 
+def _cut_off_calls(record: RunRecord) -> dict[CallKey, str]:
+    """The tool of each call whose unknown outcome a resume will ask about."""
+    return {key: call.called.tool for key, call in record.unsettled.items() if _is_cut_off(record, call)}
+
+
+def _undos_in_doubt(record: RunRecord) -> dict[CallKey, str]:
+    """The same while a run is undone: the undos that were cut off, and those of calls that were."""
+    number = record.undoing.number + (not record.is_undoing) if record.undoing else 1
+    unknown = (effect for effect in effects_of(record) if effect.undo and effect.state == "unknown")
+    calls: dict[CallKey, str] = {(None, 0, effect.undo_call(number)): effect.undo for effect in unknown}
+    for asked in record.open_questions():
+        if asked.kind == "unknown_outcome" and asked.step is None:
+            calls[None, 0, asked.call or ""] = asked.tool or ""
+    return calls
+
+
 def _is_cut_off(record: RunRecord, call: ToolCall) -> bool:
     """Whether a resume comes back to the call. It does not after a timeout: that step moved on or failed."""
     step = record.steps.get(call.called.step or "")
@@ -353,13 +384,13 @@ def _is_cut_off(record: RunRecord, call: ToolCall) -> bool:
     return is_open and (call.returned is None or call.returned.outcome == "cancelled")
 
 
-def _nothing_to_settle(record: RunRecord, name: str, cut_off: Iterable[ToolCall]) -> InputError:
-    if any(name in lineage_ids(record, step_id) for step_id, _, _ in record.unsettled):
+def _nothing_to_settle(record: RunRecord, name: str, cut_off: dict[CallKey, str], undoes: bool) -> InputError:
+    if not undoes and any(name in lineage_ids(record, step_id) for step_id, _, _ in record.unsettled):
         return InputError(
             f"step {name!r} has moved on from its call of unknown outcome. "
             f"To make that call again, rerun from {name!r}"
         )
-    calls = {call.called.step or "": call.called.tool for call in cut_off}
+    calls = {step or undone_step(step, call) or "": tool for (step, _, call), tool in cut_off.items()}
     others = ". These have one" if calls else ", and no other step has"
     return InputError(
         f"step {name!r}{did_you_mean(name, calls)} has no call whose outcome is unknown{others}",

@@ -11,6 +11,7 @@ from goalgraph.events import QuestionKind, RunStatus, StepStatus
 from goalgraph.plan.fields import Form
 from goalgraph.plan.loading import parse_data
 from goalgraph.plan.steps import Names
+from goalgraph.record.effects import EffectState
 from goalgraph.threads import in_thread
 
 Body = TypeVar("Body", bound=Form)
@@ -101,6 +102,13 @@ class Question(_Response):
     args: dict[str, Any] | None
 
 
+class Effect(_Response):
+    step: str
+    tool: str
+    args: dict[str, Any]
+    state: EffectState
+
+
 class Result(_Response):
     run_id: str
     status: RunStatus
@@ -111,6 +119,7 @@ class Result(_Response):
     seconds: float
     waiting: list[Question]
     usage: Usage
+    effects: list[Effect]
     steps: list[StepResult]
 
 

@@ -51,7 +51,9 @@ class RunService:
             return await self.engine.start(goal, key=key, role=self._role, origin=_ORIGIN)
 
     @asynccontextmanager
-    async def continuing(self, run: str, *, adds_work: bool = False) -> AsyncIterator[str]:
+    async def continuing(
+        self, run: str, *, adds_work: bool = False, undoes: bool = False
+    ) -> AsyncIterator[str]:
         """Admit a decision or a resume, and yield the run's id. A stopped run needs free capacity again.
 
         A run that was started elsewhere may have tools that the server does not offer. A caller may answer
@@ -60,7 +62,8 @@ class RunService:
         summary = await in_thread(self.engine.store.summary, run)
         if adds_work and summary.origin != _ORIGIN:
             raise Forbidden(f"run {summary.run_id} was not started here. Change it on the command line")
-        async with self._reserve_capacity(needed=summary.status not in ("running", "succeeded", "cancelled")):
+        can_go_on = undoes or summary.status not in ("succeeded", "cancelled")
+        async with self._reserve_capacity(needed=can_go_on and summary.status != "running"):
             yield summary.run_id
 
     @asynccontextmanager

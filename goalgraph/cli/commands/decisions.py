@@ -111,12 +111,17 @@ def inform(run: str, text: str, **flags: Any) -> None:
 @click.option("--reason", default="", help="Why, for the record.")
 @json_option
 def cancel(run: str, reason: str, as_json: bool) -> None:
-    """Stop a run for good, in whichever process it is running."""
-    from goalgraph.cli.runner import with_engine
-    from goalgraph.views.terminal import headline
+    """Stop a run for good, in whichever process it is running. An atomic run is undone."""
+    from goalgraph.cli.runner import with_engine, workspace_of
+    from goalgraph.views.terminal import headline, result_text
 
-    result = with_engine({}, lambda engine: engine.cancel(run, reason))
+    result = with_engine({}, lambda engine: engine.cancel(run, reason), workspace_of(run))
     if as_json:
         echo_json(result.to_dict())
     else:
-        echo(headline(result.record), styled=True)
+        echo(
+            result_text(result.record, answer=False, color=True)
+            if result.record.undoing
+            else headline(result.record),
+            styled=True,
+        )

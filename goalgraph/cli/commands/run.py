@@ -108,6 +108,27 @@ def resume(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any
     run_and_exit(flags, lambda engine: engine.resume(run, retry=retry, skip=skip, **keys), workspace_of(run))
 
 
+@click.command("undo", epilog=examples("goalgraph undo last", "goalgraph undo last --skip charge"))
+@run_argument
+@click.option("--retry", metavar="STEP", multiple=True, help="Undo it though an outcome is unknown.")
+@click.option("--skip", metavar="STEP", multiple=True, help="Leave its effect of unknown outcome as it is.")
+@options.resume_options
+@json_option
+@options.progress_options
+def undo(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any) -> None:
+    """Take back the effects of a run that has stopped, the latest first.
+
+    The run's plan can't go on after that. A second undo tries again where the first has failed.
+    """
+    from goalgraph.cli.process.exit import undo_exit_status
+    from goalgraph.cli.runner import resume_keys, run_and_exit, workspace_of
+
+    keys = resume_keys(flags) | {"retry": retry, "skip": skip}
+    run_and_exit(
+        flags, lambda engine: engine.undo(run, **keys), workspace_of(run), status_of=undo_exit_status
+    )
+
+
 @click.command(
     "rerun",
     epilog=examples(

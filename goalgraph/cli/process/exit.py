@@ -28,7 +28,18 @@ _status: int | None = None  # once `exit_process` has been called
 
 
 def exit_status(record: RunRecord) -> int:
+    if record.undoing and record.status == "succeeded":
+        return undo_exit_status(record)
     return {"succeeded": SUCCEEDED, "waiting": WAITING, "interrupted": INTERRUPTED}.get(record.status, FAILED)
+
+
+def undo_exit_status(record: RunRecord) -> int:
+    """The exit status by how the undoing went, whatever the run's status."""
+    from goalgraph.record.effects import effects_of
+
+    if record.is_undoing:
+        return WAITING if record.awaits_people else INTERRUPTED
+    return FAILED if any(effect.state == "undo_failed" for effect in effects_of(record)) else SUCCEEDED
 
 
 def set_up_signals() -> None:

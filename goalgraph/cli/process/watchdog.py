@@ -40,7 +40,7 @@ _STUCK_AFTER = 0.5  # seconds after a stop is due until a blocked run is abandon
 _MAX_STOP_SECONDS = 10.0  # the same for a loop that is only busy ending a large run
 _FROZEN_AFTER = 3.0  # seconds past total_timeout until faulthandler ends the process
 _UNBLOCK_SIGNAL = getattr(signal, "SIGURG", None)  # otherwise unused, and harmless if it comes late
-_WATCHED = {ev.RunStarted, ev.RunResumed, ev.Answered, ev.StopRequested, ev.RunFinished}
+_WATCHED = {ev.RunStarted, ev.RunResumed, ev.Answered, ev.StopRequested, ev.UndoStarted, ev.RunFinished}
 _LOOP_CALLERS = ("goalgraph.cli.", "goalgraph.__main__")
 _OUT_OF_TIME = "the run reached its total_timeout while a tool was blocking the event loop"
 
@@ -93,10 +93,12 @@ class Watchdog:
         if isinstance(event, ev.StopRequested):
             if event.status != "waiting":
                 self._stopping[record.run_id] = event
-        elif isinstance(event, ev.RunFinished):
+        elif isinstance(event, ev.RunFinished | ev.UndoStarted):  # an undo has time of its own
             self._stopping.pop(record.run_id, None)
             _arm_faulthandler(None)
-        else:  # the run's clock starts now, and a tool may seize the GIL before the next heartbeat
+        elif (
+            record.undoing is None
+        ):  # the run's clock starts now, and a tool may seize the GIL before the next heartbeat
             default = Limits.model_fields["total_timeout"].default
             _arm_faulthandler(record.goal.get("limits", {}).get("total_timeout", default))
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from goalgraph.events import Event, RunStatus
 
-OwnWork = Literal["plan", "replan", "answer"]
+OwnWork = Literal["plan", "replan", "answer", "undo"]
 
 
 class RunStep(Struct, gc=False):
@@ -27,7 +27,7 @@ class CancelStep(Struct, gc=False):
 
 
 class RunOwnWork(Struct, gc=False):
-    """Plan, replan or answer. Report the outcome, PlanningSuspended or StopRequested."""
+    """Plan, replan, answer or undo. Report the outcome, PlanningSuspended or StopRequested."""
 
     kind: OwnWork
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from itertools import islice
 
 from goalgraph.events import AnswerWritten, RunStatus, StepCancelled, StepSuspended, StopRequested
+from goalgraph.executor.machine import undoing
 from goalgraph.executor.machine.commands import CancelOwnWork, Finish
 from goalgraph.executor.machine.flow import abort, cancel_executing
 from goalgraph.executor.machine.state import ERROR_LENGTH, Slot, State
+from goalgraph.record.effects import SHORTFALLS
 from goalgraph.wording import some_of
 
 _NAMED = 3
@@ -35,6 +37,7 @@ def finish_stopped(state: State) -> None:
     """Finish a run that was asked to stop, now that no step executes."""
     assert state.stopping is not None
     status, reason = state.stopping
+    ends_waits = status == "cancelled" or _is_undone(state, status)
     asked_below: dict[str, list[str]] = {}
     for question, waiters in state.waiters.items():
         for step_id in filter(None, waiters):
@@ -45,7 +48,7 @@ def finish_stopped(state: State) -> None:
             # If none of its children asked a question, they wait for a lock that a waiting step holds.
             questions = asked_below.get(slot.id) or list(islice(state.waiters, 1))
             state.commands.append(StepSuspended(step=slot.id, attempt=slot.attempt, questions=questions))
-        elif slot.status == "running" or (slot.status == "waiting" and status == "cancelled"):
+        elif slot.status == "running" or (slot.status == "waiting" and ends_waits):
             state.commands.append(StepCancelled(step=slot.id, attempt=slot.attempt, reason=reason))
     _finish(state, _partial_or_failed(state) if status == "partial" else status, reason)
 
@@ -118,6 +121,13 @@ def _listed(ids: list[str]) -> str:
     return f"step{'s' * (len(ids) > 1)} {some_of([*map(repr, ids)], _NAMED)}"
 
 
+def _is_undone(state: State, status: RunStatus) -> bool:
+    return state.settings.atomic and status in SHORTFALLS
+
+
 def _finish(state: State, status: RunStatus, reason: str) -> None:
-    state.finished = True
-    state.commands.append(Finish(status, reason))
+    if _is_undone(state, status):
+        undoing.begin(state, status, reason)
+    else:
+        state.finished = True
+        state.commands.append(Finish(status, reason))

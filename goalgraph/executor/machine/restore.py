@@ -6,7 +6,7 @@ It is read off the statuses, not replayed, so a stored run doesn't depend on the
 from __future__ import annotations
 
 from goalgraph import events as ev
-from goalgraph.executor.machine import graph, locks, people
+from goalgraph.executor.machine import graph, locks, people, undoing
 from goalgraph.executor.machine.commands import RunOwnWork
 from goalgraph.executor.machine.state import ERROR_LENGTH, ReplanRequest, Settings, Slot, State
 from goalgraph.record.types import RunRecord, StepRecord
@@ -15,6 +15,9 @@ from goalgraph.record.types import RunRecord, StepRecord
 def restore(record: RunRecord, settings: Settings, now: float) -> State:
     """Build the state. The first `apply`, which may be given a Tick, returns its first commands."""
     state = State(settings, now, planned=bool(record.revisions), more=record.more)
+    if record.undoing is not None:
+        undoing.restore(state, record)
+        return state
     state.unread = record.revisions[-1].patch.unread if record.revisions else []
     for step in record.steps.values():
         slot = state.add(step.node)

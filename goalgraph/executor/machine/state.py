@@ -32,6 +32,7 @@ class Settings(Struct, frozen=True):
     step_timeout: float | None = None
     total_timeout: float | None = None
     resources: dict[str, int] = {}
+    atomic: bool = False
 
 
 class Rule(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -161,6 +162,7 @@ class State(Struct):
     commands: list[Any] = field(default_factory=list)  # collected during one `apply`
     more: bool = False  # the planner is to see the results, also if every step has failed
     unread: list[str] = []  # steps for which the answer does not wait, later ones first
+    undoing: tuple[RunStatus, str] | None = None  # how the run finishes once its effects are undone
 
     def add(self, node: Node) -> Slot:
         """Put the step in the plan, replacing any step with the same id."""

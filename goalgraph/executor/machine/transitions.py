@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from goalgraph import events as ev
-from goalgraph.executor.machine import clocks, ending, locks, patches, people
+from goalgraph.executor.machine import clocks, ending, locks, patches, people, undoing
 from goalgraph.executor.machine.commands import AwaitPeople, Command, Input, RunOwnWork, Tick, WaitedForWorker
 from goalgraph.executor.machine.dispatch import leave, make_ready, start_ready_steps, take_up
 from goalgraph.executor.machine.failures import judge, start_replan
@@ -19,7 +19,9 @@ def apply(state: State, event: Input) -> list[Command]:
     if not state.finished:
         if event.at > state.now:
             state.now = event.at
-        _HANDLERS[type(event)](state, event)
+        handlers = _HANDLERS if state.undoing is None else _WHILE_UNDOING
+        if handler := handlers.get(type(event)):
+            handler(state, event)
         if not state.finished:
             _advance(state)
     commands, state.commands = state.commands, []
@@ -27,6 +29,9 @@ def apply(state: State, event: Input) -> list[Command]:
 
 
 def _advance(state: State) -> None:
+    if state.undoing is not None:
+        undoing.advance(state)
+        return
     if state.stopping is not None:
         if not state.executing:
             ending.finish_stopped(state)
@@ -177,4 +182,11 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     Tick: _on_tick,
     WaitedForWorker: clocks.discount_wait,
 }
-INPUTS = frozenset(_HANDLERS)  # every other event is only recorded
+_WHILE_UNDOING: dict[type, Callable[[State, Any], None]] = {
+    ev.UndoFinished: undoing.on_finished,
+    ev.PlanningSuspended: _on_own_work_suspended,
+    ev.StopRequested: undoing.on_stop,
+    ev.Asked: _on_asked,
+    ev.Answered: people.close_question,
+}
+INPUTS = frozenset(_HANDLERS | _WHILE_UNDOING)  # every other event is only recorded

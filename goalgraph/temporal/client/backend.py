@@ -122,7 +122,7 @@ class TemporalBackend:
         if run.record.status != "running" and shared_plan(run.record):
             with suppress(StoreError):  # the next run then plans again
                 await in_thread(plans.settle, self._store, run.record)
-        if run.record.status == "waiting":
+        if run.record.awaits_people:
             await call_on_waiting(self._hooks, self._store, run.record)
 
     async def _workflow_of(self, run_id: str) -> WorkflowClient | None:

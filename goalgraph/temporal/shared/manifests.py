@@ -24,6 +24,8 @@ from goalgraph.runs.resume import Resume
 from goalgraph.runs.secrets import written_secrets
 from goalgraph.temporal.shared.messages import decode
 
+Brought = ev.Answered | ev.Informed | ev.UndoStarted
+
 
 class _Versioned(Struct):
     format: int
@@ -42,7 +44,7 @@ class Manifest(_Versioned, omit_defaults=True):
     shapes: dict[str, tuple[str, str]] = {}
     plans: list[SharedPlan] = []  # those that the client's store keeps for a goal of this text
     records: list[str] = []  # the attached ones: "past" (resumed), "earlier" (followed up), "rerun"
-    events: list[ev.Answered | ev.Informed] = []  # the decisions that a resume brings
+    events: list[Brought] = []  # the decisions that a resume brings
     force: bool = False
     from_steps: list[str] = []
     repeat: bool = False
@@ -59,7 +61,7 @@ def describe(request: LaunchRequest, run_id: str, created: float, backend: str) 
     manifest.source = str(goal.source) if goal.source else None
     manifest.role, manifest.needs_model = request.role, request.needs_model
     if isinstance(request, Resume):
-        manifest.events = [event for event in request.events if isinstance(event, ev.Answered | ev.Informed)]
+        manifest.events = [event for event in request.events if isinstance(event, Brought)]
         manifest.force = request.force
     elif isinstance(request, Rerun):
         manifest.from_steps, manifest.repeat = list(request.from_steps), request.repeat

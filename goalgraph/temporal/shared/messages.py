@@ -35,8 +35,17 @@ Input = (
     | ev.Asked
     | ev.Answered
     | ev.Informed
+    | ev.UndoFinished
 )
-Recorded = Input | ev.StepStarted | ev.StepReopened | ev.ReplanStarted | ev.ReplanClashed | ev.AnswerStarted
+Recorded = (
+    Input
+    | ev.StepStarted
+    | ev.StepReopened
+    | ev.ReplanStarted
+    | ev.ReplanClashed
+    | ev.AnswerStarted
+    | ev.UndoStarted
+)
 
 
 def workflow_id(launch: str) -> str:

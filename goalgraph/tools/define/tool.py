@@ -59,6 +59,7 @@ class Options(TypedDict, total=False):
     cache: float | str | bool | None
     cache_scope: Literal["run", "engine"]
     fallback: str | Callable[..., Any] | None
+    undo: str | Callable[..., Any] | None
     joiners: Mapping[str, Joiner]
 
 
@@ -98,6 +99,8 @@ class Tool(Generic[P, R]):
     cache: float = 0.0  # seconds for which a result is kept
     cache_scope: Literal["run", "engine"] = "run"
     fallback: str | Callable[..., Any] | None = None
+    undo: str | Callable[..., Any] | None = None
+    checks_first = False  # as an undo, it finds out for itself whether the call took effect
     joiners: Mapping[str, Joiner] = {}
     timeout_argument: str | None = None  # the argument by which a call may set its own timeout
     # Optional arguments that a built-in gained after its release. They don't keep a stored run from resuming.
@@ -158,6 +161,11 @@ class Tool(Generic[P, R]):
         bound: Tool[..., R] = copy.copy(self)
         bound.function = MethodType(self.function, instance)
         bound.arguments = FunctionArguments(bound.function)
+        for key in ("undo", "fallback"):  # it may be another method of the class
+            other = getattr(self, key)
+            name = getattr(other, "__name__", "")
+            if name and inspect.getattr_static(instance, name, None) is other:
+                setattr(bound, key, getattr(instance, name))
         return bound
 
     def __repr__(self) -> str:
@@ -166,6 +174,11 @@ class Tool(Generic[P, R]):
     @property
     def label(self) -> str:
         return f"{self.name}@{self.version}" if self.version else self.name
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether its calls are listed among a run's effects."""
+        return not self.idempotent or self.permission != "safe" or self.undo is not None
 
     @property
     def description(self) -> str:
@@ -255,10 +268,10 @@ class Tool(Generic[P, R]):
                 self.rate_limiters += () if value is None else (RateLimiter(*read_rate(value)),)
             case "concurrency":
                 self.concurrency_limiters += () if value is None else (ConcurrencyLimiter(_count(value)),)
-            case "fallback":
+            case "fallback" | "undo":
                 if not (value is None or isinstance(value, str) or callable(value)):
                     raise ValueError(f"expected a tool or its name, not {value!r}")
-                self.fallback = value
+                setattr(self, key, value)
             case _ if key not in Options.__annotations__:
                 raise ValueError(f"unknown option{did_you_mean(key, Options.__annotations__)}")
 
@@ -272,7 +285,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
 
     Options: `name`, `description`, `namespace`, `tags`, `version`, `deprecated`; `timeout`, `idempotent`,
     `isolate`, `queue`; `permission`, `roles`, `allow_args`; `rate_limit`, `concurrency`, `cache`,
-    `cache_scope`, `fallback`.
+    `cache_scope`, `fallback`, `undo`.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:
@@ -325,6 +338,26 @@ def allow_list_faults(tool: Tool) -> list[str]:
         f"allow_args names {name!r}, which is no argument of {tool.name}{did_you_mean(name, known)}"
         for name, _ in tool.allow_lists
         if name not in known
+    ]
+
+
+def undo_arguments(tool: Tool | None, undo: Tool, args: dict[str, Any], value: Any) -> dict[str, Any]:
+    """Those of a call's arguments that its undo declares, and the call's value if it declares `result`."""
+    given = {**(tool.arguments.defaults if tool else {}), **args}
+    declared = undo.parameters["properties"]
+    takes_any = isinstance(undo.arguments, FunctionArguments) and undo.parameters.get("additionalProperties")
+    chosen = {name: each for name, each in given.items() if takes_any or name in declared}
+    return {**chosen, "result": value} if "result" in declared else chosen
+
+
+def undo_faults(tool: Tool, undo: Tool) -> list[str]:
+    """Report what the undo requires and would never get."""
+    known = {"result", *tool.parameters["properties"]}
+    return [
+        f"{undo.name} can't undo {tool.name}: it requires {name!r}{did_you_mean(name, known)}, "
+        f"and gets only `result` and the arguments of {tool.signature}"
+        for name in undo.parameters.get("required", ())
+        if name not in known and tool.parameters.get("additionalProperties") is not True
     ]
 
 

@@ -21,7 +21,7 @@ from goalgraph.tools.builtin import BUILTINS, DEFAULT_BUILTINS, load_builtin
 from goalgraph.tools.define.arguments import innermost
 from goalgraph.tools.define.importing import explain_import_errors, import_file, import_if_exists
 from goalgraph.tools.define.search_path import put_on_path
-from goalgraph.tools.define.tool import PERMISSIONS, Options, Tool, allow_list_faults, as_tool
+from goalgraph.tools.define.tool import PERMISSIONS, Options, Tool, allow_list_faults, as_tool, undo_faults
 from goalgraph.tools.execute.cache import Cache
 
 if TYPE_CHECKING:
@@ -237,6 +237,26 @@ class Catalog(Mapping[str, Tool]):
         listed = next((tool for tool in self._all.values() if tool.function == function), None)
         return listed or self._prepare(wanted)
 
+    def undo_of(self, tool: Tool) -> Tool | None:
+        return None if tool.undo is None else self.find(tool.undo)
+
+    def undo_of_call(self, name: str, undo_label: str) -> tuple[Tool | None, Tool | None]:
+        """The tool that made a recorded call, and its undo. It may be an older version, or a fallback."""
+        if (tool := self.find(name)) and (not undo_label or self.undo_label(tool) == undo_label):
+            return tool, self.undo_of(tool)
+        tools = list(self._all.values())
+        for each in tools:
+            if each.fallback is not None and (other := self.find(each.fallback)) and other not in tools:
+                tools.append(other)
+        named = [each for each in tools if each.name == name]
+        tool = next((each for each in named if self.undo_label(each) == undo_label), tool)
+        tool = tool or next(iter(named), None)
+        return tool, (self.undo_of(tool) if tool else None) or self.find(undo_label)
+
+    def undo_label(self, tool: Tool) -> str:
+        undo = self.undo_of(tool)
+        return undo.label if undo else ""
+
     def _rebuild(self) -> None:
         self._seen: Entries = self._registry._entries
         entries: Entries = {key: entry for key, entry in self._seen.items() if not isinstance(entry, Toolset)}
@@ -316,11 +336,14 @@ class Catalog(Mapping[str, Tool]):
             try:
                 _ = tool.parameters  # built on first use, which finds a signature that can't be a tool's
                 yield from allow_list_faults(tool)
+                if undo := self.undo_of(tool):
+                    yield from undo_faults(tool, undo)
             except InputError as error:
                 yield error.message
-            if isinstance(tool.fallback, str) and tool.fallback not in self._all:
-                hint = did_you_mean(tool.fallback, self._offered)
-                yield f"the fallback of {tool.name}, {tool.fallback!r}, is not among this run's tools{hint}"
+            for key, other in (("fallback", tool.fallback), ("undo", tool.undo)):
+                if isinstance(other, str) and other not in self._all:
+                    hint = did_you_mean(other, self._offered)
+                    yield f"the {key} of {tool.name}, {other!r}, is not among this run's tools{hint}"
 
 
 def _names_a_file(source: str) -> bool:
