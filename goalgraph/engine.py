@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import os
-import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar, overload
@@ -19,6 +16,7 @@ from goalgraph.errors import GoalgraphError, RunConflict, UnknownRun
 from goalgraph.host import default_folder
 from goalgraph.journal import leases
 from goalgraph.journal.store import Store
+from goalgraph.loops import block_on
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.output_type import TypedSchema
@@ -34,13 +32,12 @@ from goalgraph.runs.resources import Resources
 from goalgraph.runs.result import Result
 from goalgraph.runs.resume import ResumeOptions, StepNames, resume_request
 from goalgraph.runs.start import EngineDefaults, Start, check_goal, holds_objects, start_request
-from goalgraph.threads import in_thread, post
+from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks
 from goalgraph.tools.define.tool import Tool
 
 _T = TypeVar("_T")
 _USERS_STORE: Any = object()
-_TIDY_SECONDS = 0.5  # for the loop to close; a tool's stray thread or task may hold it up for good
 
 
 class Engine:
@@ -406,39 +403,3 @@ def run(goal: GoalLike, **options: Any) -> Result:
         if started and options.get("store", _USERS_STORE) is not None:
             interrupt.add_note(f"goalgraph: run {started[0]} was interrupted and can be resumed")
         raise
-
-
-def block_on(work: Callable[[], Awaitable[_T]]) -> _T:
-    """Run the work in its own thread and loop. Ctrl-C cancels it and waits; a second Ctrl-C doesn't wait."""
-    outcome: Future[_T] = Future()
-    running: Future[asyncio.Task[None]] = Future()
-    finished = threading.Event()
-
-    async def main() -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        running.set_result(task)
-        try:
-            outcome.set_result(await work())
-        except BaseException as error:
-            outcome.set_exception(error)
-        finished.set()
-
-    context = contextvars.copy_context()
-    thread = threading.Thread(target=context.run, args=(asyncio.run, main()), name="goalgraph", daemon=True)
-    thread.start()
-    try:
-        _wait(finished, thread)
-    except BaseException:
-        task = running.result()
-        post(task.get_loop(), task.cancel)
-        _wait(finished, thread)
-        raise
-    thread.join(_TIDY_SECONDS)
-    return outcome.result(0)
-
-
-def _wait(finished: threading.Event, thread: threading.Thread) -> None:
-    """Wait in slices, because on Windows an endless wait ignores Ctrl-C."""
-    while thread.is_alive() and not finished.wait(0.1):
-        pass

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from goalgraph.engine import Engine, block_on, split_options
+from goalgraph.engine import Engine, split_options
 from goalgraph.errors import InputError
 from goalgraph.evals import scoring
 from goalgraph.evals.cases import Case, Cases, read_cases
@@ -20,6 +20,7 @@ from goalgraph.evals.plain import plain_goal
 from goalgraph.evals.report import CaseReport, Report, Trial, read_baseline
 from goalgraph.evals.stand_ins import StandIns
 from goalgraph.interpreter import Interpreter
+from goalgraph.loops import block_on
 from goalgraph.plan.goal import Goal
 from goalgraph.runs.backend import check_backend
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys

@@ -28,6 +28,8 @@ _MISREAD_CENTRAL = re.compile(
 )
 _CENTRAL_ALPHABETS = ("ąćęłńóśźż", "áčďéěíňóřšťúůýž", "áäčďéíĺľňóôŕšťúýž")
 _JAPANESE = re.compile("[\x00-\x7f\u3000-\u30ff\u4e00-\u9fff\uff01-\uff5e\uffe5]*")
+# The scripts that put no spaces between words, or none before endings, as ranges for a character class.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 
 
 def decode_text(data: bytes) -> str:
@@ -53,6 +55,11 @@ def guessed_encoding(data: bytes) -> str | None:
     except UnicodeDecodeError:
         return _legacy_encoding(data)
     return None
+
+
+def character_pairs(run: str) -> list[str]:
+    """The overlapping pairs in a run of unspaced text, which stand in for its words in a search."""
+    return [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
 
 
 def is_binary(data: bytes) -> bool:

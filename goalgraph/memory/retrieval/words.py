@@ -6,14 +6,14 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from goalgraph.plan.text import UNSPACED, character_pairs
 from goalgraph.tools.define.values import clean_text
 
 # This module finds the words; SQLite only splits them at spaces and stems them.
 TOKENIZER = "porter ascii"
 
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # its vowel signs are not letters to `\w`
-_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+)")
+_WORD = re.compile(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[{_INDIC}])+)")
 _ASCII_WORD = re.compile("[A-Za-z0-9]+")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f]")
 _MAX_TERMS = 64
@@ -32,7 +32,7 @@ def written_words(text: str) -> list[str]:
     plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
     found: list[str] = []
     for run, word in _WORD.findall(plain):
-        found += [word] if word else [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
+        found += [word] if word else character_pairs(run)
     return found
 
 

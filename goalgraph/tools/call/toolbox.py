@@ -438,6 +438,9 @@ class GuardedCall:
     async def _try_once(self) -> TryResult:
         tool, toolbox = self.tool, self.toolbox
         timeout = tool.timeout or toolbox.goal.limits.tool_timeout
+        if tool.timeout_argument and (asked := self._values.get(tool.timeout_argument)):
+            # The tool's own timeout is the user's word on this very tool, so a call can't lift it.
+            timeout = min(asked, tool.timeout or math.inf)
         timeout = None if timeout == math.inf else timeout
         held: list[ConcurrencyLimiter] = []
         try:
@@ -453,6 +456,8 @@ class GuardedCall:
             context = CallContext(toolbox, self.scope, self.call_id, self.only)
             result = await run_once(tool, self._values, self.args, context, timeout)
             result.remarks = context.remarks
+            if context.output_so_far and result.outcome == "timeout":
+                result.error += f". It had printed:\n{context.output_so_far}\n[no more]"
             if result.abandoned:
                 held.clear()  # the runner releases the slots when the work ends
             return result

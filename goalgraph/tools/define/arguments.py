@@ -12,15 +12,16 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Parameter
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args, get_origin
 
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import NotRequired, TypedDict  # noqa: UP035
 
 from goalgraph.errors import GoalgraphError, InputError, did_you_mean
+from goalgraph.tools.define.annotations import evaluated
 from goalgraph.tools.define.context import Context
+from goalgraph.tools.define.frames import with_frames
 from goalgraph.tools.define.schemas import Schema, coerced, map_schema, standardise, type_text, wants_a_number
 from goalgraph.tools.define.values import BadValue, bytes_from_json, copied, excerpt, json_form
 from goalgraph.wording import capped
@@ -213,9 +214,8 @@ class FunctionArguments(Arguments):
         module = sys.modules.get(getattr(self._inner, "__module__", ""))
         names = getattr(self._inner, "__globals__", vars(module) if module else {})
         local_names = {**({} if "Context" in names else {"Context": Context}), **self._local_names}
-        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
         try:
-            return get_type_hints(holder, names, local_names, include_extras=True)["it"]
+            return with_frames(evaluated(parameter.annotation, names, local_names))
         except Exception as error:
             raise self._unusable(f"the type of {parameter.name!r} can't be read: {error}") from None
 

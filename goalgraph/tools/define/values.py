@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from goalgraph.errors import GoalgraphError
 from goalgraph.plan.bounds import MAX_NESTING, MAX_OUTPUT_BYTES
+from goalgraph.tools.define.pandas_data import pandas_data
 from goalgraph.wording import clipped
 
 _LONGEST_INT = 10**4000  # Python's JSON readers refuse much longer numbers
@@ -179,7 +180,7 @@ def _plainer(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return _text_of_bytes(bytes(value))
     if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
+        return None if type(value).__name__ == "NaTType" else value.isoformat()
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, PathLike):
@@ -207,11 +208,8 @@ def _plainer_object(value: Any) -> Any:
         return (value.astype(str) if value.dtype.kind in "MmcG" else value).tolist()
     if library == "pandas" and type(value).__name__ == "NAType":
         return None
-    if library == "pandas" and hasattr(value, "to_dict"):
-        labelled = any(value.index.names) or value.index.dtype.kind != "i"
-        if value.ndim == 1:
-            return value.to_dict() if labelled else value.tolist()
-        return (value.reset_index() if labelled else value).to_dict("records")
+    if library == "pandas" and hasattr(value, "reset_index"):
+        return pandas_data(value)
     if library == "polars" and hasattr(value, "to_dicts"):
         return value.to_dicts()
     if isinstance(value, IOBase):

@@ -53,6 +53,7 @@ class CallContext(Context):
     """
 
     ended = False
+    output_so_far = ""  # what a command had printed when it was stopped, for the error
     _remarks: dict[str, bool] | None = None
     _reports = 0
     _last_report = 0.0

@@ -38,6 +38,20 @@ _PROGRAMMING_ERRORS = (
     AssertionError,
     RecursionError,
 )
+# Errors that come from where a tool runs, by a part of their message.
+_OTHER_LOOP = (
+    "An async client is tied to the event loop that first used it. Make it inside the tool, or make all runs "
+    "on one loop: with `run()` from one thread at a time, or with `arun()`"
+)
+_REMEDIES = {
+    "SQLite objects created in a thread": (
+        "Sync tools run in threads of their own. Connect inside the tool, or connect with "
+        "check_same_thread=False and hold one threading.Lock around each use"
+    ),
+    "Event loop is closed": _OTHER_LOOP,
+    "bound to a different event loop": _OTHER_LOOP,
+    "attached to a different loop": _OTHER_LOOP,
+}
 
 
 class TryResult(msgspec.Struct):
@@ -95,6 +109,8 @@ def _message(error: BaseException, function: Callable[..., Any]) -> str:
     if isinstance(error, GoalgraphError) and text:
         return text
     text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    if remedy := next((remedy for sign, remedy in _REMEDIES.items() if sign in text), None):
+        return f"{text.rstrip('.')}. {remedy}"
     code = getattr(innermost(function), "__code__", None)
     if code and isinstance(error, _PROGRAMMING_ERRORS):
         frames = traceback.walk_tb(error.__traceback__)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
+from goalgraph.plan.text import UNSPACED, character_pairs
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, tool
 from goalgraph.tools.execute.context import in_run
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+_IDEOGRAPH = re.compile("[\u3400-\u9fff]")  # one alone may be a word
 _SUFFIX = re.compile(r"(?<=\w{3})(ations?|at(e[sd]?|ing|ors?)|ies|ing|e[sd]|[esy])$")
 _STOP_WORDS = frozenset(
     {"a", "an", "and", "are", "as", "at", "be", "by", "for", "from", "how", "i"}
@@ -25,8 +29,14 @@ _terms_by_tool: WeakKeyDictionary[Tool, Counter[str]] = WeakKeyDictionary()
 
 
 def _terms(text: str) -> list[str]:
-    words = (word.lower() for word in _WORD.findall(text))
-    return [_SUFFIX.sub("", word) for word in words if word not in _STOP_WORDS]
+    text = unicodedata.normalize("NFKC", text)
+    words = (word.lower() for word in _WORD.findall(_UNSPACED_RUN.sub(" ", text)))
+    pairs = [pair for run in _UNSPACED_RUN.findall(text) for pair in character_pairs(run)]
+    return (
+        [_SUFFIX.sub("", word) for word in words if word not in _STOP_WORDS]
+        + pairs
+        + _IDEOGRAPH.findall(text)
+    )
 
 
 def _terms_of(tool: Tool) -> Counter[str]:
@@ -41,7 +51,10 @@ def _terms_of(tool: Tool) -> Counter[str]:
 def ranked(tools: Sequence[Tool], text: str) -> list[Tool]:
     """The tools that share words with the text, best first by BM25. Tools that it names come first."""
     text = text[:20_000]
-    wanted, names = set(_terms(text)), {name.rstrip(".") for name in re.findall(r"[\w.-]+", text)}
+    wanted, names = (
+        set(_terms(text)),
+        {name.rstrip(".") for name in re.findall(r"[\w.-]+", f"{text} {_UNSPACED_RUN.sub(' ', text)}")},
+    )
     documents = [_terms_of(tool) for tool in tools]
     shared = [wanted & document.keys() for document in documents]
     spread = Counter(term for terms in shared for term in terms)

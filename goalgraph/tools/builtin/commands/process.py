@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,7 @@ class ProcessResult(NamedTuple):
     status: int
     stdout: str
     stderr: str
+    left_out: int = 0  # bytes of stdout
 
 
 class _Capture:
@@ -44,12 +45,15 @@ class _Capture:
         self.tail += data[room:]
         del self.tail[: -self.half]
 
+    @property
+    def lost(self) -> int:
+        return self.total - len(self.head) - len(self.tail)
+
     def text(self) -> str:
-        lost = self.total - len(self.head) - len(self.tail)
-        if not lost:
+        if not self.lost:
             return decode_text(bytes(self.head + self.tail))
         head, tail = (part.decode(errors="replace") for part in (self.head, self.tail))
-        return f"{head}\n[… {lost:,} bytes of output left out …]\n{tail}"
+        return f"{head}\n[… {self.lost:,} bytes of output left out …]\n{tail}"
 
 
 class _Child(asyncio.SubprocessProtocol):
@@ -80,6 +84,10 @@ class _Child(asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
+
+    def result(self) -> ProcessResult:
+        stdout, stderr = self.streams[1], self.streams[2]
+        return ProcessResult(self.transport.get_returncode() or 0, stdout.text(), stderr.text(), stdout.lost)
 
     def tree(self) -> list[psutil.Process]:
         return process_tree(self.transport.get_pid()) if self.transport.get_returncode() is None else []
@@ -125,6 +133,7 @@ async def run_capped(
     memory: int,
     max_output: int,
     scratch: Sequence[str] = (),
+    on_cancel: Callable[[ProcessResult], None] | None = None,
 ) -> ProcessResult:
     """Run a program to its end. Raises ToolError if it can't start or passes a limit.
 
@@ -145,6 +154,10 @@ async def run_capped(
             if reason := await in_thread(child.exceeded_limit, memory, scratch):
                 child.stop(reason)
         await _wait_for(child.closed, 5)  # outside the sandbox, a daemon may hold the pipes open for good
+    except asyncio.CancelledError:
+        if on_cancel:
+            on_cancel(child.result())
+        raise
     finally:
         child.stop("it was cancelled")
         with anyio.CancelScope(shield=True):
@@ -152,7 +165,7 @@ async def run_capped(
         transport.close()
     if child.stop_reason:
         raise ToolError(f"the command was stopped: {child.stop_reason}")
-    return ProcessResult(transport.get_returncode() or 0, child.streams[1].text(), child.streams[2].text())
+    return child.result()
 
 
 async def _wait_for(event: asyncio.Event, seconds: float) -> bool:

@@ -1,7 +1,7 @@
 """The program behind the `python` tool. It is run as text in a fresh interpreter, and never imported.
 
 It runs the code on its input. If the last statement is an expression with a value, that value follows the
-output as JSON, after the marker given as its argument.
+output as JSON, after a marker. Its arguments are the source of `pandas_data` and that marker.
 """
 
 import ast
@@ -13,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 _NAME = "<code>"
+_helpers: dict[str, Any] = {}
 
 
 def _jsonable(value: Any) -> Any:
@@ -20,12 +21,30 @@ def _jsonable(value: Any) -> Any:
         return sorted(value, key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
     if isinstance(value, Decimal):
         return float(value)
+    if type(value).__module__.startswith("pandas"):
+        if type(value).__name__ in ("NAType", "NaTType"):
+            return None
+        if hasattr(value, "reset_index"):
+            return _with_text_keys(_helpers["pandas_data"](value))
+    if hasattr(value, "to_dicts"):
+        return value.to_dicts()
     if hasattr(value, "columns") and hasattr(value, "to_dict"):
         return value.to_dict("records")
     for method in ("isoformat", "to_dict", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()
     return list(value) if isinstance(value, range | type({}.keys()) | type({}.values())) else str(value)
+
+
+def _with_text_keys(data: Any) -> Any:
+    """Labels may be dates or tuples, which JSON does not take as keys."""
+    if isinstance(data, list):
+        return [_with_text_keys(row) if isinstance(row, dict) else row for row in data]
+    keys = (json.dumps(key, default=_jsonable, ensure_ascii=False) for key in data)
+    return {
+        json.loads(key) if key.startswith('"') else key: cell
+        for key, cell in zip(keys, data.values(), strict=True)
+    }
 
 
 def _evaluate(code: str) -> Any:
@@ -43,6 +62,7 @@ def _evaluate(code: str) -> Any:
 
 def _main() -> None:
     marker = sys.argv.pop()
+    exec(sys.argv.pop(), _helpers)
     # Only now, so that a json.py in the workspace could not stand in for the imports above.
     sys.path.insert(0, "")
     try:
