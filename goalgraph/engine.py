@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar, overload
 import anyio
 
 from goalgraph import events as ev
-from goalgraph.errors import GoalgraphError, RunConflict, UnknownRun
+from goalgraph.errors import GoalgraphError, InputError, RunConflict, UnknownRun
 from goalgraph.host import default_folder
 from goalgraph.journal import leases
 from goalgraph.journal.store import Store
@@ -32,6 +32,7 @@ from goalgraph.runs.resources import Resources
 from goalgraph.runs.result import Result
 from goalgraph.runs.resume import ResumeOptions, StepNames, resume_request
 from goalgraph.runs.start import EngineDefaults, Start, check_goal, holds_objects, start_request
+from goalgraph.runs.undo import note_undone_elsewhere, undo_events
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks
 from goalgraph.tools.define.tool import Tool
@@ -184,7 +185,7 @@ class Engine:
         if handle := await backend.rejoin(run_id, only_check=bool(retry or skip or keys)):
             return handle
         lease = await take_over(self.store, run_id)
-        if lease.record.status == "succeeded":
+        if lease.record.is_final and lease.record.status != "cancelled":
             lease.release()
             handle = StoredRun(self.store, lease.run_id, lease.record, self.cancel)
             handle.output_schema = TypedSchema(keys["output_type"]) if keys.get("output_type") else None
@@ -213,15 +214,49 @@ class Engine:
         """Give a run new information, which goes to the replanner."""
         return await self._send(run, lambda record: information_events(record, text), **options)
 
-    async def cancel(self, run: str, reason: str = "") -> Result:
-        """End a run for good, be it live in any process, waiting or interrupted."""
+    async def cancel(self, run: str, reason: str = "", **options: Any) -> Result:
+        """End a run for good, be it live in any process, waiting or interrupted.
+
+        An atomic run is undone. If it had stopped, that takes the options of `resume`, such as `deps`.
+        """
         run_id, reason = await self._resolve(run), reason or "cancelled on request"
         while True:
             result = await cancel_once(self.store, self._local.live, self._backend_of, run_id, reason)
             result = result or await (await self.attach(run_id)).result()
             if result.status not in ("waiting", "interrupted"):  # else it was already stopping: ask again
-                self._local.unstored.pop(run_id, None)
-                return result
+                break
+        if result.record.is_undoing and not result.waiting:
+            try:
+                return await (await self.resume(run_id, **options)).result()
+            except InputError as error:
+                text = f"run {run_id} is cancelled, but not yet undone: {error.message}"
+                raise InputError(text, error.faults) from None
+        if result.record.is_final:
+            self._local.retire(result.record)
+        return result
+
+    async def undo(
+        self,
+        run: str,
+        *,
+        retry: StepNames = (),
+        skip: StepNames = (),
+        force: bool = False,
+        goal: GoalLike | None = None,
+        deps: Any = None,
+        **keys: Any,
+    ) -> RunHandle:
+        """Undo the effects of a run that has stopped, the latest first. Its plan can't go on after that.
+
+        The options are those of `resume`. A second `undo` tries again where the first has failed.
+        """
+        run_id = await self._resolve(run)
+        await (await self._backend_of(run_id)).rejoin(run_id, only_check=True)
+        lease = await take_over(self.store, run_id)
+        if (events := undo_events(lease.record)) is None:
+            lease.release()
+            return await self._stored(run_id)
+        return await self._launch_resume(lease, ResumeOptions(goal, deps, force, keys, retry, skip), events)
 
     async def rerun(
         self,
@@ -316,6 +351,7 @@ class Engine:
         self, lease: leases.Lease, options: ResumeOptions, events: Sequence[ev.Event] = ()
     ) -> RunHandle:
         try:
+            await in_thread(note_undone_elsewhere, lease)
             request = await self._resume_request(lease.record, options, events)
             lease.record = request.record  # the run goes on from the record that has its secrets back
             if options.keys:

@@ -194,6 +194,7 @@ class GuardedCall:
     tool: Tool
     _values: dict[str, Any]
     _retry_approved = False
+    _may_have_run = False  # whether a try of it may have taken effect
     _repeats_stopped = False  # whether the same command has timed out before
     _doubt: str | None = None  # why redaction may have changed the arguments
     _start_recorded = False  # whether this call's ToolCalled is in the record
@@ -215,6 +216,7 @@ class GuardedCall:
         past = self.scope.past.tool_calls.get(self.call_id)
         returned = None if past is None else self._recorded_result(past)
         if returned is None:
+            self._may_have_run = past is not None and (past.returned is None or past.returned.may_have_run)
             # A tool that has waited for its child steps goes on with the same try.
             if past and past.returned is None and past.called.idempotent and self.scope.past.batches:
                 self._start_recorded = tool is not None and tool.idempotent
@@ -396,7 +398,10 @@ class GuardedCall:
             result.error = toolbox.redact_message(result.error)
             return result
 
-        return await toolbox._caches[tool.cache_scope].get(key, tool.cache, make)
+        # An effect that this run may undo must not pass for done in another.
+        return await toolbox._caches[tool.cache_scope if tool.undo is None else "run"].get(
+            key, tool.cache, make
+        )
 
     async def _run_with_retries(self) -> TryResult:
         result = await self._try_once()
@@ -456,6 +461,7 @@ class GuardedCall:
             context = CallContext(toolbox, self.scope, self.call_id, self.only)
             result = await run_once(tool, self._values, self.args, context, timeout)
             result.remarks = context.remarks
+            self._may_have_run |= result.outcome_unknown
             if context.output_so_far and result.outcome == "timeout":
                 result.error += f". It had printed:\n{context.output_so_far}\n[no more]"
             if result.abandoned:
@@ -485,19 +491,24 @@ class GuardedCall:
     # Recording, and the fallback.
 
     def _record_start(self) -> None:
-        self._emit_called(self.tool.name, self.tool.idempotent)
+        self._emit_called(self.tool.name, self.tool)
         self._start_recorded = True
         if not self.tool.idempotent:
             self.scope.recorder.in_flight.add(self._key)
 
-    def _emit_called(self, name: str, idempotent: bool) -> None:
+    def _emit_called(self, name: str, tool: Tool | None) -> None:
         args = self.toolbox.redact(self.args) if isinstance(self.args, dict) else {}
-        self.scope.emit(ev.ToolCalled(call=self.call_id, tool=name, args=args, idempotent=idempotent))
+        called = ev.ToolCalled(
+            call=self.call_id, tool=name, args=args, idempotent=not tool or tool.idempotent
+        )
+        if tool and tool.has_effect:
+            called.acts, called.undo = tool.idempotent, self.toolbox.tools.undo_label(tool)
+        self.scope.emit(called)
 
     def _record_result(self, name: str, tool: Tool | None, result: TryResult) -> ev.ToolReturned:
         redact, idempotent = self.toolbox.redact, tool is None or tool.idempotent
         if not self._start_recorded:
-            self._emit_called(redact(name)[:200] if tool is None else tool.name, idempotent)
+            self._emit_called(redact(name)[:200] if tool is None else tool.name, tool)
         if result.outcome == "ok":
             for text, warn in result.remarks:
                 level: Literal["info", "warning"] = "warning" if warn else "info"
@@ -518,6 +529,7 @@ class GuardedCall:
                 outcome=result.outcome,
                 error=f"{error.rstrip('.')}. {STOPPED if is_stopped else _UNKNOWN}" if unknown else error,
                 unknown=unknown,
+                may_have_run=self._may_have_run and tool is not None and idempotent and tool.has_effect,
                 abandoned=result.abandoned,
                 cached=result.cached,
             )
@@ -553,6 +565,7 @@ class GuardedCall:
             call=self.call_id,
             value=result.value,
             unknown=result.unknown,
+            may_have_run=failed.may_have_run,
             abandoned=failed.abandoned,
             fallback=result.fallback or other.name,
         )
