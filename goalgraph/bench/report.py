@@ -27,6 +27,8 @@ def report_text(rows: Sequence[Row]) -> str:
     lines.append(
         "The bound is the critical path, or the work shared evenly among the slots if that is longer."
     )
+    if any(row["limited"] for row in rows):
+        lines.append("The plan's own locks and limits hold in every row, and count towards the bound.")
     return "\n".join(lines)
 
 

@@ -217,13 +217,17 @@ def tool_digests(kit: RunKit) -> dict[str, dict[str, str]]:
 
 
 def stored_tools(kit: RunKit) -> dict[str, dict[str, str]]:
-    """Each tool's digests, and its guards, which a resume may not lower."""
+    """Each tool's digests, its guards, which a resume may not lower, and its limits, for `why`."""
     tools = tool_digests(kit)
     for name, tool in kit.toolbox.tools.items():
         if tool.permission != "safe":
             tools[name]["permission"] = tool.permission
         if tool.allow_lists:
             tools[name]["confined"] = ",".join(sorted(argument for argument, _ in tool.allow_lists))
+        if tool.concurrency_limiters:
+            tools[name]["concurrency"] = str(min(limiter.size for limiter in tool.concurrency_limiters))
+        if tool.rate_limiters:
+            tools[name]["rate_limit"] = ",".join(f"{r.calls}/{r.period:.9f}s" for r in tool.rate_limiters)
     return tools
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
-from math import inf
 
 from msgspec import Struct, structs
 
@@ -19,6 +18,7 @@ from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
 from goalgraph.record.summary import open_questions
 from goalgraph.views.code import call_lines, calls_of, check_lines, is_item, source_lines
 from goalgraph.views.formatting import duration, one_line, status_counts, step_label
+from goalgraph.views.rounds import round_needs
 from goalgraph.views.simulate import Task, simulate
 from goalgraph.views.timeline import Activity, activities_of, critical_path
 from goalgraph.wording import count
@@ -122,7 +122,8 @@ def _past_records(record: RunRecord) -> Iterator[RunRecord]:
 
 def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Graph:
     boxes = {step.id: _box(record, step, step.node) for step in _steps(record)}
-    _chain_rounds(boxes, record)
+    for step_id, needs in round_needs(record).items():
+        boxes[step_id].needs = needs
     if len(record.revisions) > 1:
         _mark_changes(boxes, record, record.revisions[-1])
     for box in boxes.values():
@@ -158,24 +159,6 @@ def _box(record: RunRecord, step: StepRecord, node: Node) -> Box:
         box.described = bool(box.code and node.spec.get("description"))
     box.calls, box.call_count = call_lines(step, _MAX_CALL_LINES), len(calls_of(step))
     return box
-
-
-def _chain_rounds(boxes: dict[str, Box], record: RunRecord) -> None:
-    """Add edges between a loop's rounds. The plan has none, but each round waits for the one before."""
-    for step in record.plan_steps():
-        batches = step.attempts[step.attempt].batches if step.attempt else None
-        if not batches or "for_each" in step.node.spec:
-            continue
-        seen: set[str] = set()
-        last: list[str] = []
-        for batch in batches.values():
-            members = [boxes[node.id] for node in batch.nodes if node.id in boxes and node.id not in seen]
-            ended = [need for need in last if (record.steps[need].finished or inf) <= batch.at]
-            inner = {need for box in members for need in box.needs}
-            for box in members:
-                box.needs = box.needs or ended
-                seen.add(box.id)
-            last = [box.id for box in members if box.id not in inner]
 
 
 def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) -> None:

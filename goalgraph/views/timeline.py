@@ -17,6 +17,7 @@ from msgspec import Struct
 from goalgraph import events as ev
 from goalgraph.plan.goal import Limits
 from goalgraph.record import Attempt, RunRecord
+from goalgraph.views.calls import QUEUES, CallLog, TimedCall, without_waits
 from goalgraph.views.simulate import Simulation, Task, simulate
 
 Kind = Literal["step", "planning", "replanning", "looking", "answering", "person", "message"]
@@ -38,10 +39,29 @@ class Activity(Struct, gc=False):
     step: str | None = None
     attempt: int = 0
     release: float = 0.0  # when something outside the graph let it start
+    goes_on: bool = False  # it continues its step's last activity, in the same slot
+    calls: list[TimedCall] = []
 
     @property
     def seconds(self) -> float:
-        return self.end - self.start
+        """How long it would have taken if no call had had to queue."""
+        if not any(call.waits for call in self.calls):
+            return self.end - self.start
+        return without_waits(self.calls, self.start, self.end, QUEUES)[0]
+
+    def work(self) -> list[Span]:
+        """The spans in which it did more than wait for a limit or a retry."""
+        waits = merged((wait.start, wait.end) for call in self.calls for wait in call.waits)
+        if not waits:
+            return [(self.start, self.end)]
+        between = zip(
+            [self.start, *(end for _, end in waits)], [*(s for s, _ in waits), self.end], strict=True
+        )
+        return merged([*between, *((call.begun, call.end) for call in self.calls)])
+
+    def spent(self, kind: str) -> float:
+        """The time in which calls of a `tool` or a `model` were at work."""
+        return length((call.begun, call.end) for call in self.calls if call.kind == kind)
 
 
 def activities_of(record: RunRecord) -> list[Activity]:
@@ -55,18 +75,19 @@ def activities_of(record: RunRecord) -> list[Activity]:
         last_at = event.at
     for index in builder.working.values():
         builder.activities[index].end = record.seconds
+    for index, log in builder.logs.items():
+        builder.activities[index].calls = log.calls(builder.activities[index].end)
     return builder.activities
-
-
-def as_task(activity: Activity) -> Task:
-    return Task(
-        activity.seconds, list(activity.needs), activity.kind == "step", (), activity.release, -activity.start
-    )
 
 
 def critical_path(activities: list[Activity]) -> Simulation[int]:
     """The longest chain of activities: what the run would have taken with no limits and no overhead."""
-    return simulate({index: as_task(activity) for index, activity in enumerate(activities)})
+    return simulate(
+        {
+            n: Task(each.seconds, list(each.needs), False, release=each.release)
+            for n, each in enumerate(activities)
+        }
+    )
 
 
 class _ActivityBuilder:
@@ -84,6 +105,7 @@ class _ActivityBuilder:
         self.awaited: dict[str | None, set[str]] = {}  # step -> the questions that it is suspended on
         self.phase: Kind = "planning"
         self.more = False  # whether the planner has asked to see the results
+        self.logs: defaultdict[int, CallLog] = defaultdict(CallLog)  # by activity
 
     def add(self, event: ev.Event) -> None:
         if isinstance(event, ev.StepStarted):
@@ -111,6 +133,8 @@ class _ActivityBuilder:
             self._answered(self.asking.pop(event.question).step, event)
         elif isinstance(event, ev.RunFinished):
             self.stop_work(event.at)
+        if isinstance(event, ev.WorkEvent) and event.step in self.working:
+            self.logs[self.working[event.step]].add(event)
 
     def stop_work(self, at: float) -> None:
         for step in self.working.keys() - self.awaited.keys():
@@ -188,7 +212,7 @@ class _ActivityBuilder:
                 self.origin[node.id] = self.latest[author]
         if author is not None and author in self.working:  # its children don't wait for the rest of its work
             self._end(author, event.at)
-            self._begin("step", author, event.attempt, event.at, {})
+            self._begin("step", author, event.attempt, event.at, {}).goes_on = True
 
     def _phase_started(self, event: ev.Event) -> None:
         self._end(None, event.at)

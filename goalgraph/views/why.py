@@ -4,29 +4,22 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
-from msgspec import Struct, structs, to_builtins
+from msgspec import to_builtins
 
 from goalgraph import events as ev
-from goalgraph.plan.scoping import names_read
 from goalgraph.record import RunRecord
 from goalgraph.views.formatting import duration, one_line, printable
-from goalgraph.views.simulate import Task, simulate
+from goalgraph.views.savings import savings
 from goalgraph.views.terminal import headline, indented, omitted_line, paint, table
 from goalgraph.views.timeline import (
     Activity,
     Row,
-    Scheduling,
     activities_of,
-    as_task,
     critical_path,
-    fan_out_limit,
     length,
     ready_at,
-    scheduling_of,
-    spec_of,
     stops,
     timeline,
 )
@@ -60,7 +53,7 @@ def explain(record: RunRecord, activities: list[Activity], rows: list[Row]) -> d
     waits: Counter[str] = Counter()
     for step in steps:
         waits.update(step["waits"])
-    work = [(activity.start, activity.end) for activity in activities if activity.kind not in WAITS]
+    work = [span for activity in activities if activity.kind not in WAITS for span in activity.work()]
     total_work = sum(end - start for start, end in work)
     saved = [] if record.status == "running" else savings(record, activities, path.chain)
     return {
@@ -77,8 +70,8 @@ def explain(record: RunRecord, activities: list[Activity], rows: list[Row]) -> d
             "steps": list(dict.fromkeys(part["step"] for part in parts if part["step"] is not None)),
             "parts": parts,
         },
-        "model_seconds": sum(row.spent("model") for row in rows),
-        "tool_seconds": sum(row.spent("tool") for row in rows),
+        "model_seconds": sum(activity.spent("model") for activity in activities),
+        "tool_seconds": sum(activity.spent("tool") for activity in activities),
         "waits": {kind: waits[kind] for kind in WAITS if waits[kind]},
         "steps": steps,
         "savings": to_builtins(saved),
@@ -118,10 +111,11 @@ def _steps(record: RunRecord, activities: list[Activity], rows: list[Row]) -> li
                 "waits": {"input": waited} if last is not None and waited > 0 else {},
                 "last_input": None if last is None else activity.needs[last],
             }
+        if activity.step is not None and activity.kind == "step":
+            steps[activity.step]["seconds"] += length(activity.work())
     for row in rows:
         if row.step is not None:
             step = steps[row.step]
-            step["seconds"] += row.spent("step")
             for kind in dict.fromkeys(kind for kind, _, _ in row.segments if kind in WAITS):
                 step["waits"][kind] = step["waits"].get(kind, 0.0) + row.spent(kind)
     return list(steps.values())
@@ -153,159 +147,6 @@ def _failures(record: RunRecord) -> list[dict[str, Any]]:
         }
         for step in sorted(failed.values(), key=lambda step: (not skipped[step.id], step.finished or 0))
     ]
-
-
-_MAX_SAVINGS, _MAX_EDGES = 8, 3
-_MIN_SAVING = 0.02  # as a share of the simulated run's time
-_MAX_SIMULATED = 40_000  # bounds the work of trying edges, and of trying locks
-
-
-class Saving(Struct, omit_defaults=True):
-    """The time that one change, such as lifting a limit or dropping an edge, would have saved."""
-
-    kind: str
-    text: str
-    seconds: float = 0.0
-    edge: tuple[str, str] | None = None
-    remark: str = ""
-
-
-Trial = tuple[Saving, dict[int, Task], Scheduling]
-
-
-def savings(record: RunRecord, activities: list[Activity], critical: list[int]) -> list[Saving]:
-    """The changes that would have saved most time, largest first.
-
-    Each is found by simulating the recorded times with and without that one change, so savings don't add up.
-    """
-    tasks, settings = _as_it_ran(record, activities)
-    baseline = _simulated_seconds(tasks, settings)
-    trials = (
-        _limit_trials(tasks, settings),
-        _wait_trials(record, activities, tasks, settings),
-        _edge_trials(record, activities, critical, tasks, settings),
-    )
-    found = [
-        structs.replace(saving, seconds=baseline - _simulated_seconds(changed, lifted))
-        for kind in trials
-        for saving, changed, lifted in kind
-    ]
-    worthwhile = [saving for saving in found if saving.seconds >= max(baseline * _MIN_SAVING, 0.001)]
-    worthwhile.sort(key=lambda saving: -round(saving.seconds, 6))
-    lesser_edges = [saving for saving in worthwhile if saving.edge][_MAX_EDGES:]
-    return [saving for saving in worthwhile if saving not in lesser_edges][:_MAX_SAVINGS]
-
-
-def _simulated_seconds(tasks: dict[int, Task], settings: Scheduling) -> float:
-    return simulate(
-        tasks, slots=settings.slots, schedule=settings.schedule, resources=settings.resources
-    ).seconds
-
-
-def _as_it_ran(record: RunRecord, activities: list[Activity]) -> tuple[dict[int, Task], Scheduling]:
-    """The run's tasks and limits. A fan-out's `max_parallel` becomes a lock, told apart by its prefix."""
-    settings = scheduling_of(record)
-    resources = {f"lock:{name}": slots for name, slots in settings.resources.items()}
-    tasks = {}
-    for index, activity in enumerate(activities):
-        locks = []
-        if activity.kind == "step" and activity.step is not None:
-            locks = [f"lock:{name}" for name in dict.fromkeys(spec_of(record, activity).get("locks", ()))]
-            if limit := fan_out_limit(record, activity.step):
-                locks.append(f"items:{limit[0]}")
-                resources[locks[-1]] = limit[1]
-        tasks[index] = as_task(activity)._replace(locks=locks)
-    return tasks, structs.replace(settings, resources=resources)
-
-
-def _limit_trials(tasks: dict[int, Task], settings: Scheduling) -> Iterator[Trial]:
-    if settings.schedule != "eager":
-        text = f"the eager schedule in place of {settings.schedule}"
-        yield Saving("schedule", text), tasks, structs.replace(settings, schedule="eager")
-    if settings.slots and settings.slots < len(tasks):
-        text = f"lifting max_parallel, which is {settings.slots}"
-        yield Saving("max_parallel", text), tasks, structs.replace(settings, slots=None)
-    locks = list(dict.fromkeys(lock for task in tasks.values() for lock in task.locks))
-    for lock in locks[: max(3, _MAX_SIMULATED // max(len(tasks), 1))]:
-        kind, _, name = lock.partition(":")
-        text = f"more slots for the resource {one_line(name)}"
-        if kind == "items":
-            kind, text = "max_parallel", f"lifting the max_parallel of {one_line(name)}"
-        lifted = structs.replace(settings, resources={**settings.resources, lock: len(tasks)})
-        yield Saving(kind, text), tasks, lifted
-
-
-def _wait_trials(
-    record: RunRecord, activities: list[Activity], tasks: dict[int, Task], settings: Scheduling
-) -> Iterator[Trial]:
-    def trial(kind: str, text: str, lost: dict[int, float]) -> Iterator[Trial]:
-        if any(lost.values()):
-            shorter = {n: tasks[n]._replace(seconds=max(0, tasks[n].seconds - s)) for n, s in lost.items()}
-            if kind == "planning":
-                shorter |= {n: t._replace(release=0) for n, t in tasks.items() if t.release and t.slot}
-            yield Saving(kind, text), tasks | shorter, settings
-
-    for reason, text in (
-        ("rate_limit", "no waits for rate limits"),
-        ("concurrency", "no cap on a tool's or provider's calls at once"),
-        ("retry", "no waits before retries"),
-    ):
-        yield from trial(
-            reason, text, {n: _waited(record, activity, reason) for n, activity in enumerate(activities)}
-        )
-    for kind, text in (
-        ("person", "no waits for people"),
-        ("planning", "a ready plan, as `goalgraph plan` writes it"),
-        ("looking", "a plan that needs no look at its results"),
-        ("answering", "an answer template in the plan"),
-    ):
-        if kind != "answering" or "synthesizer" in record.usage_by_role:
-            yield from trial(kind, text, {n: p.seconds for n, p in enumerate(activities) if p.kind == kind})
-    replanned = {step for replan in record.replans for step in replan.errors}
-    wasted = {
-        index: activity.seconds
-        for index, activity in enumerate(activities)
-        if activity.kind == "replanning"
-        or (activity.step in replanned and record.attempt(activity.step, activity.attempt).status == "failed")
-    }
-    yield from trial("replanning", "a first plan that needs no replan", wasted)
-
-
-def _waited(record: RunRecord, activity: Activity, reason: str) -> float:
-    waits = record.attempt(activity.step, activity.attempt).waits
-    if not waits:
-        return 0.0
-    return length(
-        (max(wait.since, activity.start), min(wait.since + wait.seconds, activity.end))
-        for wait in waits
-        if wait.reason == reason
-    )
-
-
-def _edge_trials(
-    record: RunRecord,
-    activities: list[Activity],
-    critical: list[int],
-    tasks: dict[int, Task],
-    settings: Scheduling,
-) -> Iterator[Trial]:
-    """Try dropping each edge of the critical path. Those near its middle can save most, and go first."""
-    middle = activities[critical[-1]].end / 2 if critical else 0
-    links = [(source, target) for source, target in pairwise(critical) if activities[target].needs[source]]
-    links.sort(key=lambda link: abs(activities[link[0]].end - middle))
-    for source, target in links[: max(3, _MAX_SIMULATED // max(len(tasks), 1))]:
-        need, step = activities[target].needs[source] or "", activities[target].step or ""
-        no_data = _carries_no_data(spec_of(record, activities[target]), need)
-        remark = "which carries no data" if no_data else "if the step can do without that input"
-        text = f"dropping the edge {one_line(need, 200)} → {one_line(step, 200)}, {remark}"
-        needs = [other for other in tasks[target].needs if other != source]
-        changed = tasks | {target: tasks[target]._replace(needs=needs)}
-        yield Saving("edge", text, edge=(need, step), remark=remark), changed, settings
-
-
-def _carries_no_data(spec: dict[str, Any], need: str) -> bool:
-    """Whether the edge carries no data. A sub-agent reads all its inputs; a call or code, those it names."""
-    return ("tool" in spec or "code" in spec) and need not in names_read(spec)
 
 
 _MAX_LINES = 15
@@ -377,11 +218,13 @@ def _part_name(part: dict[str, Any]) -> str:
     return step or ("(looking at the results)" if part["kind"] == "looking" else f"({part['kind']})")
 
 
-def _wait_lines(steps: list[dict[str, Any]]) -> list[str]:
-    def held_up(step: dict[str, Any]) -> tuple[float, float]:
-        waits = step["waits"]
-        return sum(waits[kind] for kind in waits if kind != "input"), waits.get("input", 0)
+def held_up(step: dict[str, Any]) -> tuple[float, float]:
+    """How long a step waited once it had its inputs, and how long for those."""
+    waits = step["waits"]
+    return sum(waits[kind] for kind in waits if kind != "input"), waits.get("input", 0)
 
+
+def _wait_lines(steps: list[dict[str, Any]]) -> list[str]:
     waiting = sorted((step for step in steps if step["waits"]), key=held_up, reverse=True)
     rows = [[one_line(step["id"], 200), "; ".join(_reasons(step))] for step in waiting[:_MAX_LINES]]
     return table(rows) + omitted_line(len(waiting) - len(rows))

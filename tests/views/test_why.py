@@ -76,7 +76,7 @@ def test_a_rate_limit_and_a_person_who_answers_after_a_stop():
     why = why_json(story.finish())
     assert waits(why) == {"a": {"person": 78, "rate_limit": 20}}
     assert savings(why) == {"person": 78, "rate_limit": 20}
-    assert (why["total_work"], why["stopped"]) == (23, 78)
+    assert (why["total_work"], why["stopped"]) == (3, 78)
 
 
 def test_a_wait_for_another_agent_is_not_a_wait_for_a_person():

@@ -119,7 +119,8 @@ def bench(source: str | None, shapes: list[str], steps: int | None, chart: str |
 
 def _fitting_scale(workload: Workload) -> float:
     budget = max(_WORK_SECONDS, _SHORTEST_MEAN_STEP * len(workload.tasks))
-    return budget / workload.work if workload.work > budget else 1
+    longest = workload.lower_bound(1)  # all the work, unless a rate limit makes it longer
+    return budget / longest if longest > budget else 1
 
 
 def _workload(source: str, flags: dict[str, Any], progress: Callable[[str], None]) -> Workload:
@@ -145,5 +146,7 @@ def _workload(source: str, flags: dict[str, Any], progress: Callable[[str], None
     progress(f"Running {source} once, to learn how long its steps take")
     record = with_engine(flags, run_once)
     if record.status != "succeeded":
-        echo_err(f"warning: run {record.run_id} is {record.status}, and only its finished steps are measured")
+        echo_err(
+            f"warning: run {record.run_id} is {record.status}, and only the steps that it began are measured"
+        )
     return workloads.from_run(record, path.name)

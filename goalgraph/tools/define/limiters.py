@@ -65,7 +65,7 @@ class RateLimiter:
     """Allows at most `calls` starts in any `period` seconds."""
 
     def __init__(self, calls: int, period: float) -> None:
-        self._period = period
+        self.calls, self.period = calls, period
         self._starts: deque[float] = deque(maxlen=calls)
         # Waiters queue and reserve nothing, so one that is cancelled delays nobody.
         self._queue = ConcurrencyLimiter(1)
@@ -74,7 +74,7 @@ class RateLimiter:
         await self._queue.acquire()
         try:
             if len(self._starts) == self._starts.maxlen:
-                while (remaining := self._starts[0] + self._period - monotonic()) > 0:
+                while (remaining := self._starts[0] + self.period - monotonic()) > 0:
                     await asyncio.sleep(remaining)
             self._starts.append(monotonic())
         finally:
