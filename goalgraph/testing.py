@@ -93,9 +93,10 @@ class ScriptedModel:
         native_tools: bool = True,
         context_tokens: int = 128_000,
         small: bool = False,
+        vision: bool = False,
     ) -> None:
         self.name = name
-        self.traits = Traits(native_tools, context_tokens, small)
+        self.traits = Traits(native_tools, context_tokens, small, vision)
         self.requests: list[Request] = []
         self._default = default
         self._roles = {

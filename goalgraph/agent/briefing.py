@@ -9,7 +9,7 @@ from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
 from goalgraph.agent.remarks import input_remarks
 from goalgraph.agent.schemas import schema_request
 from goalgraph.agent.skills import skills_in_use
-from goalgraph.plan.references import ABSENT, Reference, as_text, follow, parse, references
+from goalgraph.plan.references import ABSENT, Reference, follow, parse, references
 from goalgraph.tools.call.stopped_commands import was_stopped
 from goalgraph.wording import clipped
 
@@ -114,7 +114,7 @@ def description(excerpts: Excerpts, kit: Kit, task: Task) -> str:
         if isinstance(part, str):
             return part
         value = follow(part, lambda name: ABSENT if known.get(name) is None else known[name])
-        text = as_text(value)
+        text = excerpts.text_of(value)
         if len(text) <= _MOST_INLINE and "\n" not in text:
             return text
         return f"\n{excerpts.show(str(part)[2:-2], value)}\n"

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.excerpts import EXCERPT_CHARS, READ_OUTPUT, Excerpts, excerpt_size
 from goalgraph.agent.history import History, size
+from goalgraph.agent.images import Images
 from goalgraph.agent.json_text import Unreadable, find_json
 from goalgraph.agent.prompting import assistant, bullets, section, to_json, tool_list, user
 from goalgraph.errors import InputError, WorkError
-from goalgraph.events import RunFinished
+from goalgraph.events import RunFinished, StepDone, ToolReturned
 from goalgraph.models.calls import OnText
 from goalgraph.models.protocol import BYTES_PER_TOKEN, ContextOverflow, Message, ToolSpec, count_tokens
+from goalgraph.record.scope import Scope
 from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
-    from goalgraph.record.scope import Scope
 
 
 REPAIRS = 2
@@ -63,7 +64,11 @@ class Conversation:
         usual = EXCERPT_CHARS if self.traits.small else excerpt_size(self.traits.context_tokens)
         chosen = kit.goal.limits.excerpt_chars
         most = min(chosen, self.room_for_outputs) if chosen else min(usual, self.room)
-        self.excerpts = Excerpts(most, readable=calls_tools or self.traits.native_tools)
+        helper = "a sub-agent" if role != "executor" and kit.models.traits("executor").vision else ""
+        self.images = Images(
+            can_see=self.traits.vision, who=role, helper=helper, sources=lambda: _values_of(scope, kit)
+        )
+        self.excerpts = Excerpts(most, readable=calls_tools or self.traits.native_tools, images=self.images)
 
     @property
     def room_for_outputs(self) -> int:
@@ -114,12 +119,15 @@ class Conversation:
             key = self.last_key + "~" * shrinks
             earlier = self.scope.past.model_calls.get(key)
             self.fresh = earlier is None or earlier.replied is None
+            sent = await self.images.attached(messages)
+            while self.images.warnings:
+                Scope(self.scope.recorder).note(self.images.warnings.pop(0), "warning", "model")
             try:
                 return await self._models.call(
                     self.scope,
                     self._role,
                     key,
-                    messages,
+                    sent,
                     tools=tools,
                     schema=schema,
                     on_text=on_text,
@@ -206,6 +214,16 @@ class Conversation:
         except ValueError as error:
             text = f"Error: {error}"
         return text if reads < _MOST_READS else f"{text}\nNo more can be read. Reply now."
+
+
+def _values_of(scope: Scope, kit: Kit) -> Iterator[Any]:
+    """The context, and every output and result so far, those of replaced steps too."""
+    yield kit.goal.context
+    for event in scope.record.events:
+        if type(event) is StepDone:
+            yield event.output
+        elif type(event) is ToolReturned:
+            yield event.value
 
 
 def retry_mark(scope: Scope) -> str:

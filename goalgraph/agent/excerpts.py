@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from goalgraph.agent.cutting import head_length, page_end, tail_length
+from goalgraph.agent.images import Images
 from goalgraph.agent.prompting import as_data, to_json
 from goalgraph.plan.references import as_text
 
@@ -65,7 +66,10 @@ class Excerpts:
     Unless it is `readable`, the model has no such tool, and `other_way` may tell it what to do instead.
     """
 
-    def __init__(self, most: int = EXCERPT_CHARS, *, readable: bool = True) -> None:
+    def __init__(
+        self, most: int = EXCERPT_CHARS, *, readable: bool = True, images: Images | None = None
+    ) -> None:
+        self.images = images or Images()
         self.most = most
         self.readable = readable
         self.other_way = ""
@@ -83,8 +87,13 @@ class Excerpts:
             name += "+"
         return f"; {READ_OUTPUT.name} with id {to_json(name)} has the rest"
 
+    def text_of(self, value: Any) -> str:
+        """A value as text, with marks in place of its images."""
+        text = as_text(value)
+        return as_text(self.images.marked(value)) if "image/" in text else text
+
     def shortened(self, name: str, value: Any, most: int | None = None) -> str:
-        text, most = as_text(value), most or self.most
+        text, most = self.text_of(value), most or self.most
         if not _is_worth_cutting(text, most):
             return text
         count = f"; the whole list has {len(value)} items" if isinstance(value, list) else ""
@@ -96,7 +105,7 @@ class Excerpts:
 
     def show_all(self, outputs: dict[str, Any], room: int, labels: dict[str, str] | None = None) -> list[str]:
         """Several values in about `room` characters. Long values get the room that short ones leave."""
-        texts = {source: as_text(value) for source, value in outputs.items()}
+        texts = {source: self.text_of(value) for source, value in outputs.items()}
         share = self.most
         for index, length in enumerate(sorted(map(len, texts.values()))):
             share = room // (len(texts) - index)

@@ -14,19 +14,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalgraph.agent.excerpts import Excerpts, excerpt
+from goalgraph.agent.images import shown_in, withheld
 from goalgraph.agent.prompting import as_data, paragraphs, section
-from goalgraph.models.protocol import BYTES_PER_TOKEN, Message, count_tokens, text_of
+from goalgraph.models.protocol import BYTES_PER_TOKEN, IMAGE_TOKENS, Message, count_tokens, text_of
 from goalgraph.wording import clipped
 
 _AFTER_DROPPING = 0.6
 _SUMMARY_SHARE = 0.15
 _SHORTEST_DATA = 300
+_MOST_IMAGES = 20
 _DATA = re.compile(r"(?P<start><(data[-\w]*) source=[^\n]*>\n)(?P<text>.*?)(?P<end>\n</\2>)", re.DOTALL)
 _WORD = re.compile(r"\w{4,}")
 
 
 def size(messages: list[Message]) -> int:
-    return sum(map(count_tokens, messages))
+    return sum(map(count_tokens, messages)) + len(shown_in(messages)) * IMAGE_TOKENS
 
 
 @dataclass
@@ -63,6 +65,7 @@ class History:
 
     def messages(self, room: int) -> list[Message]:
         """What to send, in at most `room` tokens if that can be done."""
+        self._limit_images(min(max(room // 2 // IMAGE_TOKENS, 1), _MOST_IMAGES))
         if size(self._assembled()) > room:
             before = self._assembled()
             self._drop_turns(int(room * _AFTER_DROPPING) - size(self._opening))
@@ -76,6 +79,24 @@ class History:
             if self._assembled() != before:
                 self._change_all(_without_thinking)
         return self._assembled()
+
+    def _limit_images(self, most: int) -> None:
+        """Keep the images of the last turn, then the task's, then the newest. Old ones go several at once."""
+        shown = shown_in(self._assembled())
+        if len(shown) <= most:
+            return
+        needed = shown_in([*(self._turns[-1].messages if self._turns else ()), *self._opening])
+        ranked = list(dict.fromkeys([*needed, *reversed(shown)]))
+        left_out = set(ranked[min(max(len(needed), int(most * _AFTER_DROPPING)), most) :])
+        if len(needed) > most:
+            self._excerpts.images.warnings.append(
+                f"a model was shown only {most} of {len(needed)} images at once, and was told so. "
+                "Give each image a step of its own, with `for_each`"
+            )
+        reason = f"a request holds only {most}"
+        self._change_all(lambda message: _without_thinking(withheld(message, left_out, reason)))
+        for turn in self._turns:
+            turn.size = size(turn.messages)
 
     def _assembled(self) -> list[Message]:
         *instructions, task = self._opening

@@ -103,7 +103,7 @@ class _Agent:
     async def run(self) -> Any:
         shown = ""
         try:
-            output = await self._take_turns()
+            output = self._conversation.images.restored(await self._take_turns())
             shown = as_text(output)
             return output
         finally:
@@ -288,12 +288,22 @@ class _Agent:
         failed = all(result.error for result in work)
         self._end_turn(f"{work[-1].call.tool}: {work[-1].error}" if failed else None)
 
-        gist = "; ".join(f"{clipped(str(each.call), 120)} -> {clipped(_gist(each), 120)}" for each in work)
+        gist = "; ".join(
+            f"{clipped(str(each.call), 120)} -> {clipped(self._gist(each), 120)}" for each in work
+        )
         messages = self._actions.turn(
             action, [result.text for result in results], remark, self._offers(last=False)
         )
         self._conversation.history.add(messages, gist, failed=failed)
         return None
+
+    def _gist(self, result: _Result) -> str:
+        if result.error:
+            return f"error: {result.error}"
+        if result.returned is None:
+            return "read"
+        # Without its bracket a mark is only a name, and so brings no image back into the request.
+        return self._conversation.excerpts.text_of(result.returned.value).replace("[image ", "(image ")
 
     def _returned_result(self) -> _Output:
         """The value of the latest call, or a list if a turn made several. Raises ValueError for the model."""
@@ -322,7 +332,7 @@ class _Agent:
                     self._scope,
                     call.id,
                     call.tool,
-                    call.args,
+                    self._conversation.images.restored(call.args),
                     retries=self._task.step.retries,
                     only=self._only,
                 )
@@ -394,9 +404,3 @@ def _permitted(kit: Kit, own: list[str] | None, specialists: list[str] | None) -
         return specialists if own is None else own
     allowed = {tool.name for tool in kit.toolbox.matching(specialists)}
     return [tool.name for tool in kit.toolbox.matching(own) if tool.name in allowed]
-
-
-def _gist(result: _Result) -> str:
-    if result.error:
-        return f"error: {result.error}"
-    return as_text(result.returned.value) if result.returned else "read"

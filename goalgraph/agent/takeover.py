@@ -64,7 +64,7 @@ class Takeover:
             way_on = "Heed the reason for the refusal, and don't get round it. If it leaves no way, give up."
         else:
             way_on = f"Call {tool} with arguments that do the same job, or find another way, or give up."
-        args = excerpts.shortened("arguments", to_json(self.called.args))
+        args = excerpts.shortened("arguments", to_json(excerpts.images.marked(self.called.args)))
         return (
             f"This call was tried first: {tool} {args}\n"
             f"{result_text(excerpts, tool, returned)}\n{way_on}{'' if self.small else ' ' + self.rule}"

@@ -94,8 +94,25 @@ def _context_fields(ctx: click.Context, param: click.Parameter, values: tuple[st
         name, equals, text = value.partition("=")
         if not (name.strip() and equals):
             raise click.BadParameter(f"write KEY=VALUE, not {value[:80]!r}")
-        fields[name.strip()] = _json_or_text(text)
+        fields[name.strip()] = _image_in_file(text) or _json_or_text(text)
     return fields
+
+
+def _image_in_file(text: str) -> str | None:
+    """The image that `@photo.png` names. Any other text that begins with `@` stays text."""
+    from pathlib import Path
+
+    from goalgraph.plan.images import IMAGE_SUFFIXES, image_uri
+
+    if not (text.startswith("@") and text.lower().endswith(IMAGE_SUFFIXES)):
+        return None
+    try:
+        uri = image_uri(Path(text[1:]).expanduser().read_bytes())
+    except OSError as error:
+        raise click.BadParameter(f"{text[1:]} can't be read: {error.strerror}") from None
+    if uri is None:
+        raise click.BadParameter(f"{text[1:]} is not an image")
+    return uri
 
 
 def _json_or_text(text: str) -> Any:
@@ -148,7 +165,7 @@ context_option = click.option(
     metavar="KEY=VALUE",
     multiple=True,
     callback=_context_fields,
-    help="Set a field of the context: JSON if it parses, else text. May be repeated.",
+    help="Set a field of the context: JSON if it parses, @photo.png for an image, else text. Repeatable.",
 )
 reuse_plan_option = click.option(
     "--reuse-plan/--no-reuse-plan",

@@ -13,6 +13,7 @@ from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import WorkError
 from goalgraph.models.calls import RunModels
 from goalgraph.models.protocol import BYTES_PER_TOKEN
+from goalgraph.plan.images import with_images_as
 from goalgraph.plan.references import as_text
 from goalgraph.record.scope import Scope
 from goalgraph.record.types import RunRecord
@@ -79,13 +80,17 @@ async def ask_for_list(
     return [item for item in (found[field] if isinstance(found, dict) else found) if type(item) is item_type]
 
 
+def _left_out(uri: str) -> str:
+    return "[an image of that run, which is not shown]"
+
+
 def outputs_of(record: RunRecord) -> dict[str, str]:
     """Each step's output or error. A finished parent's output replaces those of its children."""
     outputs = {}
     for step in record.plan_steps():
         if step.node.parent is None or record.steps[step.node.parent].status != "done":
             if step.status == "done":
-                outputs[f"step {step.id}"] = as_text(step.output)
+                outputs[f"step {step.id}"] = as_text(with_images_as(step.output, _left_out))
             elif step.status == "failed":
                 outputs[f"step {step.id} (failed)"] = step.error or ""
     return outputs
@@ -94,7 +99,11 @@ def outputs_of(record: RunRecord) -> dict[str, str]:
 def goal_and_answer(record: RunRecord, most: int) -> str:
     """The goal and the answer, in about this many characters."""
     goal = excerpt(record.goal.get("goal", ""), most // 3)
-    answer = "(none)" if record.answer is None else excerpt(as_text(record.answer), most - len(goal))
+    answer = (
+        "(none)"
+        if record.answer is None
+        else excerpt(as_text(with_images_as(record.answer, _left_out)), most - len(goal))
+    )
     return paragraphs(f"Its goal: {goal}", f"It ended: {record.status}", as_data("its answer", answer))
 
 

@@ -321,9 +321,9 @@ def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
     calls = scope.past.model_calls
     # A call without a reply may be journaled again after a crash, so no later event may refer to it.
     follows = next((key for key in reversed(calls) if calls[key].replied), None)
-    kept = 0
+    kept, messages = 0, list(map(_without_images, request.messages))
     if follows is not None:
-        for before, now in zip(scope.past.request(follows), request.messages, strict=False):
+        for before, now in zip(scope.past.request(follows), messages, strict=False):
             if before != now:
                 break
             kept += 1
@@ -331,11 +331,18 @@ def _called_event(scope: Scope, request: Request, model: str) -> ev.ModelCalled:
         key=request.key,
         role=request.role,
         model=model,
-        messages=[dict(message) for message in request.messages[kept:]],
+        messages=[dict(message) for message in messages[kept:]],
         follows=follows if kept else None,
         kept=kept,
         tools=[tool.name for tool in request.tools],
     )
+
+
+def _without_images(message: Message) -> Message:
+    """The text has a mark for each image, and the image itself is in the goal or in a tool's result."""
+    content = message.get("content")
+    has_images = isinstance(content, list) and any(isinstance(p, dict) and "image_url" in p for p in content)
+    return {**message, "content": text_of(content)} if has_images else message
 
 
 class _TextRelay:

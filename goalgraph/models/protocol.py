@@ -30,7 +30,7 @@ ErrorKind = Literal[
 
 # English prose has about four bytes a token, JSON and Chinese about three.
 BYTES_PER_TOKEN = 3
-_IMAGE_TOKENS = 1600  # providers scale an image down to about this, whatever the size of its file
+IMAGE_TOKENS = 1600  # providers scale an image down to about this, whatever the size of its file
 _INLINE_IMAGE = re.compile(r'"(?:image_)?url": "data:image/[^"]*"')
 _LEADING_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
@@ -216,7 +216,7 @@ def count_tokens(value: Any) -> int:
         text = json.dumps(value, ensure_ascii=False, default=str)
         if '"image_url"' in text:
             text, images = _INLINE_IMAGE.subn("", text)
-    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN) + images * _IMAGE_TOKENS
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN) + images * IMAGE_TOKENS
 
 
 def request_tokens(request: Request) -> int:

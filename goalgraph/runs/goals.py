@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from goalgraph.errors import InputError
 from goalgraph.plan.fields import Form
 from goalgraph.plan.goal import Goal
+from goalgraph.plan.images import image_uri
 from goalgraph.plan.output_type import TypedSchema, is_type
 
 _GOAL_FILE_NAME = re.compile(r"[^\s:]{1,500}\.(?:json|ya?ml)")
@@ -164,6 +165,8 @@ def _as_data(value: Any) -> Any:
         return dict(value)
     if hasattr(value, "isoformat"):
         return value.isoformat()
+    if uri := image_uri(value):
+        return uri
     hint = (
         "A Model goes to `Engine(model=)`" if hasattr(value, "complete") else "Objects for tools go in `deps`"
     )

@@ -17,6 +17,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
+from goalgraph.plan.images import image_format, image_uri, open_image
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text, guessed_encoding, is_binary
 from goalgraph.tools.builtin.changes import writing
@@ -27,6 +28,7 @@ from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import ToolError, tool
 from goalgraph.wording import clipped, some_of
 
+_MAX_IMAGE_BYTES = MAX_OUTPUT_BYTES // 2  # base64 makes it a third longer
 _MAX_LISTED = 100_000
 _EXCERPT = 300
 _REGEX_SECONDS = 2
@@ -71,6 +73,18 @@ def _read(workspace: Workspace, path: str) -> tuple[Document, bool]:
     return Document([decode_text(data).replace("\r\n", "\n").replace("\r", "\n")], warnings=warnings), False
 
 
+def _read_image(workspace: Workspace, path: str) -> str | None:
+    with workspace.open(path) as file, as_tool_error(path):
+        if not image_format(head := file.read(16)):
+            return None
+        if os.fstat(file.fileno()).st_size > _MAX_IMAGE_BYTES:
+            raise ToolError(f"{path!r} is larger than the limit of {_MAX_IMAGE_BYTES >> 20} MiB for an image")
+        data = head + file.read(_MAX_IMAGE_BYTES)
+    if open_image(data) is None:
+        raise ToolError(f"{path!r} is not a text file, and as an image it is damaged or of an unusual format")
+    return image_uri(data)
+
+
 def _tell(context: Context, path: str, document: Document) -> None:
     for text in (*document.warnings, *document.remarks):
         context.remark(f"{path}: {text}", warn=text in document.warnings)
@@ -87,12 +101,17 @@ def read_file(
 ) -> str:
     """Read a text, PDF, Word or PowerPoint file in the workspace, as text.
 
+    An image comes as one that a model can look at.
+
     Args:
         path: The file, relative to the workspace.
         start_line: The first line to read.
         max_lines: How many lines to read. Default: all.
     """
-    document, is_converted = _read(Workspace.of(context), path)
+    workspace = Workspace.of(context)
+    if uri := _read_image(workspace, path):
+        return uri
+    document, is_converted = _read(workspace, path)
     _tell(context, path, document)
     text = document.text if is_converted else document.pages[0]
     if start_line == 1 and max_lines is None:

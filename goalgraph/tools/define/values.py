@@ -20,18 +20,13 @@ from pydantic import BaseModel
 
 from goalgraph.errors import GoalgraphError
 from goalgraph.plan.bounds import MAX_NESTING, MAX_OUTPUT_BYTES
+from goalgraph.plan.images import image_uri
 from goalgraph.tools.define.pandas_data import pandas_data
 from goalgraph.wording import clipped
 
 _LONGEST_INT = 10**4000  # Python's JSON readers refuse much longer numbers
 _MEMO_MIN_SIZE = 500
 _DATA_URI = re.compile(r"data:[\w.+/-]*;base64,")
-_MEDIA_TYPES = {
-    b"\x89PNG\r\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF8": "image/gif",
-    b"%PDF-": "application/pdf",
-}
 
 
 class BadValue(GoalgraphError):
@@ -212,6 +207,8 @@ def _plainer_object(value: Any) -> Any:
         return pandas_data(value)
     if library == "polars" and hasattr(value, "to_dicts"):
         return value.to_dicts()
+    if uri := image_uri(value):
+        return uri
     if isinstance(value, IOBase):
         return value.read()
     if isinstance(value, BaseException):
@@ -228,7 +225,9 @@ def _plainer_object(value: Any) -> Any:
 def _text_of_bytes(data: bytes) -> str:
     if len(data) > MAX_OUTPUT_BYTES:
         raise too_large()
-    media_type = next((name for magic, name in _MEDIA_TYPES.items() if data.startswith(magic)), None)
+    if uri := image_uri(data):
+        return uri
+    media_type = "application/pdf" if data.startswith(b"%PDF-") else None
     if media_type is None and b"\0" not in data:
         try:
             return data.decode()

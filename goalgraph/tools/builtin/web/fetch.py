@@ -18,6 +18,7 @@ import httpx2
 
 from goalgraph.errors import InputError
 from goalgraph.plan.builtin_settings import FetchSettings
+from goalgraph.plan.images import image_format, image_uri
 from goalgraph.plan.text import decode_text, is_binary
 from goalgraph.threads import in_thread
 from goalgraph.tools.builtin.web import http
@@ -182,6 +183,8 @@ def _decoded(body: bytes, charset: str | None) -> str:
 
 
 def _content(body: bytes, media_type: str, charset: str | None, url: str) -> Any:
+    if uri := image_uri(body):
+        return uri
     if media_type == "application/pdf" or is_binary(body):
         raise ToolError(f"{url} is {media_type or 'binary data'}, not text")
     text = _decoded(body, charset)
@@ -214,6 +217,8 @@ def make_http_fetch(goal: Goal) -> Tool:
             if not response.is_success:
                 detail = "" if "html" in media_type else decode_text(body[:1000])
                 raise http.status_error(response, str(target), detail)
+            if truncated and image_format(body):
+                raise ToolError(f"{target} is an image that is larger than builtins.http_fetch.max_bytes")
             content = await in_thread(_content, body, media_type, response.charset_encoding, str(target))
             return {
                 "url": str(target),
