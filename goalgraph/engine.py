@@ -196,23 +196,23 @@ class Engine:
         self, run: str, step: str | None = None, *, all: bool = False, edit: Any = None, **options: Any
     ) -> RunHandle:
         """Approve a call or a plan, as it was shown or as in `edit`. The options are those of `resume`."""
-        return await self._send(run, partial(decide, "approve", step, all, value=edit), **options)
+        return await self.deliver(run, partial(decide, "approve", step, all, value=edit), **options)
 
     async def reject(
         self, run: str, step: str | None = None, *, all: bool = False, reason: str = "", **options: Any
     ) -> RunHandle:
         """Refuse a call, a plan or a question. A sub-agent is told the reason."""
-        return await self._send(run, partial(decide, "reject", step, all, reason=reason), **options)
+        return await self.deliver(run, partial(decide, "reject", step, all, reason=reason), **options)
 
     async def answer(
         self, run: str, value: Any, step: str | None = None, *, all: bool = False, **options: Any
     ) -> RunHandle:
         """Answer an `ask` step, or say what to change in a plan under review."""
-        return await self._send(run, partial(decide, "answer", step, all, value=value), **options)
+        return await self.deliver(run, partial(decide, "answer", step, all, value=value), **options)
 
     async def inform(self, run: str, text: str, **options: Any) -> RunHandle:
         """Give a run new information, which goes to the replanner."""
-        return await self._send(run, lambda record: information_events(record, text), **options)
+        return await self.deliver(run, lambda record: information_events(record, text), **options)
 
     async def cancel(self, run: str, reason: str = "", **options: Any) -> Result:
         """End a run for good, be it live in any process, waiting or interrupted.
@@ -265,12 +265,14 @@ class Engine:
         *,
         goal: GoalLike | None = None,
         repeat: bool = False,
+        origin: str | None = None,
         deps: Any = None,
         **keys: Any,
     ) -> RunHandle:
         """A new run that reuses all that is unchanged. `repeat` consents to repeating side effects."""
         self._require_open()
         request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys), repeat)
+        request.origin = origin
         return await self._launch_new(request)
 
     async def preview_rerun(
@@ -286,6 +288,10 @@ class Engine:
         request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys))
         async with request.open_kit(self._resources, only_check=True) as kit:
             return Reuse(request, kit).preview()
+
+    async def stored_goal(self, run: str) -> Goal:
+        """The goal of a run that has stopped, with its secrets put back. Not public API."""
+        return (await self._rerun_request(run, (), ResumeOptions())).original_goal
 
     async def plan(
         self,
@@ -320,7 +326,7 @@ class Engine:
         async with request.open_kit(self._resources, only_check=True) as kit:
             return list(kit.toolbox.tools.values())
 
-    async def _send(
+    async def deliver(
         self,
         run: str,
         compose: Callable[[RunRecord], Sequence[ev.Event]],
@@ -332,7 +338,7 @@ class Engine:
         deps: Any = None,
         **keys: Any,
     ) -> RunHandle:
-        """Send the events that `compose` makes to a run, and resume the run if it has stopped."""
+        """Send the events that `compose` makes to a run, and resume it if it has stopped. Not public API."""
         run_id = await self._resolve(run)
         if (keys or retry or skip) and (await self.attach(run_id)).record.status == "running":
             raise RunConflict(f"run {run_id} is running, and its settings can change only at a resume")

@@ -33,9 +33,19 @@ _COLUMNS = (
     f"id, {_STATUS}, goal, created, updated, seconds, {_REASON},"
     " events, steps, steps_done, model_calls, cost, source, rerun_of, follows, origin"
 )
+_BATCH = "CASE WHEN key GLOB 'batch/*/*/*' AND origin IS NULL THEN rtrim(key, replace(key, '/', '')) END"
+_ABOUT = f"goal || ' ' || runs.id || ' ' || {_STATUS} || ' ' || date(created, 'unixepoch', 'localtime')"
+_HAS_ALL = (
+    "NOT EXISTS (SELECT 1 FROM json_each(:{}) AS word WHERE NOT instr(casefold({}), casefold(word.value)))"
+)
 _CONDITIONS = {
     "status": f"{_STATUS} IN (SELECT value FROM json_each(:status))",
-    "search": "instr(casefold(goal), casefold(:search))",
+    "search": _HAS_ALL.format("search", "goal"),
+    "words": _HAS_ALL.format("words", _ABOUT),
+    "batch": f"{_BATCH} = :batch",
+    # A run that is being undone keeps its status, and only the end of its reason, which may be cut, tells.
+    "may_ask": "(status IN ('running', 'waiting', 'interrupted', 'timed_out')"
+    " OR instr(stop_reason, 'waits for a person') OR length(stop_reason) >= 500) = :may_ask",
     "origin": "origin = :origin",
     "since": "created >= :since",
     "until": "created < :until",
@@ -44,7 +54,10 @@ _CONDITIONS = {
 
 class Filters(TypedDict, total=False):
     status: Statuses
-    search: str | None  # text to find in the goal, ignoring case
+    search: str | None  # words to find in the goal, in any order and ignoring case
+    words: str | None  # likewise, but each may also be in the run's id, status or date
+    batch: str | None
+    may_ask: bool  # whether the run may have an open question
     origin: str | None
     since: float | None  # Unix time
     until: float | None
@@ -74,6 +87,14 @@ class RunSummary(msgspec.Struct, frozen=True):
         return msgspec.structs.asdict(self)
 
 
+class RunGroup(msgspec.Struct, frozen=True):
+    """The runs of a batch, or a run that stands alone."""
+
+    batch: str | None
+    newest: RunSummary
+    counts: dict[str, int]  # by status
+
+
 def _status_names(status: Statuses) -> list[str]:
     names = [status] if isinstance(status, str) else list(status or ())
     known = get_args(RunStatus)
@@ -90,8 +111,10 @@ def _where(filters: Filters) -> tuple[str, dict[str, Any]]:
     parameters: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
     if names := _status_names(parameters.pop("status", None)):
         parameters["status"] = msgspec.json.encode(names).decode()
-    for name in {"search", "origin"} & parameters.keys():
+    for name in {"search", "words", "origin", "batch"} & parameters.keys():
         parameters[name] = storable(parameters[name])
+    for name in {"search", "words"} & parameters.keys():
+        parameters[name] = json.dumps(parameters[name].split(), ensure_ascii=False)
     return " AND ".join(["events > 0", *(_CONDITIONS[name] for name in parameters)]), parameters
 
 
@@ -209,6 +232,25 @@ class Store:
         where, parameters = _where(filters)
         page = {"limit": -1 if limit is None else min(limit, _MAX_ROWS), "offset": min(offset, _MAX_ROWS)}
         return self._summaries(f"{where} ORDER BY number DESC LIMIT :limit OFFSET :offset", parameters | page)
+
+    def groups(self, *, limit: int, **filters: Unpack[Filters]) -> list[RunGroup]:
+        """Like `runs`, but the matching runs of a batch make one entry."""
+        where, parameters = _where(filters)
+        rows = self._select(
+            "SELECT max(last), batch, json_group_object(state, runs) FROM ("
+            f" SELECT max(number) AS last, {_BATCH} AS batch, {_STATUS} AS state, count(*) AS runs"
+            f" FROM runs WHERE {where} GROUP BY coalesce(batch, number), state"
+            ") GROUP BY coalesce(batch, last) ORDER BY 1 DESC LIMIT :limit",
+            parameters | {"limit": limit},
+        )
+        query = f"SELECT number, {_COLUMNS} FROM runs WHERE number IN (SELECT value FROM json_each(:numbers))"
+        found = self._select(query, {"numbers": json.dumps([row[0] for row in rows])})
+        newest = {number: RunSummary(*columns) for number, *columns in found}
+        return [
+            RunGroup(batch, newest[last], json.loads(counts))
+            for last, batch, counts in rows
+            if last in newest
+        ]
 
     def count(self, **filters: Unpack[Filters]) -> int:
         where, parameters = _where(filters)

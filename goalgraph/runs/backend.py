@@ -75,7 +75,8 @@ def opening_events(request: LaunchRequest, kit: RunKit, masker: SecretMasker) ->
 
 async def create_run(store: Store, started: ev.Event, request: LaunchRequest) -> Lease:
     """Add a new run to the store, and take its lease."""
-    key, origin = (request.key, request.origin) if isinstance(request, Start) else (None, None)
+    key = request.key if isinstance(request, Start) else None
+    origin = None if isinstance(request, Resume) else request.origin
     return await take_lease(leases.create, store, started, key, origin)
 
 

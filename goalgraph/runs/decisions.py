@@ -25,7 +25,7 @@ from goalgraph.runs.backend import Backend, take_lease
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.handle import POLL_SECONDS, RunHandle
 from goalgraph.runs.result import Result
-from goalgraph.runs.resume import Decider, launch_events, lineage_ids
+from goalgraph.runs.resume import Decider, UnknownOutcomes, launch_events, lineage_ids
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import call_hook
 from goalgraph.wording import capped
@@ -87,10 +87,19 @@ def decide(
     return [_answered(asked, decision, value, reason) for asked in chosen]
 
 
+def settle_unknown(retry: Sequence[str], skip: Sequence[str], record: RunRecord) -> list[ev.Event]:
+    """The events that retry or skip those calls of unknown outcome that a live run has asked about."""
+    if events := UnknownOutcomes(record, retry, skip).already_asked():
+        return events
+    raise RunConflict(f"run {record.run_id} is running, and has not yet asked about that call")
+
+
 def _answered(asked: ev.Asked, decision: ev.Decision, value: Any = None, reason: str = "") -> ev.Answered:
     if asked.kind not in _SETTLES.get(decision, ()):
         raise InputError(f"{decision!r} does not settle this question: {_HOW[asked.kind]}")
     value = json_data(value, "the answer" if decision == "answer" else "the edit")
+    if decision == "answer" and asked.kind == "review" and not str("" if value is None else value).strip():
+        raise InputError("say what to change, or approve or reject it as it is")
     if decision == "approve" and value is not None:
         if asked.kind == "unknown_outcome":
             raise InputError("a call whose outcome is unknown can be made again or skipped, but not edited")

@@ -52,6 +52,7 @@ class Rerun(BaseRequest):
     original_goal: Goal
     from_steps: Sequence[str] = ()  # these run again even if nothing has changed
     repeat: bool = False  # consent to repeat side effects
+    origin: str | None = None
 
 
 async def rerun_request(

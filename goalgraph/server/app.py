@@ -17,7 +17,7 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
 from goalgraph.errors import GoalgraphError, InputError, StoreError
-from goalgraph.server import control_routes, read_routes, schemas
+from goalgraph.server import control_routes, page_routes, read_routes, schemas
 from goalgraph.server.access import AccessMiddleware, AccessRules
 from goalgraph.server.responses import JsonResponse, error_response
 from goalgraph.server.service import RunService
@@ -51,7 +51,7 @@ def create_app(service: RunService, access: AccessRules) -> FastAPI:
     app.add_middleware(AccessMiddleware, access=access)
     for kind in (GoalgraphError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, lambda request, error: error_response(error))
-    for router in (control_routes.router, read_routes.router):
+    for router in (control_routes.router, read_routes.router, page_routes.router):
         app.include_router(router, responses={"4XX": {"model": schemas.Error}})
 
     @app.get("/", include_in_schema=False)

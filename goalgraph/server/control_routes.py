@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Header, Query, Request
 from goalgraph.plan.goal import Goal
 from goalgraph.record import result_json
 from goalgraph.record.summary import open_questions
+from goalgraph.runs.decisions import settle_unknown
 from goalgraph.runs.handle import RunHandle
 from goalgraph.server import schemas
 from goalgraph.server.responses import JsonResponse
@@ -23,6 +25,7 @@ REQUEST_BODIES = (
     schemas.Answer,
     schemas.Information,
     schemas.Resumption,
+    schemas.Repetition,
     schemas.Cancellation,
 )
 
@@ -52,9 +55,14 @@ async def start_run(
     service: ServiceDep,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
     wait: Wait = False,
+    after: Annotated[str | None, Query(description="A run that this goal follows up.")] = None,
+    review: Annotated[bool, Query(include_in_schema=False)] = False,  # the page sends a goal as it was typed
 ) -> JsonResponse:
     """Start a goal. The same `Idempotency-Key` again gives the first run, with status 200."""
-    handle = await service.start(await read_body(request, Goal), idempotency_key)
+    goal = await read_body(request, Goal)
+    handle = await service.start(
+        goal.model_copy(update={"review": True}) if review else goal, idempotency_key, after
+    )
     return await _result(service, handle, wait, 202 if handle.started_here and not wait else 200)
 
 
@@ -101,8 +109,27 @@ async def resume(run: str, request: Request, service: ServiceDep, wait: Wait = F
     """Go on after an interrupt or a timeout."""
     body = await read_body(request, schemas.Resumption)
     async with service.continuing(run) as run_id:
-        handle = await service.engine.resume(run_id, retry=body.retry, skip=body.skip)
+        if (body.retry or body.skip) and (await in_thread(service.record, run_id)).status == "running":
+            handle = await service.engine.deliver(run_id, partial(settle_unknown, body.retry, body.skip))
+        else:
+            handle = await service.engine.resume(run_id, retry=body.retry, skip=body.skip)
     return await _result(service, handle, wait)
+
+
+@router.post(
+    "/{run}/rerun",
+    status_code=202,
+    responses={202: {"model": schemas.Result}},
+    openapi_extra=describe_body(schemas.Repetition),
+)
+async def rerun(run: str, request: Request, service: ServiceDep, wait: Wait = False) -> JsonResponse:
+    """Start a new run that reuses all that is unchanged."""
+    body = await read_body(request, schemas.Repetition)
+    run_id, goal = await service.offered_again(run, body.context)
+    if body.dry_run:
+        return JsonResponse(await service.engine.preview_rerun(run_id, body.from_steps, goal=goal))
+    handle = await service.rerun(run_id, body.from_steps, goal, repeat=body.repeat)
+    return await _result(service, handle, wait, 200 if wait else 202)
 
 
 @router.post("/{run}/cancel", openapi_extra=describe_body(schemas.Cancellation))

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Response
-from msgspec import structs
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from goalgraph import events as ev
@@ -21,7 +19,6 @@ from goalgraph.server.responses import JsonResponse
 from goalgraph.server.service import ServiceDep, committed
 from goalgraph.threads import in_thread
 from goalgraph.views.details import StepDetails
-from goalgraph.views.page import MAX_PER_VALUE, page_data, shortened_details
 from goalgraph.views.render import render_graph
 from goalgraph.views.why import why_json
 
@@ -36,7 +33,7 @@ router = APIRouter(tags=["reading"])
 def list_runs(
     service: ServiceDep,
     status: Annotated[list[ev.RunStatus] | None, Query()] = None,
-    search: Annotated[str, Query(description="Words in the goal.")] = "",
+    search: Annotated[str, Query(description="Words in the goal, in any order.")] = "",
     limit: Annotated[int, Query(ge=0, le=10_000)] = 50,
     offset: Annotated[int, Query(ge=0, le=_MAX_INTEGER)] = 0,
 ) -> JsonResponse:
@@ -117,28 +114,3 @@ async def _event_stream(store: Store, handle: RunHandle, number: int) -> AsyncIt
             return
         number += 1
         yield ServerSentEvent(encode_event(stored.popleft()).decode(), event=event.type, id=str(number))
-
-
-# The routes below serve the live page. They change with it, so they are not part of the API.
-
-
-@router.get("/offer", include_in_schema=False)
-def offer(service: ServiceDep) -> JsonResponse:
-    tools = [{"name": tool.name, "description": tool.description} for tool in service.tools]
-    return JsonResponse({"models": list(service.policy.models), "tools": tools})
-
-
-@router.get("/runs/{run}/view", include_in_schema=False)
-def view(run: str, service: ServiceDep) -> JsonResponse:
-    record = service.record(run)
-    if record.status == "running" and record.started:  # so the page's bars grow between events
-        record = structs.replace(record, seconds=max(record.seconds, time.time() - record.started.created))
-    return JsonResponse(page_data(record))
-
-
-@router.get("/runs/{run}/view/details", include_in_schema=False)
-def view_details(run: str, service: ServiceDep, step: str | None = None) -> JsonResponse:
-    details = StepDetails(service.record(run))
-    return JsonResponse(
-        shortened_details(details.of_planning() if step is None else details.of_step(step), MAX_PER_VALUE)
-    )

@@ -45,6 +45,15 @@ class Resumption(Form):
     skip: Names = Field(default_factory=list, description="Steps that go on with null for such a call.")
 
 
+class Repetition(Form):
+    from_steps: Names = Field(
+        default_factory=list, alias="from", description="Steps that run again even if nothing has changed."
+    )
+    context: dict[str, Any] = Field(default_factory=dict, description="Fields to lay over the run's context.")
+    repeat: bool = Field(False, description="Repeat side effects without asking.")
+    dry_run: bool = Field(False, description="Reply with what would run, and run nothing.")
+
+
 class Cancellation(Form):
     reason: str = ""
 

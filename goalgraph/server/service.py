@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 
+from goalgraph import events as ev
 from goalgraph.engine import Engine
 from goalgraph.errors import GoalgraphError
+from goalgraph.journal.store import RunSummary
 from goalgraph.plan.goal import Goal
 from goalgraph.record import RunRecord
 from goalgraph.runs import parking
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.local import LiveRun
 from goalgraph.runs.policy import Forbidden, Policy
+from goalgraph.server.answers import StreamedAnswers
+from goalgraph.server.waiting import OpenQuestions
 from goalgraph.threads import in_thread
 from goalgraph.tools.define.tool import Tool
+from goalgraph.views.formatting import one_line, short_json
 
-_ORIGIN = "serve"
+ORIGIN = "serve"
 
 
 class RunService:
@@ -37,6 +42,10 @@ class RunService:
         self._capacity, self._role = capacity, role
         self._starting = 0
         self._cached_record = lru_cache(maxsize=4)(lambda run_id, events, status: engine.store.record(run_id))
+        self.input_of = lru_cache(maxsize=10_000)(self._input_of)
+        self.open_questions = OpenQuestions(engine.store)
+        self.answers = StreamedAnswers()
+        engine.listeners.append(self.answers)
 
     def record(self, run: str) -> RunRecord:
         """Read a run's stored record, which has no secrets. This blocks. It is cached, so don't change it."""
@@ -44,11 +53,41 @@ class RunService:
         record: RunRecord = self._cached_record(summary.run_id, summary.events, summary.status)
         return record
 
-    async def start(self, asked: Goal, key: str | None) -> RunHandle:
+    def _input_of(self, run_id: str) -> str:
+        """A run's context in one line, which tells it from the others of its batch. This blocks."""
+        started = self.engine.store.events(run_id)[0]
+        context = started.goal.get("context") if isinstance(started, ev.RunStarted) else None
+        values = context.values() if isinstance(context, dict) else ()
+        return one_line(
+            ", ".join(each if isinstance(each, str) else short_json(each) for each in values), 200
+        )
+
+    async def start(self, asked: Goal, key: str | None, after: str | None = None) -> RunHandle:
+        if after is not None:  # a follow-up keeps that run's settings
+            after, _ = await self.offered_again(after, {})
         goal = await in_thread(self.policy.confine, asked)
         is_repeat = key is not None and await in_thread(self.engine.store.run_for_key, key) is not None
         async with self._reserve_capacity(needed=not is_repeat):
-            return await self.engine.start(goal, key=key, role=self._role, origin=_ORIGIN)
+            return await self.engine.start(goal, key=key, after=after, role=self._role, origin=ORIGIN)
+
+    async def offered_again(self, run: str, context: Mapping[str, Any]) -> tuple[str, Goal]:
+        """A stopped run's id, and its goal within today's offer, with `context` laid over its own."""
+        summary = await in_thread(self.engine.store.summary, run)
+        _require_own(summary)
+        started = (await in_thread(self.record, summary.run_id)).started
+        if started and started.role != self._role:
+            raise Forbidden(f"run {summary.run_id} had another role than the server has now")
+        goal = await self.engine.stored_goal(summary.run_id)
+        # An empty list of tools stands for Python objects. Those that the goal did not pick are in `deny`.
+        goal = goal.model_copy(update={"tools": goal.tools or None})
+        if context:
+            own = goal.context if isinstance(goal.context, dict) else {}
+            goal = goal.model_copy(update={"context": {**own, **context}})
+        return summary.run_id, await in_thread(self.policy.confine, goal)
+
+    async def rerun(self, run_id: str, from_steps: Sequence[str], goal: Goal, *, repeat: bool) -> RunHandle:
+        async with self._reserve_capacity(needed=True):
+            return await self.engine.rerun(run_id, from_steps, goal=goal, repeat=repeat, origin=ORIGIN)
 
     @asynccontextmanager
     async def continuing(
@@ -60,8 +99,8 @@ class RunService:
         its questions, but may not give it new work. `adds_work` says that the request would.
         """
         summary = await in_thread(self.engine.store.summary, run)
-        if adds_work and summary.origin != _ORIGIN:
-            raise Forbidden(f"run {summary.run_id} was not started here. Change it on the command line")
+        if adds_work:
+            _require_own(summary)
         can_go_on = undoes or summary.status not in ("succeeded", "cancelled")
         async with self._reserve_capacity(needed=can_go_on and summary.status != "running"):
             yield summary.run_id
@@ -83,7 +122,7 @@ class RunService:
         A run that keeps killing the process is parked. Those on their last try go one at a time.
         """
         store = self.engine.store
-        runs = await in_thread(lambda: store.runs(status="interrupted", origin=_ORIGIN, limit=None))
+        runs = await in_thread(lambda: store.runs(status="interrupted", origin=ORIGIN, limit=None))
         last_tries: dict[str, set[str | None]] = {}
         for run_id in (run.run_id for run in reversed(runs)):
             with _reporting(run_id, report):
@@ -107,6 +146,11 @@ class RunService:
                     if not suspects:
                         break
                 await committed(handle)
+
+
+def _require_own(run: RunSummary) -> None:
+    if run.origin != ORIGIN:
+        raise Forbidden(f"run {run.run_id} was not started here. Change it on the command line")
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from msgspec import structs
 
 from goalgraph.hashing import digest
 from goalgraph.record import RunRecord
+from goalgraph.record.effects import Effect, effects_of
 from goalgraph.views import layout
 from goalgraph.views.details import StepDetails
 from goalgraph.views.diff import FieldChange
@@ -125,6 +126,7 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         **answer_data(record.answer),
         "warnings": record.warnings()[:20],
         "waiting": questions_data(record),
+        "effects": [_effect(effect) for effect in effects_of(record)],
         "box": {"width": layout.BOX_WIDTH, "height": layout.BOX_HEIGHT, "gap": layout.COLUMN_GAP},
         "revisions": [_graph(graph) for graph in revision_graphs(record, activities)],
         "chapters": [_planning_round(entry) for entry in planning_rounds(record)],
@@ -138,6 +140,14 @@ def answer_data(answer: Any) -> dict[str, Any]:
     shown = shortened(answer, MAX_PER_VALUE)
     is_text = isinstance(shown, str) and not _IMAGE.match(shown)
     return {"answer": shown, "formattedAnswer": markdown_tree(shown) if is_text else None}
+
+
+def _effect(effect: Effect) -> dict[str, Any]:
+    return effect.to_dict() | {
+        "args": shortened(effect.args, 200),
+        "undo": effect.undo,
+        "error": effect.error,
+    }
 
 
 def _graph(graph: Graph) -> list[dict[str, Any]]:

@@ -98,5 +98,6 @@ def test_the_token_a_refusal_a_question_and_a_cancel(page, tmp_path):
         expect(page.locator(".question")).to_contain_text("Your age, <i>Ann</i>?")
 
         page.get_by_role("button", name="Cancel run").click()
+        page.get_by_role("button", name="Yes, cancel it").click()
         expect(page.locator(".subtitle .pill")).to_have_text("cancelled")
         expect(page.locator(".question")).to_have_count(0)

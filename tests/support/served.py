@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from goalgraph import Engine
+from goalgraph import Engine, tool
 from goalgraph.plan.goal import Goal
 from goalgraph.server.access import AccessRules
 from goalgraph.server.app import WebServer, create_app, listen_on
@@ -49,12 +49,14 @@ class Client(httpx.Client):
 
 
 @contextmanager
-def served(workspace, *, tools=(), model=None, access=None, max_runs=8, capacity=72, **operator):
-    """Yields a Client. `operator` holds the keys of the operator's goal."""
+def served(
+    workspace, *, tools=(), model=None, access=None, max_runs=8, capacity=72, port=0, operator=None, **keys
+):
+    """Yields a Client. `operator` and `keys` hold the keys of the operator's goal."""
     started = Future()
 
     async def serve(listener):
-        goal = Goal.read({"goal": "any", **operator}).located(workspace)
+        goal = Goal.read({"goal": "any", **(operator or {}), **keys}).located(workspace)
         async with Engine(tools=tools, model=model, max_runs=max_runs) as engine:
             service = RunService(engine, goal, await engine.list_tools(goal), capacity=capacity)
             server = WebServer(create_app(service, access or AccessRules([TOKEN])))
@@ -67,7 +69,7 @@ def served(workspace, *, tools=(), model=None, access=None, max_runs=8, capacity
         except Exception as error:
             started.set_exception(error)
 
-    with listen_on("127.0.0.1", 0) as listener:
+    with listen_on("127.0.0.1", port) as listener:
         client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}")
         thread = threading.Thread(target=main, args=[listener], daemon=True)
         thread.start()
@@ -89,6 +91,38 @@ class Gate:
     def open(self):
         self._open.set()
 
+    def wait(self):
+        assert self._open.wait(60)
+
     async def passed(self):
         while not self._open.is_set():
             await asyncio.sleep(0.01)
+
+
+class Shop:
+    """A tool that pays money after an approval. `paid` has its calls."""
+
+    def __init__(self):
+        self.paid = []
+
+        @tool(permission="dangerous")
+        async def refund(order: int, amount: float = 5) -> str:
+            """Pay an order back."""
+            self.paid.append((order, amount))
+            return f"refunded {order}"
+
+        self.tools = [refund]
+
+    @staticmethod
+    def refunds(*orders):
+        return [
+            {"id": f"r{order}", "tool": "refund", "args": {"order": order, "amount": 5}} for order in orders
+        ]
+
+
+def visit(page, client, place=""):
+    page.goto(f"{client.url}/?token={TOKEN}#{place}")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)

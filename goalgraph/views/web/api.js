@@ -1,38 +1,50 @@
-// The server's API. The token arrives in the address, and is moved out of it before it can be shared.
+// The server's API.
 
 import { parse } from "./json.js";
+import { token } from "./token.js";
 
-const KEY = "goalgraph-token";
+const GATEWAY_ERRORS = [502, 503, 504];
 
-const address = new URL(location);
-if (address.searchParams.has("token")) {
-  setToken(address.searchParams.get("token"));
-  address.searchParams.delete("token");
-  history.replaceState(null, "", address);
-}
+/** Every request reports here, as the event "up", "down" or "locked". */
+export const connection = new EventTarget();
+const tell = (state) => connection.dispatchEvent(new Event(state));
 
-export function setToken(token) {
-  sessionStorage.setItem(KEY, token);
-}
-
+/** An error without a `status` means that no reply came, so the request may or may not have been taken. */
 async function send(path, options) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem(KEY) ?? ""}`, ...options.headers };
-  const response = await fetch(path, { ...options, headers });
+  const sent = token();
+  const headers = { Authorization: `Bearer ${sent}`, ...options.headers };
+  const response = await fetch(path, { ...options, headers }).catch(() => options.signal?.throwIfAborted());
+  if (!response || GATEWAY_ERRORS.includes(response.status)) {
+    tell("down");
+    throw new Error("The server does not answer.");
+  }
+  tell("up");
   if (response.ok) return response;
+  if (response.status === 401 && sent === token()) tell("locked");
   const { error = response.statusText, faults = [] } = await response.json().catch(() => ({}));
   throw Object.assign(new Error([error, ...faults].join("\n• ")), { status: response.status });
 }
 
+/** The path with those of the parameters that have a value. */
+export function withQuery(path, parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value);
+  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+}
+
+/** Gives null if the server has nothing new. */
 export async function get(path, signal) {
-  return parse(await (await send(path, { signal })).text());
+  const response = await send(path, { signal });
+  return response.status === 204 ? null : parse(await response.text());
 }
 
 /** `body` is data, or the text of a goal file as it was typed. */
-export async function post(path, body) {
-  const text = typeof body === "string" ? body : JSON.stringify(body);
-  return (
-    await send(path, { method: "POST", body: text, headers: { "Content-Type": "application/json" } })
-  ).json();
+export async function post(path, body, headers) {
+  const response = await send(path, {
+    method: "POST",
+    body: typeof body === "string" ? body : JSON.stringify(body),
+    headers: { "Content-Type": "application/json", ...headers },
+  });
+  return parse(await response.text());
 }
 
 /** Resolves when the run has more than `seen` events. EventSource can't send a token in a header. */

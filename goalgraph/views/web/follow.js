@@ -1,8 +1,7 @@
 // Keeping a run's view up to date. The server folds the events; the page only learns from them when to ask.
 
-import { get, nextEvent } from "./api.js";
+import { get, nextEvent, withQuery } from "./api.js";
 
-const ENDED = new Set(["succeeded", "cancelled"]); // any other run may yet be resumed, from anywhere
 const CLOCK_TICK = 1000;
 const IDLE_POLL = 2500;
 
@@ -10,7 +9,7 @@ export class Follower {
   #stopped = new AbortController();
   #wake = () => {};
 
-  /** `onrun` gets each new view, and `onerror` each failure or null once it is over. */
+  /** `onrun` gets each new view, and `onerror` a refusal, or null once that is over. */
   constructor(runId, onrun, onerror) {
     this.#follow(runId, onrun, onerror);
   }
@@ -25,19 +24,21 @@ export class Follower {
 
   async #follow(runId, onrun, onerror) {
     const { signal } = this.#stopped;
+    let run = null; // one that has stopped may yet be resumed or undone, from anywhere
     while (!signal.aborted) {
       const woken = new Promise((resolve) => (this.#wake = resolve));
       const began = performance.now();
       try {
-        const run = await get(`runs/${runId}/view`, signal);
-        onrun(run);
+        const known = run && `${run.events}-${run.status}`;
+        const changed = await get(withQuery(`runs/${runId}/view`, { known }), signal);
+        if (changed) onrun((run = changed));
         onerror(null);
-        if (ENDED.has(run.status)) return;
         const rest = pause(Math.max(150, 3 * (performance.now() - began))); // a large run is redrawn less often
         await Promise.race([woken, Promise.all([rest, change(run, signal)])]);
       } catch (error) {
         if (signal.aborted) return;
-        onerror(error);
+        if (error.status) onerror(error);
+        else console.warn(error);
         if (error.status === 401 || error.status === 404) return;
         await pause(IDLE_POLL);
       }

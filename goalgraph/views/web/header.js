@@ -8,7 +8,7 @@ export function header(state, extras) {
   const [title, figures] = [h(".title"), h("dl.figures")];
   state.watch((change) => {
     if (change !== "run") return;
-    const { id, goal, status, created, models } = state.run;
+    const { id, goal, status, created, models, rerunOf, after } = state.run;
     redraw(title, [id, status], () => [
       h("h1", { title: goal }, goal),
       h(
@@ -21,6 +21,8 @@ export function header(state, extras) {
           status === "pending"
             ? "a plan that has not run"
             : joined(`run ${id}`, moment(created), models.join(", ")),
+          rerunOf && [" · repeats ", runLink(rerunOf)],
+          after && [" · follows ", runLink(after)],
         ),
       ),
     ]);
@@ -33,6 +35,8 @@ export function header(state, extras) {
   });
   return h("header.run-header", null, title, figures, extras);
 }
+
+const runLink = (id) => h("a.run-link", { href: `#${id}` }, id);
 
 function figuresOf({ revisions, chapters, seconds, why, usage }) {
   const steps = revisions

@@ -1,22 +1,29 @@
 // The answer, and how the plan came to be what it is.
 
+import { showAnswer } from "./answer.js";
 import { disclosure, h, redraw, section } from "./dom.js";
+import { effectList } from "./effects.js";
 import { SIGNS, count, duration } from "./format.js";
 import { icon } from "./icons.js";
 import { stepLink } from "./step-link.js";
-import { showSource, showValue } from "./values.js";
+import { showSource } from "./values.js";
 
 export function runPanel(state) {
   const [result, history] = [h("div"), h("div")];
   state.watch((change) => {
     if (change !== "run" && change !== "revision") return;
-    const { answer, status, stopReason, warnings, chapters } = state.run;
-    redraw(result, [answer, status, stopReason, warnings], () => [
-      answer !== null && section("Answer", h(".answer", null, showValue(answer))),
+    const { answer, status, stopReason, warnings, effects, chapters } = state.run;
+    redraw(result, [answer, status, stopReason, warnings, effects], () => [
+      answer !== null && section("Answer", showAnswer(state.run)),
       status !== "succeeded" &&
         status !== "waiting" &&
         stopReason &&
         section("Why it stopped", h("p.remark", { "data-status": status }, stopReason)),
+      effects.length > 0 &&
+        section(
+          "Effects",
+          effectList(effects, (step) => stepLink(step, state)),
+        ),
       warnings.length > 0 &&
         section(
           "Warnings",

@@ -10,10 +10,10 @@ import { side } from "./side.js";
 import { revisionNote, stepper } from "./stepper.js";
 import { Timeline } from "./timeline.js";
 
-/** Returns the element and its handler for keys. `extras` go into the header; without `act` it is read-only. */
-export function runView(state, { loadDetails, act, extras }) {
+/** Returns the element and its handler for keys. `extras` go into the header; `asked` shows the questions. */
+export function runView(state, { loadDetails, extras, asked = questions(state) }) {
   // The graph is made last and so drawn last, when the parts around it have left it its room.
-  const [top, asked, note] = [header(state, extras), questions(state, act), revisionNote(state)];
+  const [top, note] = [header(state, extras), revisionNote(state)];
   const timeline = new Timeline(state);
   const graph = new Graph(state);
   const search = searchBox(state);
@@ -49,7 +49,7 @@ export function runView(state, { loadDetails, act, extras }) {
   );
 
   function onkeydown(event) {
-    if (!state.run || event.metaKey || event.target.matches("input, textarea")) return;
+    if (!state.run || event.metaKey || event.target.matches("input, textarea, select")) return;
     if (event.key === "/") search.querySelector("input").focus();
     else if (event.key === "[") state.setRevision(state.revision - 1);
     else if (event.key === "]") state.setRevision(state.revision + 1);
