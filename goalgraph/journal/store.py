@@ -21,6 +21,7 @@ from goalgraph.journal.database import Database, storable
 from goalgraph.journal.migrations import SCHEMA
 from goalgraph.journal.owners import Owners
 from goalgraph.record import RunRecord, fold, fold_event
+from goalgraph.record.effects import undoes_itself
 
 OWNER_DIED = "its process ended before the run did"
 Statuses = str | Iterable[str] | None
@@ -363,4 +364,8 @@ def stopping_events(record: RunRecord, status: ev.RunStatus, reason: str, *, at:
         for step in record.steps.values()
         if step.status in stopped
     ]
+    if record.undoing is not None and status != "interrupted":
+        status, reason = record.undoing.status, record.undoing.reason
+    elif undoes_itself(record, status):  # a resume then does the undoing
+        events.append(ev.UndoStarted(at=at, status=status, reason=reason))
     return [*events, ev.RunFinished(at=at, status=status, reason=reason)]

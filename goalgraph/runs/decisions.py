@@ -20,6 +20,7 @@ from goalgraph.journal import inbox, leases
 from goalgraph.journal.leases import Lease
 from goalgraph.journal.store import Store, stopping_events
 from goalgraph.record import RunRecord
+from goalgraph.record.effects import step_concerned
 from goalgraph.record.summary import open_questions
 from goalgraph.runs.backend import Backend, take_lease
 from goalgraph.runs.goals import json_data
@@ -65,11 +66,11 @@ def decide(
         hint = ". Resume it to go on" if record.status == "interrupted" else ""
         raise RunConflict(f"run {record.run_id} has no open question; its status is {record.status}{hint}")
     if step is not None:
-        named = [asked for asked in waiting if step in (asked.step, asked.question)]
+        named = [asked for asked in waiting if step in (step_concerned(asked), asked.question)]
         if not named:  # a fan-out or a group is shown as waiting for the questions within it
-            named = [asked for asked in waiting if step in lineage_ids(record, asked.step)]
+            named = [asked for asked in waiting if step in lineage_ids(record, step_concerned(asked))]
         if not named:
-            hint = did_you_mean(step, {asked.step for asked in waiting if asked.step})
+            hint = did_you_mean(step, set(filter(None, map(step_concerned, waiting))))
             raise RunConflict(f"nothing is waiting at {step!r}{hint}. Open questions", _listed(waiting))
         waiting = named
     # Repeating a call that may have taken effect is never part of a blanket yes.
@@ -110,7 +111,7 @@ def _answered(asked: ev.Asked, decision: ev.Decision, value: Any = None, reason:
 
 def _listed(questions: Sequence[ev.Asked]) -> list[str]:
     lines = [
-        f"{f'step {asked.step!r}' if asked.step else 'the run'} ({asked.question}): "
+        f"{f'step {step!r}' if (step := step_concerned(asked)) else 'the run'} ({asked.question}): "
         f"{asked.text[:200]} [{_HOW[asked.kind]}]"
         for asked in questions
     ]
@@ -120,7 +121,7 @@ def _listed(questions: Sequence[ev.Asked]) -> list[str]:
 def information_events(record: RunRecord, text: str) -> list[ev.Informed]:
     if not text.strip():
         raise InputError("the information is empty")
-    if record.status in ("succeeded", "cancelled"):
+    if record.is_final or record.undoing:
         raise RunConflict(f"run {record.run_id} has ended. A new goal can follow it up, with `after`")
     if record.goal.get("replan") == "never" or launch_events(record)[-1].models.get("replanner") == "none":
         raise InputError(f"run {record.run_id} has no replanner, so nothing could act on the information")

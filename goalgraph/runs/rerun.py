@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,6 +20,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.plan.references import follow
 from goalgraph.plan.scoping import mentions, nested
 from goalgraph.record import RunRecord
+from goalgraph.record.effects import INHERITED_TOPIC, EffectState, effects_of, steps_around
 from goalgraph.record.remarks import remarks_of
 from goalgraph.runs.goals import with_keys
 from goalgraph.runs.resources import RunKit
@@ -33,9 +34,11 @@ from goalgraph.runs.start import (
     stopped_run,
     tool_digests,
 )
+from goalgraph.runs.undo import with_undone_elsewhere
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.redacted import inherited_notes
 from goalgraph.tools.call.toolbox import Confirm
+from goalgraph.wording import count
 
 RERUN_TOPIC = "rerun"
 MODEL_CALL = ""  # a pseudo tool name: a model helped to make the step's output
@@ -66,7 +69,7 @@ async def rerun_request(
 ) -> Rerun:
     if isinstance(options.goal, str):  # a new text for the goal, with the same tools and settings
         options = replace(options, goal=None, keys={**options.keys, "goal": options.goal})
-    record = await stopped_run(store, run_id, "rerun")
+    record = await in_thread(with_undone_elsewhere, store, await stopped_run(store, run_id, "rerun"))
     run = await in_thread(restore_run, store, record, options, defaults, unstored, options.goal is not None)
     if run.goal.source is None and not isinstance(options.goal, Goal):
         run.goal = run.goal.located(run.stored_goal.workspace)
@@ -116,6 +119,13 @@ class Reuse:
         self._provenance = Provenance.left_by(rerun.original)
         self._context_changed = kit.goal.context != rerun.original_goal.context
         self._skills = {name: skill.digest for name, skill in kit.skills.items()}
+        self._effects = [(each, steps_around(rerun.original, each)) for each in effects_of(rerun.original)]
+        self._undone = {
+            step_id
+            for effect, steps in self._effects
+            if effect.state == "undone" or (effect.undo and _may_be_undone(rerun.original, effect.state))
+            for step_id in steps
+        }
         self._chosen: set[str] = set()
         self._chosen_within: dict[str, str] = {}
         for step_id in rerun.from_steps:
@@ -160,8 +170,23 @@ class Reuse:
         for step_id in (*outputs, *children):  # what was assumed in making an output still holds
             remarks = remarks_of(self._original, [step_id])
             events += (msgspec.structs.replace(note, at=0.0, step=step_id, attempt=0) for note in remarks)
+        events += self._inherited_effects({**outputs, **children})
         state = {write.key: write.value for write in provenance.writes}
         return [*events, *inherited_notes(self._original, [outputs, children, state]), *state_events(state)]
+
+    def _inherited_effects(self, reused: Collection[str]) -> list[ev.Event]:
+        """The effects of the reused steps are the rerun's too, so it lists them and can undo them."""
+        effects = [
+            msgspec.structs.replace(effect, within=steps, error="", state=_as_inherited(effect.state))
+            for effect, steps in self._effects
+            if any(step_id in reused for step_id in steps)
+        ]
+        text = f"the reused steps had {count(len(effects), 'effect')}"
+        note = ev.Noted(text=text, topic=INHERITED_TOPIC, data=msgspec.to_builtins(effects))
+        ids = {effect.id for effect in effects}
+        backups = (each for kept in self._original.backups.values() for each in kept if each.effect in ids)
+        copies = (msgspec.structs.replace(each, at=0.0, step=None, attempt=0) for each in backups)
+        return [note, *copies] if effects else []
 
     def _outputs(self, nodes: Iterable[ev.Node]) -> dict[str, Any]:
         kept = (self._original.steps[node.id] for node in nodes if node.id not in self._to_run)
@@ -215,6 +240,8 @@ class Reuse:
         step = self._original.steps[node.id]
         if node.id in self._chosen_within:
             return f"{self._chosen_within[node.id]!r} was asked for"
+        if node.id in self._undone:
+            return "its effect was undone"
         # A step that its `when` ruled out is tested again, and on the same inputs comes out the same.
         if step.status != "done" and not (step.status == "skipped" and step.skip_cause is None):
             return f"its status was {step.status}"
@@ -261,6 +288,14 @@ class Reuse:
         if top in self._nodes:
             return top in self._to_run and kept_children.isdisjoint(within)
         return any(self._nodes[step].spec.get("tool") in (effect.tool, None) for step in self._to_run)
+
+
+def _may_be_undone(record: RunRecord, state: str) -> bool:
+    return record.is_undoing or (record.undoing is not None and state == "unknown")
+
+
+def _as_inherited(state: EffectState) -> EffectState:
+    return "done" if state == "undo_failed" else state
 
 
 def _is_same_tool(now: Digests | None, stored: Digests) -> bool:
@@ -316,7 +351,7 @@ class Provenance(msgspec.Struct):
     def left_by(cls, record: RunRecord) -> Self:
         """What the run inherited, and what it did itself."""
         provenance = cls.noted_in(record.notes)
-        provenance.effects += _effects(record)
+        provenance.effects = _without_undone([*provenance.effects, *_effects(record)], record)
         is_rerun = bool(record.started and record.started.rerun_of)
         digests: Mapping[str, Digests] = {}
         for event in record.events:
@@ -366,6 +401,19 @@ def _effects(record: RunRecord) -> Iterator[Effect]:
         unknown = returned is None or returned.unknown
         if not called.idempotent and (unknown or (returned and returned.outcome == "ok")):
             yield Effect(record.run_id, called.step or "", called.tool, called.args, unknown)
+
+
+def _without_undone(effects: list[Effect], record: RunRecord) -> list[Effect]:
+    """A call that was undone can be made again unasked."""
+    gone = (each for each in effects_of(record) if each.state == "undone")
+    undone = Counter((each.run, each.step, _fingerprint(each.tool, each.args)) for each in gone)
+    standing = []
+    for effect in effects if undone else ():
+        key = effect.run, effect.step, _fingerprint(effect.tool, effect.args)
+        undone[key] -= 1
+        if undone[key] < 0:
+            standing.append(effect)
+    return standing if undone else effects
 
 
 def _fingerprint(tool: str, args: dict[str, Any]) -> str:
