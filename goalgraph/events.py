@@ -287,6 +287,7 @@ class ToolReturned(WorkEvent, kw_only=True):
     abandoned: bool = False  # its thread could not be stopped
     cached: bool = False
     fallback: str | None = None  # the tool that answered in its place
+    untrusted: dict[str, list[str]] | None = None  # the untrusted sources behind it, each with its path
 
 
 class Waited(WorkEvent, kw_only=True):
@@ -303,6 +304,7 @@ class StateWritten(WorkEvent, kw_only=True):
 
     key: str
     value: Any = None
+    untrusted: dict[str, list[str]] | None = None  # as in ToolReturned
 
 
 class BackupKept(WorkEvent, kw_only=True):
@@ -324,6 +326,8 @@ class Asked(WorkEvent, kw_only=True):
     tool: str | None = None
     args: dict[str, Any] | None = None
     proposal: Any = None  # the plan, patch or draft under review
+    untrusted_from: list[str] = []  # the untrusted sources because of which the call needs approval
+    untrusted_paths: list[list[str]] = []  # for each of them, the way from it to the call
 
 
 class Answered(Event, kw_only=True):

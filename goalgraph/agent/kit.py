@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from goalgraph.interpreter import Interpreter
+from goalgraph.plan.untrusted import context_fields
 from goalgraph.plan.validation import Rules
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Kit:
             agents={name: agent.tools for name, agent in agents.items()},
             skills=self.skills,
             context=self.goal.context,
+            untrusted=list(context_fields(self.goal.untrusted, self.goal.context).values()),
             has_executor=self.models.has("executor"),
             has_planner=self.models.has("planner"),
             max_steps=self.goal.limits.max_steps if model_written else None,

@@ -12,7 +12,7 @@ from typing import Any
 
 from goalgraph.agent.prompting import paragraphs, prompt
 from goalgraph.errors import GoalgraphError, InputError
-from goalgraph.memory.documents.citations import check_citations
+from goalgraph.memory.documents.citations import SEARCH_TOOL, check_citations
 from goalgraph.memory.documents.index import Index, index_path
 from goalgraph.memory.documents.sources import Sources
 from goalgraph.memory.documents.tools import Documents
@@ -25,6 +25,7 @@ from goalgraph.plan.goal import Goal
 from goalgraph.record.scope import Scope
 from goalgraph.record.types import RunRecord
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.untrusted import UntrustedGuard
 
 _MAX_WARNINGS = 50
 _QUIET_SECONDS = 1.0  # work that is over sooner shows no progress
@@ -46,6 +47,13 @@ class RunMemory:
     def use_models(self, models: RunModels) -> None:
         if self._documents:
             self._documents.use_models(models)
+
+    def use_guard(self, guard: UntrustedGuard) -> None:
+        """Keep untrusted text out of the briefs, and label what is stored."""
+        if self._documents:
+            self._documents.is_untrusted = guard.names_source(SEARCH_TOOL)
+        if self._long_term:
+            self._long_term.guard = guard
 
     @property
     def answer_rules(self) -> str:

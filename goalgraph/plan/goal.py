@@ -15,6 +15,7 @@ from goalgraph.plan.output_type import OutputSchema
 from goalgraph.plan.reuse_settings import PlanReuse
 from goalgraph.plan.steps import Names, Plan
 from goalgraph.plan.tool_settings import ToolKeys
+from goalgraph.plan.untrusted import Sources
 
 if TYPE_CHECKING:
     from goalgraph.events import RunStarted
@@ -103,6 +104,11 @@ class Goal(ToolKeys, MemoryKeys):
     output_schema: OutputSchema = Field(None, description="JSON Schema that the answer must fit.")
     expect: str | None = Field(
         None, description="A Python expression over the answer, as `output`. If false, the run is partial."
+    )
+    untrusted: Sources = Field(
+        False,
+        description="Where strangers' text comes from: tools, and `context.FIELD`. "
+        "`true` means the web, file, table, document and MCP tools.",
     )
     survey: bool | Literal["values"] = Field(
         True,

@@ -34,6 +34,7 @@ class Rules:
     agents: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # name -> its tools
     skills: Collection[str] = ()
     context: Any = None
+    untrusted: Collection[tuple[str, ...]] = ()  # places in the context that no fault may quote
     has_executor: bool = True
     has_planner: bool = True
     max_steps: int | None = None

@@ -49,6 +49,12 @@ class ToolSettings(Form):
     )
     concurrency: PositiveCount | None = Field(None, description="Calls at once in this run.")
     cache: PositiveSeconds | None = Field(None, description="Seconds to keep an idempotent tool's results.")
+    sends_data: bool | None = Field(
+        None, description="Whether its arguments leave the machine. Under `untrusted`, that guards its calls."
+    )
+    untrusted_args: Names | None = Field(
+        None, description="Arguments that may hold untrusted text without approval, such as a mail's body."
+    )
     fallback: str | None = Field(None, description="The tool that gets the same arguments if this one fails.")
     undo: str | None = Field(None, description="The tool that reverses a call of this one.")
 

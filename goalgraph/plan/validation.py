@@ -17,6 +17,7 @@ from goalgraph.plan.rules import Rules as Rules
 from goalgraph.plan.rules import code_faults, step_faults
 from goalgraph.plan.scoping import BOUND_NAMES, code_in, mentions, stated_needs
 from goalgraph.plan.steps import Plan, Step
+from goalgraph.plan.untrusted import overlaps
 from goalgraph.wording import capped
 
 _MOST_FAULTS = 100
@@ -182,7 +183,7 @@ class Validator:
                 faults.append(f"the name {name!r} in its code is no step's id, and is not defined{hint}")
             elif name == "context":
                 try:
-                    follow(reference, lambda _: self.rules.context)
+                    follow(self._checked_part(reference), lambda _: self.rules.context)
                 except BadReference as error:
                     faults.append(f"the reference {error}")
             elif name in BOUND_NAMES:
@@ -190,6 +191,11 @@ class Validator:
             else:
                 faults.append(f"the reference {reference} names no step{self._hint(name, known, reference)}")
         return faults
+
+    def _checked_part(self, reference: Reference) -> Reference:
+        """The reference, up to where it enters an untrusted field. Faults go to the planner."""
+        ends = (len(field) for field in self.rules.untrusted if overlaps(field, reference.path))
+        return Reference(reference.name, reference.path[: min(ends, default=None)])
 
     def _hint(self, name: str, known: Mapping[str, Any], reference: Reference | None = None) -> str:
         if reference and reference.path and (whole := str(reference)[2:-2]) in known:

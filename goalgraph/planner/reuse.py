@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 
 from goalgraph.agent.prompting import bullets, paragraphs, prompt, section, to_json
+from goalgraph.agent.untrusted import kind_of
 from goalgraph.errors import InputError, WorkError, did_you_mean
 from goalgraph.hashing import digest
 from goalgraph.plan.references import ABSENT, BadReference, OptionalReference, Reference, follow, references
 from goalgraph.plan.reuse_settings import PlanReuse
 from goalgraph.plan.scoping import code_in, mentions, nested
 from goalgraph.plan.steps import Plan
+from goalgraph.plan.untrusted import context_fields
 from goalgraph.plan.validation import Change, compile_plan
 from goalgraph.planner.review import Proposal
 from goalgraph.record.shapes import shape_of, shape_text
@@ -57,7 +59,8 @@ class Inputs:
     @classmethod
     def of(cls, goal: Goal) -> Inputs:
         settings = goal.reuse_plan if isinstance(goal.reuse_plan, PlanReuse) else PlanReuse()
-        return cls(_types(goal.context) if settings.fields is None else settings.fields, settings.optional)
+        fields = _types(goal.context) if settings.fields is None else settings.fields
+        return cls(_without_untrusted_names(fields, goal), settings.optional)
 
     def text(self) -> str:
         """What the planner is shown in place of the date and the context."""
@@ -166,7 +169,7 @@ def _plan_id(kit: Kit, inputs: Inputs) -> str:
 def _check_input(scope: Scope, kit: Kit, plan: dict[str, Any], planned: Inputs) -> None:
     """Refuse an input that lacks what the plan reads, and warn of a type that the planner was not shown."""
     context, faults = kit.goal.context, []
-    actual = _types(context)
+    actual = _without_untrusted_names(_types(context), kit.goal)
     if _WHOLE not in actual and (missing := missing_fields(needed_fields(plan), actual)):
         raise WorkError(missing)
     for read in _context_reads(plan):
@@ -207,6 +210,18 @@ def _is_tested(name: str, plan: dict[str, Any]) -> bool:
 def _types(context: Any) -> dict[str, str]:
     fields = context if isinstance(context, dict) else {} if context is None else {_WHOLE: context}
     return {name: shape_text(shape_of(value)) for name, value in fields.items()}
+
+
+def _without_untrusted_names(fields: dict[str, str], goal: Goal) -> dict[str, str]:
+    """The types, with only the outermost forms where a stranger may have chosen the names within."""
+    places = context_fields(goal.untrusted, "" if _WHOLE in fields else dict.fromkeys(fields, "")).values()
+    if () in places:
+        return {_WHOLE: kind_of(goal.context)}
+    hidden = {place[0] for place in places}
+    return {
+        name: " | ".join(sorted(_kinds(kind))) or "null" if name in hidden else kind
+        for name, kind in fields.items()
+    }
 
 
 def _kinds(kind: str) -> set[str]:

@@ -52,6 +52,8 @@ class EarlyStarter:
             tool = self._tools.get(step.tool or "")
             if tool is None or tool.permission != "safe" or not tool.idempotent or step.for_each is not None:
                 return None
+            if tool.sends_data and self._goal.untrusted:  # it may need approval
+                return None
             refuse_loose_references([*self._arrived[:-1], step], None, (), self._goal)
             return compile_step(step, self._rules)
         except InputError:

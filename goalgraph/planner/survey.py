@@ -68,6 +68,8 @@ def _noted(record: RunRecord) -> str | None:
 
 def _is_fit_source(kit: Kit, tool: Tool) -> bool:
     """Whether the planner may see what this tool would read. Every source of the survey passes here."""
+    if kit.toolbox.untrusted and kit.toolbox.untrusted.is_source(tool):
+        return False
     return tool.permission == "safe" or tool.is_among(kit.goal.allow)
 
 
@@ -283,6 +285,8 @@ class _Surveyor:
         tool, toolbox, scope = self._tools[name], self._kit.toolbox, self._scope
         if not _is_fit_source(self._kit, tool):
             return False
+        if (guard := toolbox.untrusted) and guard.brought(guard.labels(scope.record), tool, args):
+            return False  # the run, or the one before it, has written untrusted text there
         if not (tool.allow_lists or toolbox.hooks.on_call):
             return True
         try:

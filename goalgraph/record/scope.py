@@ -7,7 +7,7 @@ each model call, tool call and question finds its earlier result in the record b
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, Literal
 
@@ -94,6 +94,7 @@ class Scope:
         tool: str | None = None,
         args: dict[str, Any] | None = None,
         proposal: Any = None,
+        untrusted_paths: Sequence[list[str]] = (),
     ) -> ev.Answered:
         """A person's decision on exactly this content. Raises Suspended until there is one."""
         content = json.dumps([kind, self.step, self.attempt, key, tool, args, proposal], sort_keys=True)
@@ -111,6 +112,8 @@ class Scope:
                     tool=tool,
                     args=args,
                     proposal=proposal,
+                    untrusted_from=[path[0] for path in untrusted_paths],
+                    untrusted_paths=list(untrusted_paths),
                 )
             )
         raise Suspended([question_id])

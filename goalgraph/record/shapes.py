@@ -67,6 +67,8 @@ def learnt_shapes(record: RunRecord) -> dict[str, tuple[str, Shape]]:
         called, result = call.called, call.returned
         if result is None or result.outcome != "ok" or result.fallback or result.unknown:
             continue
+        if result.untrusted:  # a stranger may have chosen its field names
+            continue
         if called.at >= launch.at and called.tool in launch.tools:
             kinds[called.tool, type(result.value), not result.value].append((called.args, result.value))
     shapes: dict[str, Shape] = defaultdict(Shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 from goalgraph.events import Asked
 from goalgraph.record.effects import effects_of, step_concerned, undone_step
+from goalgraph.record.labels import labels_of
 from goalgraph.record.shared_plan import reused_plan_id
 from goalgraph.record.types import Revision, RunRecord, StepRecord
 
@@ -26,8 +27,17 @@ def result_json(record: RunRecord) -> dict[str, Any]:
         "warnings": record.warnings(),
         "files": record.files.paths(),
         "effects": [effect.to_dict() for effect in effects_of(record)],
-        "steps": [step_json(step) for step in reported_steps(record)],
+        "steps": _steps_json(record),
     }
+
+
+def _steps_json(record: RunRecord) -> list[dict[str, Any]]:
+    steps = [step_json(step) for step in reported_steps(record)]
+    if labels := labels_of(record):
+        for step in steps:
+            if label := labels.result(step["id"]):
+                step["untrusted_from"] = sorted(label)
+    return steps
 
 
 def open_questions(record: RunRecord) -> list[Asked]:
@@ -87,6 +97,8 @@ def question_json(asked: Asked) -> dict[str, Any]:
         "tool": asked.tool,
         "args": asked.args,
     }
+    if asked.untrusted_from:
+        data |= {"untrusted_from": asked.untrusted_from, "untrusted_paths": asked.untrusted_paths}
     return data if asked.proposal is None else {**data, "proposal": asked.proposal}
 
 

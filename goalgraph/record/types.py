@@ -233,7 +233,7 @@ class RunRecord(Struct):
     def add_question(self, asked: ev.Asked) -> None:
         """Register a question. A Temporal worker calls this before the question reaches the shared log."""
         self.questions[asked.question] = Question(asked)
-        if asked.kind == "approval":
+        if asked.kind == "approval" and not asked.untrusted_from:  # such an approval covers no other call
             self.approvals.setdefault(asked.tool, {})[asked.question] = None
 
     def open_questions(self) -> list[ev.Asked]:

@@ -16,6 +16,7 @@ from goalgraph.runs.handle import Listener, event_for
 from goalgraph.runs.rerun import last_plan
 from goalgraph.runs.resources import RunKit, masker_for
 from goalgraph.runs.start import run_started
+from goalgraph.runs.untrusted import foreseen_approvals
 
 
 class _DryRun(Recorder):
@@ -45,6 +46,8 @@ class _DryRun(Recorder):
         }
         for remark in lint(plan.nodes, plan.answer_needs, read_only):
             self.emit(ev.Noted(text=remark, topic="lint"))
+        for note in foreseen_approvals(self.kit, plan):
+            self.emit(note)
 
 
 def checked(kit: RunKit) -> RunRecord:

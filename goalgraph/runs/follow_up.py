@@ -9,6 +9,7 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.plan.goal import Goal
+from goalgraph.plan.untrusted import combined, tool_entries
 from goalgraph.record import RunRecord
 from goalgraph.runs.secrets import SecretUnmasker
 
@@ -43,7 +44,7 @@ def with_earlier_settings(
         for name in goal.model_fields_set
         if getattr(goal, name) is not None
     }
-    left = {*_NEVER_KEPT, *(own | set(keys)) - {"limits", "deny", "allow"}}
+    left = {*_NEVER_KEPT, *(own | set(keys)) - {"limits", "deny", "allow", "untrusted"}}
     left |= {*(_HOLD_PATHS if has_moved else ()), *(() if load_code else _LOAD_CODE)}
     if has_moved or "allow" in own or left.intersection(_LOAD_CODE):
         left.add("allow")  # a waiver was for those tools, in that place
@@ -65,6 +66,8 @@ def with_earlier_settings(
     limits = {name: getattr(goal.limits, name) for name in goal.limits.model_fields_set}
     changes["limits"] = kept.limits.model_copy(update=limits)
     changes["deny"] = list(dict.fromkeys([*kept.deny, *goal.deny]))
+    if kept.untrusted:
+        changes["untrusted"] = combined(kept.untrusted, goal.untrusted)
     return goal.model_copy(update=changes)
 
 
@@ -81,7 +84,8 @@ def _anchored(entry: str, folder: Path) -> str:
 def guarded_names(earlier: RunRecord | None) -> set[str]:
     """The tools that the earlier run's guards name. A follow-up keeps a guard even if it lacks the tool."""
     goal = earlier.goal if earlier else {}
-    return {name for key in ("allow", "deny", "tool_settings") for name in goal.get(key, ())}
+    named = {name for key in ("allow", "deny", "tool_settings") for name in goal.get(key, ())}
+    return named | set(tool_entries(goal.get("untrusted")))
 
 
 def lost_tools_notes(earlier: RunRecord, tools: Collection[str], goal: Goal) -> list[ev.Event]:

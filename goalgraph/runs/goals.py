@@ -16,6 +16,7 @@ from goalgraph.plan.fields import Form
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.images import image_uri
 from goalgraph.plan.output_type import TypedSchema, is_type
+from goalgraph.plan.untrusted import combined
 
 _GOAL_FILE_NAME = re.compile(r"[^\s:]{1,500}\.(?:json|ya?ml)")
 
@@ -80,6 +81,8 @@ def with_keys(goal: Goal, keys: Mapping[str, Any]) -> tuple[Goal, list[Any]]:
         changes["limits"] = goal.limits.model_copy(update=limits)
     for name in {"allow", "deny"} & changes.keys():
         changes[name] = list(dict.fromkeys([*getattr(goal, name), *changes[name]]))
+    if "untrusted" in changes:
+        changes["untrusted"] = combined(goal.untrusted, given.untrusted)
     return goal.model_copy(update=changes), objects
 
 

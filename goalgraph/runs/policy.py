@@ -14,6 +14,7 @@ from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.goal import Goal, Limits, Specialist
 from goalgraph.plan.model_settings import ModelChoice, ModelSettings, RoleModels
 from goalgraph.plan.steps import Patch
+from goalgraph.plan.untrusted import combined
 
 _FREE_KEYS = {
     "goal",
@@ -63,6 +64,7 @@ class Policy:
             "agents": self._agents(asked.agents, faults),
             "limits": self._limits(asked.limits, faults),
             "deny": list(dict.fromkeys([*operator.deny, *asked.deny, *self._unpicked(asked.tools, faults)])),
+            "untrusted": combined(operator.untrusted, asked.untrusted),
             "review": asked.review or operator.review,
             "instructions": self._instructions(asked.instructions),
             "survey_omits": list(dict.fromkeys([*operator.survey_omits, *asked.survey_omits])),

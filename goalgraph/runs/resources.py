@@ -25,6 +25,7 @@ from goalgraph.runs.follow_up import guarded_names
 from goalgraph.runs.goals import without_plan
 from goalgraph.runs.plan_keeper import PlanKeeper
 from goalgraph.runs.secrets import SecretMasker
+from goalgraph.runs.untrusted import opening_warnings
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks
 from goalgraph.tools.call.toolbox import Confirm, RequireQueue, open_toolbox
@@ -53,7 +54,7 @@ class RunKit(Kit):
         warnings = self.memory.warnings if self.memory else []
         notes = [ev.Noted(text=text, level="warning", topic="documents") for text in warnings]
         notes += (ev.Noted(text=text, level="warning", topic="mcp") for text in self.toolbox.server_notes)
-        return [*notes, *self._shapes_note(), *skills_note(self.skills)]
+        return [*notes, *self._shapes_note(), *skills_note(self.skills), *opening_warnings(self)]
 
     def _shapes_note(self) -> list[ev.Event]:
         """The learnt shapes go into the journal, so that what the store learns later changes no request."""
@@ -63,6 +64,7 @@ class RunKit(Kit):
             if (known := self.shapes.get(name))
             and known[0] == fingerprint(tool.digests)
             and learns_result(tool)
+            and not (self.toolbox.untrusted and self.toolbox.untrusted.is_source(tool))
         }
         text = f"earlier runs have shown the shape of the results of {count(len(shapes), 'tool')}"
         return [ev.Noted(text=text, topic=SHAPES_TOPIC, data=shapes)] if shapes else []
@@ -182,7 +184,8 @@ class Resources:
             if follows is not None:
                 from goalgraph.memory.follow_up import FollowUp
 
-                advisers.append(FollowUp(follows))
+                advisers.append(follow_up := FollowUp(follows))
+                extra = [*extra, *(follow_up.tools() if goal.untrusted else ())]
             toolbox = await stack.enter_async_context(
                 open_toolbox(
                     self._without_registered(goal),
@@ -202,6 +205,10 @@ class Resources:
                     may_lack=guarded_names(follows),
                 )
             )
+            if toolbox.untrusted and memory:
+                memory.use_guard(toolbox.untrusted)
+            if toolbox.untrusted and follows is not None:
+                follow_up.use_labels(toolbox.untrusted.earlier_labels(follows))
             # A pattern that is offered as a tool brings the agents that it runs.
             brought = (getattr(tool, "specialists", {}) for tool in toolbox.tools.values())
             if agents := {name: agent for each in brought for name, agent in each.items()}:

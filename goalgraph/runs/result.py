@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Generic, SupportsIndex, cast, overload
 
@@ -34,6 +35,7 @@ class StepResult(dict[str, Any]):
     stop_reason: str | None = None
     parent: str | None = None
     reused: bool = False
+    untrusted_from: Sequence[str] = ()
 
     def __init__(self, data: dict[str, Any]) -> None:
         super().__init__(data)

@@ -21,6 +21,7 @@ from goalgraph.journal.store import Store
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.output_type import TypedSchema
 from goalgraph.plan.scoping import nested
+from goalgraph.plan.untrusted import entries_of
 from goalgraph.record import RunRecord, StepRecord, ToolCall, fold
 from goalgraph.record.effects import effects_of, undone_elsewhere, undone_step
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys, without_plan
@@ -179,6 +180,9 @@ def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool, undoes: bool) 
             warnings.append(f"the code of the tool {name} has changed")
         if name in now:
             faults += _lowered_guards(record, name, before, now[name])
+    kept = entries_of(kit.goal.untrusted)
+    lost = (entry for entry in entries_of(record.goal.get("untrusted")) if entry not in kept)
+    faults += (f"`untrusted` has lost {'true' if entry is True else entry}" for entry in lost)
     if faults and not force:
         raise InputError(
             f"run {record.run_id} began with other tools. Offer them as they were, or resume with `force`",
@@ -193,6 +197,8 @@ def _lowered_guards(
     had, has = before.get("permission") or _asked_as(record, name), now.get("permission", "safe")
     if PERMISSIONS.index(has) < PERMISSIONS.index(had):
         yield f"the tool {name} was {had}, and is now {has}"
+    if "untrusted" in before and "untrusted" not in now:
+        yield f"the tool {name} was an untrusted source, and is none now"
     lists_before, lists_now = (Counter(each.get("confined", "").split(",")) for each in (before, now))
     for argument in filter(None, lists_before - lists_now):
         yield f"the tool {name} has lost a list of allowed values for {argument!r}"

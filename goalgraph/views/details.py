@@ -10,6 +10,7 @@ from goalgraph import events as ev
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.executor.inputs import bindings_of
 from goalgraph.record import Attempt, ModelCall, Question, RunRecord, StepRecord, ToolCall
+from goalgraph.record.labels import labels_of, path_text
 from goalgraph.record.summary import question_json, step_json
 from goalgraph.views.diff import field_changes
 from goalgraph.views.formatting import (
@@ -32,7 +33,7 @@ class StepDetails:
     """Builds the details of a run's steps as JSON data."""
 
     def __init__(self, record: RunRecord) -> None:
-        self._record = record
+        self._record, self._labels = record, labels_of(record)
         self._remarks: defaultdict[tuple[str | None, int], list[Entry]] = defaultdict(list)
         for note in record.notes:
             self._remarks[note.step, note.attempt].append(_note(note))
@@ -52,6 +53,7 @@ class StepDetails:
         step = steps[step_id]
         return {
             **step_json(step),
+            **self._untrusted(step_id),
             "in_plan": step.in_plan,
             "definition": step.node.spec,
             "bindings": bindings_of(self._record, step.node),
@@ -64,6 +66,11 @@ class StepDetails:
         """The details of the work outside any step: planning, replanning and answering."""
         own = self._record.own
         return {"usage": own.usage.to_dict(), "transcript": [self._attempt(None, own)]}
+
+    def _untrusted(self, step_id: str) -> dict[str, Any]:
+        label = sorted(self._labels.result(step_id).items()) if self._labels else []
+        sources, paths = [source for source, _ in label], [path for _, path in label]
+        return {"untrusted_from": sources, "untrusted_paths": paths} if label else {}
 
     def _input(self, step: StepRecord, need: StepRecord) -> dict[str, Any]:
         lost = step.winner is not None and need.id != step.winner
@@ -218,6 +225,8 @@ class _DetailsFormatter:
             took = duration(details["finished"] - details["started"])
             line += f" in {took}, from {duration(details['started'])} into the run"
         yield line
+        for path in details.get("untrusted_paths", ()):
+            yield indented(f"{paint('untrusted:', 'waiting')} {one_line(path_text(path), 1000)}")
         for field in field_changes({}, details["definition"]):
             yield indented(self._labelled(paint(f"{one_line(field.field)}:", "dim"), field.after))
         if details["inputs"] or details["bindings"]:

@@ -15,6 +15,7 @@ from goalgraph.plan.analysis import topological
 from goalgraph.plan.scoping import mentions
 from goalgraph.plan.steps import Plan
 from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
+from goalgraph.record.labels import labels_of
 from goalgraph.record.summary import open_questions
 from goalgraph.views.code import call_lines, calls_of, check_lines, is_item, source_lines
 from goalgraph.views.formatting import duration, one_line, status_counts, step_label
@@ -47,6 +48,7 @@ class Box(Struct, gc=False):
     checks: list[str] = []  # its `expect`, and a `when` that is code
     calls: list[str] = []  # a line for some of the calls that its code made
     call_count: int = 0
+    untrusted: list[str] = []  # the untrusted sources behind its output
 
     @property
     def caption(self) -> str:
@@ -57,7 +59,9 @@ class Box(Struct, gc=False):
     def facts(self) -> str:
         took = "" if self.seconds is None else duration(self.seconds)
         calls = count(self.call_count, "call") if self.call_count else ""
-        return " · ".join(filter(None, [self.status, took, calls, self.mark]))
+        return " · ".join(
+            filter(None, [self.status, took, calls, "untrusted" * bool(self.untrusted), self.mark])
+        )
 
 
 class Graph(Struct):
@@ -122,6 +126,9 @@ def _past_records(record: RunRecord) -> Iterator[RunRecord]:
 
 def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Graph:
     boxes = {step.id: _box(record, step, step.node) for step in _steps(record)}
+    if labels := labels_of(record):
+        for box in boxes.values():
+            box.untrusted = sorted(labels.result(box.id))
     for step_id, needs in round_needs(record).items():
         boxes[step_id].needs = needs
     if len(record.revisions) > 1:

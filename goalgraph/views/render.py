@@ -67,13 +67,14 @@ def _text_row(box: Box, rail: str, started: bool) -> list[str]:
     name = paint(one_line(box.id, 200), "bold") + (paint(" *", "critical") if box.critical else "")
     remark = paint(one_line(box.problem, 80), box.status) or box.folded or one_line(box.caption, 60)
     needs = paint(f"← {id_list(box.needs)}", "dim") if box.needs else ""
+    untrusted = paint("untrusted", "waiting") if box.untrusted else ""
     return [
         rail,
         paint(SIGNS.get(box.mark, ""), box.mark),
         name,
         paint(box.status, box.status) if started else "",
         "" if box.seconds is None else duration(box.seconds),
-        "  ".join(filter(None, [remark, needs])),
+        "  ".join(filter(None, [untrusted, remark, needs])),
     ]
 
 

@@ -35,6 +35,7 @@ _MAX_STEPS_DRAWN = 60
 @options.model_option
 @options.tools_option
 @options.allow_option
+@options.untrusted_option
 @options.role_option
 @options.schedule_option
 @options.recording_options
@@ -82,6 +83,19 @@ def _describe_plan(record: RunRecord) -> None:
         echo_err(render_graph(record, "text", color=True), styled=True)
     for remark in _notes(record)["lint"]:
         echo_err(f"Lint: {remark}")
+    for text in record.warnings():
+        echo_err(f"Warning: {text}")
+    _describe_approvals(_approvals(record))
+
+
+def _approvals(record: RunRecord) -> list[dict[str, Any]]:
+    """The calls that will, or may, need approval because of untrusted text."""
+    return [{**note.data, "text": note.text} for note in record.notes if note.topic == "approval"]
+
+
+def _describe_approvals(approvals: list[dict[str, Any]]) -> None:
+    for approval in approvals:
+        echo_err(f"Approval: {approval['text']}")
 
 
 def _notes(record: RunRecord) -> dict[str, list[str]]:
@@ -98,6 +112,7 @@ def _notes(record: RunRecord) -> dict[str, list[str]]:
 @options.context_option
 @options.model_option
 @options.tools_option
+@options.untrusted_option
 @options.role_option
 @json_option
 def validate(file: str, as_json: bool, **flags: Any) -> None:
@@ -116,11 +131,12 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
         path = Path(file).expanduser().absolute()
         check = partial(_validate_batch, path=path, fields=flags["context"], keys=keys)
         goals = with_engine({"quiet": True}, check, path.parent)
-        verdict, holds = {"goals": goals, "lint": [], "warnings": []}, count(goals, "goal")
+        verdict, holds = {"goals": goals, "lint": [], "warnings": [], "approvals": []}, count(goals, "goal")
     else:
         goal = with_context(goal_in_file(file), flags["context"])
         record = with_engine({"quiet": True}, lambda engine: engine.validate(goal, **keys), goal.workspace)
         verdict = {"steps": len(record.steps) if record.revisions else None, **_notes(record)}
+        verdict["approvals"] = _approvals(record)
         holds = (
             f"a plan of {count(len(record.steps), 'step')}" if record.revisions else "a goal for the planner"
         )
@@ -131,6 +147,7 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
     for label, key in (("Warning", "warnings"), ("Lint", "lint")):
         for text in verdict[key]:
             echo_err(f"{label}: {text}")
+    _describe_approvals(verdict["approvals"])
 
 
 async def _validate_batch(engine: Engine, path: Path, fields: dict[str, Any], keys: dict[str, Any]) -> int:
@@ -188,6 +205,8 @@ def _tool_json(tool: Tool) -> dict[str, Any]:
         "parameters": tool.parameters,
         "permission": tool.permission,
         "idempotent": tool.idempotent,
+        "sends_data": tool.sends_data,
+        "untrusted_args": sorted(tool.untrusted_args),
         "tags": sorted(tool.tags),
         "version": tool.version or None,
         "deprecated": tool.deprecated or None,
@@ -201,6 +220,7 @@ def _tool_text(tool: Tool) -> str:
     traits = [
         tool.permission,
         *["idempotent"] * tool.idempotent,
+        *["sends data"] * tool.sends_data,
         *(f"tag:{tag}" for tag in sorted(tool.tags)),
     ]
     style = "dim" if tool.permission == "safe" else "waiting"

@@ -37,6 +37,7 @@ from goalgraph.cli.options import complete_run, examples, json_option, run_argum
 @options.model_option
 @options.tools_option
 @options.allow_option
+@options.untrusted_option
 @options.role_option
 @options.schedule_option
 @click.option("--review", is_flag=True, default=None, help="Ask a person about the plan and each replan.")
@@ -144,6 +145,7 @@ def undo(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any) 
 @options.model_option
 @options.tools_option
 @options.allow_option
+@options.untrusted_option
 @options.schedule_option
 @options.recording_options
 @options.limit_options

@@ -24,6 +24,7 @@ from goalgraph.cli.options import (
     model_option,
     role_option,
     tools_option,
+    untrusted_option,
 )
 from goalgraph.cli.process import streams
 from goalgraph.cli.process.exit import STOP_SIGNALS, prepare_fast_exit
@@ -41,6 +42,7 @@ operator_options = combine(
     model_option,
     tools_option,
     allow_option,
+    untrusted_option,
     role_option,
     click.option(
         "--workspace",

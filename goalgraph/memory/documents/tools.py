@@ -40,6 +40,7 @@ class Documents:
 
     def __init__(self, goal: Goal, files: Mapping[str, Path]) -> None:
         self.files = files
+        self.is_untrusted = False  # then the planner is not shown their titles
         self._models: RunModels | None = None
         self.brief = Brief("documents", self._overview)
         self._goal, self._settings = goal, goal.search
@@ -65,7 +66,8 @@ class Documents:
         shown = to_json([clipped(title, 80) for title in titles[:_TITLES_SHOWN]])
         more = f" and {len(titles) - _TITLES_SHOWN} more" * (len(titles) > _TITLES_SHOWN)
         how = "keywords and embeddings" if self._searcher.has_embeddings else "keywords alone"
-        brief = f"{prompt('memory', 'documents')} It searches by {how}.\n{as_data('titles', shown + more)}"
+        brief = f"{prompt('memory', 'documents')} It searches by {how}."
+        brief += "" if self.is_untrusted else f"\n{as_data('titles', shown + more)}"
         return f"Searching {len(self._searcher)} passages by {how}", {"brief": brief}
 
     def tool(self) -> Tool:

@@ -6,7 +6,7 @@ import json
 import re
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -63,6 +63,10 @@ class Entry:
     updated: float
     expires: float | None
 
+    @property
+    def untrusted_from(self) -> list[str]:
+        return list(self.data.get("untrusted_from", ()))
+
     def to_dict(self) -> dict[str, Any]:
         times = {name: _iso(getattr(self, name)) for name in ("created", "updated", "expires")}
         return {
@@ -73,6 +77,11 @@ class Entry:
             **times,
             **self.data,
         }
+
+
+def marked(untrusted: Sequence[str]) -> dict[str, Any]:
+    """The part of an entry's data that names the untrusted sources behind it."""
+    return {"untrusted_from": list(untrusted)} if untrusted else {}
 
 
 def _iso(moment: float | None) -> str | None:
@@ -142,28 +151,44 @@ class Space:
             scores, _ = self._related(db, kind, query, vector, max(most, _CANDIDATES), failed)
             return [(self._get(db, found), round(scores[found], 4)) for found in best_first(scores)[:most]]
 
-    def remember(self, text: str, run_id: str | None = None, keep: float | None = None) -> tuple[Entry, bool]:
-        """Store a fact for `keep` seconds. Returns it, and whether it was merged into a near-duplicate."""
+    def remember(
+        self, text: str, run_id: str | None = None, keep: float | None = None, untrusted: Sequence[str] = ()
+    ) -> tuple[Entry, bool]:
+        """Store a fact for `keep` seconds. Returns it, and whether it was merged into a near-duplicate.
+
+        `untrusted` names the untrusted sources behind the text.
+        """
         text = _fact(text)
         vector = self._vector(text)
         with self._memory.current() as db:
             duplicate = self._find_duplicate(db, text, vector)
             if duplicate is None:
-                return self._write(db, None, "fact", text, {}, run_id, _expiry(keep), vector), False
+                return self._write(
+                    db, None, "fact", text, marked(untrusted), run_id, _expiry(keep), vector
+                ), False
             wordings = dict.fromkeys([*duplicate.data.get("earlier", []), duplicate.text])
             earlier = [wording for wording in wordings if wording != text][-_WORDINGS_KEPT:]
             # Remembering a fact again never shortens its life.
             ends = _expiry(keep)
             expires = None if duplicate.expires is None or ends is None else max(duplicate.expires, ends)
-            data = {"earlier": earlier} if earlier else {}
+            data = ({"earlier": earlier} if earlier else {}) | marked(untrusted)
             return self._write(db, duplicate, "fact", text, data, run_id, expires, vector), True
 
-    def update(self, entry_id: int, text: str, run_id: str | None = None, keep: float | None = None) -> Entry:
+    def update(
+        self,
+        entry_id: int,
+        text: str,
+        run_id: str | None = None,
+        keep: float | None = None,
+        untrusted: Sequence[str] = (),
+    ) -> Entry:
         text = _fact(text)
         vector = self._vector(text)
         with self._memory.current() as db:
             old = self._get(db, entry_id, "fact")
-            return self._write(db, old, "fact", text, {}, run_id, _expiry(keep) or old.expires, vector)
+            return self._write(
+                db, old, "fact", text, marked(untrusted), run_id, _expiry(keep) or old.expires, vector
+            )
 
     def forget(self, entry_ids: list[int], kind: Kind | None = None) -> list[Entry]:
         """Deletes these entries. If any id is unknown, none is deleted."""

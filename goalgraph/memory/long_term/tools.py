@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
@@ -18,7 +18,7 @@ from goalgraph.memory.briefs import (
     outputs_of,
     trim_to_fit,
 )
-from goalgraph.memory.long_term.database import MAX_FACT_CHARACTERS, Entry, Space
+from goalgraph.memory.long_term.database import MAX_FACT_CHARACTERS, Entry, Space, marked
 from goalgraph.memory.long_term.episodes import describe, episode_of, most_useful
 from goalgraph.memory.retrieval.words import terms
 from goalgraph.models.calls import RunModels
@@ -26,10 +26,12 @@ from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
+from goalgraph.record.labels import Label, Labels, context_label, joined
 from goalgraph.record.scope import Recorder, Scope
 from goalgraph.record.types import RunRecord
 from goalgraph.redaction import REDACTED, Redactor
 from goalgraph.threads import in_thread
+from goalgraph.tools.call.untrusted import UntrustedGuard
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, ToolError, tool
 from goalgraph.tools.execute.context import in_run
@@ -46,6 +48,7 @@ class LongTermMemory:
     """One run's access to its memory space."""
 
     space: Space  # set before a run; without it the tools can only be listed
+    guard: UntrustedGuard | None = None
 
     def __init__(self, settings: MemorySettings) -> None:
         self._settings = settings
@@ -62,20 +65,24 @@ class LongTermMemory:
                 text: One sentence that is clear on its own.
             """
             fact, merged = await _for_tool(
-                self.space.remember, _free_of_secrets(context, text), context.run_id, keep
+                self.space.remember, _free_of_secrets(context, text), context.run_id, keep, _sources(context)
             )
             return {"id": fact.id, "text": fact.text, "merged": merged}
 
-        async def recall(query: str, k: Annotated[int, Field(ge=1, le=100)] = 5) -> list[dict[str, Any]]:
+        async def recall(
+            context: Context, query: str, k: Annotated[int, Field(ge=1, le=100)] = 5
+        ) -> list[dict[str, Any]]:
             """Find facts that earlier runs stored in long-term memory. Returns {id, text, updated, score}.
 
             Args:
                 query: What the facts are about.
                 k: How many facts to return at most.
             """
+            found = await _for_tool(self.space.recall, query, k)
+            _pass_on_labels(context, (fact for fact, _ in found))
             return [
                 {"id": fact.id, "text": fact.text, "updated": fact.to_dict()["updated"], "score": score}
-                for fact, score in await _for_tool(self.space.recall, query, k)
+                for fact, score in found
             ]
 
         async def update_memory(context: Context, id: int, text: str) -> dict[str, Any]:
@@ -86,17 +93,23 @@ class LongTermMemory:
                 text: The fact as it is now.
             """
             fact = await _for_tool(
-                self.space.update, id, _free_of_secrets(context, text), context.run_id, keep
+                self.space.update,
+                id,
+                _free_of_secrets(context, text),
+                context.run_id,
+                keep,
+                _sources(context),
             )
             return {"id": fact.id, "text": fact.text}
 
-        async def forget(id: int) -> dict[str, Any]:
+        async def forget(context: Context, id: int) -> dict[str, Any]:
             """Remove a fact from long-term memory.
 
             Args:
                 id: The fact's id, from `recall`.
             """
             (fact,) = await _for_tool(self.space.forget, [id], "fact")
+            _pass_on_labels(context, [fact])
             return {"id": fact.id, "text": fact.text}
 
         return [tool(remember), tool(idempotent=True)(recall), tool(update_memory), tool(forget)]
@@ -128,12 +141,23 @@ class LongTermMemory:
 
     def _relevant(self, goal: str) -> tuple[list[Entry], list[Entry]]:
         facts = [fact for fact, _ in self.space.recall(goal, self._settings.facts)]
-        return facts, most_useful(self.space, goal, self._settings.episodes)
+        episodes = most_useful(self.space, goal, self._settings.episodes)
+        if self.guard is None:
+            return facts, episodes
+        if self.guard.names_source("recall"):
+            return [], []
+        return [f for f in facts if not f.untrusted_from], [e for e in episodes if not e.untrusted_from]
 
     async def write_back(self, scope: Scope, models: RunModels, redact: Callable[[str], str]) -> None:
         record = scope.record
         if self._settings.episodes:
             episode, fingerprint = episode_of(record, redact)
+            # An episode holds no output, but its steps and errors may quote untrusted text.
+            if self.guard:
+                labels = self.guard.labels(record)
+                has_failures = episode["failures"] or episode["stop_reason"]
+                quoted = joined(*map(labels.author, record.steps), _in_run(labels) if has_failures else {})
+                episode |= marked(sorted(quoted))
             goal, keep = redact(record.goal.get("goal", "")), self._settings.expire
             await in_thread(self.space.add_episode, goal, episode, fingerprint, record.run_id, keep)
         if self._settings.learn and record.status in ("succeeded", "partial"):
@@ -155,9 +179,10 @@ async def learn(
     key = f"memory:learn:{len(record.events)}"
     drawn = await ask_for_list(scope, models, "synthesizer", key, "learn", text, "facts", str)
     facts: dict[int, Entry] = {}
+    untrusted = sorted(_in_run(Labels(record)))
     for sentence in map(redact, drawn[:_MAX_LEARNT]):
         if terms(sentence) and len(sentence) <= MAX_FACT_CHARACTERS:
-            fact, _ = await in_thread(space.remember, sentence, record.run_id, keep)
+            fact, _ = await in_thread(space.remember, sentence, record.run_id, keep, untrusted)
             facts[fact.id] = fact
     return list(facts.values())
 
@@ -176,6 +201,20 @@ async def learn_afterwards(
         return await learn(
             Scope(Recorder(record)), models, space, keep, Redactor(models.secrets).redact_message
         )
+
+
+def _in_run(labels: Labels) -> Label:
+    """The label of all that the run's outputs, errors and answer may quote."""
+    return joined(labels.anything, context_label(labels.fields))
+
+
+def _sources(context: Context) -> list[str]:
+    return sorted(in_run(context).untrusted)
+
+
+def _pass_on_labels(context: Context, facts: Iterable[Entry]) -> None:
+    for fact in facts:
+        in_run(context).reads(label={source: [source, f"fact {fact.id}"] for source in fact.untrusted_from})
 
 
 def _free_of_secrets(context: Context, text: str) -> str:

@@ -165,7 +165,7 @@ def strip(event: ev.Event) -> Any:
         case ev.AnswerWritten():
             return replace(event, answer=None)
         case ev.Asked():
-            return replace(event, text="", args=None, proposal=None)
+            return replace(event, text="", args=None, proposal=None, untrusted_from=[], untrusted_paths=[])
         case ev.Answered():
             return replace(event, value=None, reason="")
         case ev.PlanPatched():

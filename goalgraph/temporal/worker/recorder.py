@@ -211,6 +211,8 @@ class WorkerRecorder(Recorder):
     def _would_not_ask(self, asked: ev.Asked, other: ev.Event) -> bool:
         if asked.kind == "message":
             return isinstance(other, _ENDS_A_WAIT)
+        if asked.untrusted_from or (isinstance(other, ev.Asked) and other.untrusted_from):
+            return False
         is_twin = isinstance(other, ev.Asked) and (other.kind, other.tool) == ("approval", asked.tool)
         return is_twin and asked.kind == "approval" and self._is_sensitive(asked.tool or "")
 

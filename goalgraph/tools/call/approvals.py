@@ -6,6 +6,7 @@ Nothing is remembered here. Every decision is read from the record, so it holds 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from goalgraph import events as ev
@@ -21,14 +22,22 @@ CallKey = tuple[str | None, int, str]  # step, attempt, call id
 
 
 def ask_approval(
-    scope: Scope, call_id: str, tool: Tool, shown: dict[str, Any], args: dict[str, Any], text: str
+    scope: Scope,
+    call_id: str,
+    tool: Tool,
+    shown: dict[str, Any],
+    args: dict[str, Any],
+    text: str,
+    untrusted_paths: Sequence[list[str]] = (),
 ) -> ev.Answered:
     """Ask about the redacted arguments `shown`. The answer holds only for the same secrets behind them."""
     key = call_id
     if shown != args:
         # The digest is too short to give a secret away.
         key, text = f"{call_id}~{digest(json.dumps(args, sort_keys=True), 5)}", f"{text} {HIDDEN_ARGUMENT}"
-    return scope.ask("approval", key, text, call=call_id, tool=tool.name, args=shown)
+    return scope.ask(
+        "approval", key, text, call=call_id, tool=tool.name, args=shown, untrusted_paths=untrusted_paths
+    )
 
 
 def ask_once_per_run(

@@ -28,6 +28,7 @@ from goalgraph.tools.call.hooks import Hooks, ProposedCall, refusal
 from goalgraph.tools.call.redacted import REDACTION_TOPIC, RedactionGuard, holds_redaction, with_hidden_values
 from goalgraph.tools.call.stopped_commands import REPEAT, STOPPED, runs_commands, was_stopped
 from goalgraph.tools.call.twins import TwinFinder
+from goalgraph.tools.call.untrusted import CallTracker, Concern, TrackedContext, UntrustedGuard
 from goalgraph.tools.define.arguments import InvalidArguments
 from goalgraph.tools.define.limiters import ConcurrencyLimiter
 from goalgraph.tools.define.schemas import coerced
@@ -86,6 +87,7 @@ class Toolbox:
         self._true_state: dict[str, tuple[Any, Any]] = {}  # as recorded and as written, where those differ
         self._caches = {"run": Cache(), "engine": registry._cache}
         self.twins = TwinFinder()
+        self.untrusted = UntrustedGuard(goal, self.tools) if goal.untrusted else None
         self.server_notes: list[str] = []  # what was ignored or left out of the MCP servers
 
     @property
@@ -197,6 +199,8 @@ class GuardedCall:
     _may_have_run = False  # whether a try of it may have taken effect
     _repeats_stopped = False  # whether the same command has timed out before
     _doubt: str | None = None  # why redaction may have changed the arguments
+    _concern: Concern | None = None  # why untrusted text may be behind the call
+    _tracker: CallTracker | None = None
     _start_recorded = False  # whether this call's ToolCalled is in the record
 
     def __init__(
@@ -277,11 +281,15 @@ class GuardedCall:
             self._refuse_unknown_duplicate(may_ask=True)
         if tool.permission != "safe" or not tool.idempotent:
             self._check_redaction()
+        if toolbox.untrusted:
+            self._concern = toolbox.untrusted.concern(self.scope, tool, self.args)
         may_ask = tool.permission != "safe" or toolbox.confirm or self.scope.record.effects_of_failures
-        if (may_ask or self._doubt or self._repeats_stopped) and self._get_approval():
+        if (may_ask or self._doubt or self._concern or self._repeats_stopped) and self._get_approval():
             self._validate()
             if checked:
                 await self._check_arguments()
+        if toolbox.untrusted:
+            self._tracker = CallTracker(toolbox.untrusted, self.scope, tool, self.args)
         if tool.queue and self.toolbox.require_queue:
             self.toolbox.require_queue(tool.queue)
         if tool.deprecated:
@@ -359,11 +367,14 @@ class GuardedCall:
             text = f"{text} {REPEAT}" if text else REPEAT
         if self._doubt:
             text = f"{text} {self._doubt}" if text else self._doubt
+        if self._concern:
+            text = " ".join(filter(None, [text, self._concern.text(tool.name)]))
         permission = "safe" if tool.is_among(toolbox.goal.allow) else tool.permission
         answer = None
         if text or permission == "dangerous":
             text = text or f"{tool.name} is a dangerous tool, so each call needs approval."
-            answer = approvals.ask_approval(self.scope, self.call_id, tool, args, self.args, text)
+            paths = self._concern.paths(tool.name) if self._concern else ()
+            answer = approvals.ask_approval(self.scope, self.call_id, tool, args, self.args, text, paths)
         elif permission == "sensitive":
             answer = approvals.ask_once_per_run(self.scope, self.call_id, tool, args, self.args)
         if answer is not None and answer.decision != "approve":
@@ -458,7 +469,7 @@ class GuardedCall:
             # The start of a call with side effects must survive a power cut, so it is synced to disk.
             # Otherwise it is enough that earlier results survive a tool that crashes the process.
             await self.scope.recorder.flush(not tool.idempotent)
-            context = CallContext(toolbox, self.scope, self.call_id, self.only)
+            context = self._context()
             result = await run_once(tool, self._values, self.args, context, timeout)
             result.remarks = context.remarks
             self._may_have_run |= result.outcome_unknown
@@ -470,6 +481,13 @@ class GuardedCall:
         finally:
             for limiter in held:
                 limiter.release()
+
+    def _context(self) -> CallContext:
+        if self._tracker is None:
+            return CallContext(self.toolbox, self.scope, self.call_id, self.only)
+        context = TrackedContext(self.toolbox, self.scope, self.call_id, self.only)
+        context.tracker = self._tracker
+        return context
 
     async def _acquire_limits(self, held: list[ConcurrencyLimiter], stuck_timeout: float | None) -> None:
         since = self.scope.recorder.now()
@@ -533,6 +551,8 @@ class GuardedCall:
                 abandoned=result.abandoned,
                 cached=result.cached,
             )
+        if self._tracker:
+            returned.untrusted = self._tracker.label(cached=result.cached) or None
         self.scope.emit(returned)
         return returned
 
@@ -568,6 +588,7 @@ class GuardedCall:
             may_have_run=failed.may_have_run,
             abandoned=failed.abandoned,
             fallback=result.fallback or other.name,
+            untrusted=result.untrusted or failed.untrusted,
         )
         if result.outcome != "ok":
             returned.outcome = failed.outcome

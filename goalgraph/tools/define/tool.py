@@ -54,6 +54,8 @@ class Options(TypedDict, total=False):
     permission: Permission
     roles: Iterable[str] | None
     allow_args: Mapping[str, AllowedValues]
+    sends_data: bool
+    untrusted_args: Iterable[str]
     rate_limit: float | str | None
     concurrency: int | None
     cache: float | str | bool | None
@@ -94,6 +96,8 @@ class Tool(Generic[P, R]):
     permission: Permission = "safe"
     roles: frozenset[str] | None = None
     allow_lists: tuple[tuple[str, AllowedValues], ...] = ()
+    sends_data: bool = False  # its arguments leave the machine, even if it changes nothing
+    untrusted_args: frozenset[str] = frozenset()  # these may hold untrusted text without approval
     rate_limiters: tuple[RateLimiter, ...] = ()
     concurrency_limiters: tuple[ConcurrencyLimiter, ...] = ()
     cache: float = 0.0  # seconds for which a result is kept
@@ -244,12 +248,14 @@ class Tool(Generic[P, R]):
                 setattr(self, key, str(value))
             case "description":
                 self._description = str(value)
-            case "idempotent" | "isolate":
+            case "idempotent" | "isolate" | "sends_data":
                 setattr(self, key, _one_of(value, (True, False)))
             case "queue" | "joiners":
                 setattr(self, key, value)
             case "tags":
                 self.tags |= _names(value)
+            case "untrusted_args":
+                self.untrusted_args |= _names(value)
             case "roles":
                 self.roles = None if value is None else _names(value)
             case "deprecated":
@@ -284,8 +290,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     """Make a tool of a function, sync or async. Its schema comes from the signature and the docstring.
 
     Options: `name`, `description`, `namespace`, `tags`, `version`, `deprecated`; `timeout`, `idempotent`,
-    `isolate`, `queue`; `permission`, `roles`, `allow_args`; `rate_limit`, `concurrency`, `cache`,
-    `cache_scope`, `fallback`, `undo`.
+    `isolate`, `queue`; `permission`, `roles`, `allow_args`, `sends_data`, `untrusted_args`;
+    `rate_limit`, `concurrency`, `cache`, `cache_scope`, `fallback`, `undo`.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:
@@ -330,13 +336,15 @@ def _count(value: Any) -> int:
 
 
 def allow_list_faults(tool: Tool) -> list[str]:
-    """Report names in `allow_args` that are not arguments: a misspelt one would guard nothing."""
-    if not tool.allow_lists or tool.parameters.get("additionalProperties"):  # a schema takes time to build
+    """Report names in `allow_args` and `untrusted_args` that are no arguments, and so would do nothing."""
+    named = [("allow_args", name) for name, _ in tool.allow_lists]
+    named += [("untrusted_args", name) for name in sorted(tool.untrusted_args)]
+    if not named or tool.parameters.get("additionalProperties"):  # a schema takes time to build
         return []
     known = tool.parameters["properties"]
     return [
-        f"allow_args names {name!r}, which is no argument of {tool.name}{did_you_mean(name, known)}"
-        for name, _ in tool.allow_lists
+        f"{option} names {name!r}, which is no argument of {tool.name}{did_you_mean(name, known)}"
+        for option, name in named
         if name not in known
     ]
 

@@ -99,6 +99,14 @@ class CallContext(Context):
             remarks[_MOST_REMARKS:] = [(f"the call made {count(len(rest), 'more remark')}", rest[0][1])]
         return tuple(remarks)
 
+    @property
+    def untrusted(self) -> dict[str, list[str]]:
+        """The label of all that the call has been given or has read. Use it on the event loop's thread."""
+        return {}
+
+    def reads(self, *, step: str | None = None, label: dict[str, list[str]] | None = None) -> None:
+        """Say that the result will quote this step's output or error, or stored text with this label."""
+
     def _report(self, event: ev.ToolProgressed) -> None:
         if not self.ended:
             self.scope.emit(event)
@@ -111,9 +119,8 @@ class CallContext(Context):
             if self.ended:
                 raise _too_late()
             value = json_form(change())
-            self.scope.emit(
-                ev.StateWritten(key=key, value=self.toolbox.state_to_record(self.scope, key, value))
-            )
+            recorded = self.toolbox.state_to_record(self.scope, key, value)
+            self.scope.emit(ev.StateWritten(key=key, value=recorded, untrusted=self.untrusted or None))
             return value
 
         return self.on_loop(write)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from goalgraph.errors import InputError, did_you_mean
 from goalgraph.plan.mcp_settings import tool_prefix
 from goalgraph.plan.tool_settings import is_pattern
+from goalgraph.plan.untrusted import MEMORY_SOURCES, tool_entries
 from goalgraph.threads import in_thread
 from goalgraph.tools.adapters import adapted, outermost
 from goalgraph.tools.adapters.base import Toolset
@@ -312,6 +313,9 @@ class Catalog(Mapping[str, Tool]):
                     options = settings.model_dump(exclude_none=True)
                     if is_pattern(pattern) and not tool.idempotent:
                         options.pop("cache", None)
+                    if is_pattern(pattern) and settings.untrusted_args:
+                        own = tool.parameters.get("properties", ())
+                        options["untrusted_args"] = [name for name in settings.untrusted_args if name in own]
                     asked = options.get("permission", "safe")
                     options["permission"] = max(asked, tool.permission, key=PERMISSIONS.index)
                     tool = tool.with_options(**options)
@@ -325,6 +329,7 @@ class Catalog(Mapping[str, Tool]):
         for key, entries in (
             ("allow", goal.allow),
             ("deny", goal.deny),
+            ("untrusted", [name for name in tool_entries(goal.untrusted) if name not in MEMORY_SOURCES]),
             ("tool_settings", goal.tool_settings),
         ):
             for entry in entries:

@@ -120,6 +120,7 @@ def _options(entry: types.Tool, settings: ServerSettings) -> dict[str, Any]:
     options: dict[str, Any] = {
         "permission": "safe" if reads_only else if_it_writes,
         "idempotent": reads_only or bool(hints.idempotent_hint),
+        "sends_data": hints.open_world_hint is not False,
     }
     if settings.call_timeout:
         options["timeout"] = settings.call_timeout

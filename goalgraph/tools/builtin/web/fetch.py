@@ -228,4 +228,4 @@ def make_http_fetch(goal: Goal) -> Tool:
             }
         raise ToolError(f"{url} redirects more than {_MAX_REDIRECTS} times")
 
-    return Tool(http_fetch, name="http_fetch", idempotent=True, timeout=settings.timeout)
+    return Tool(http_fetch, name="http_fetch", idempotent=True, sends_data=True, timeout=settings.timeout)

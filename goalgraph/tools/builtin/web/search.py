@@ -136,4 +136,4 @@ def make_web_search(goal: Goal) -> Tool:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ToolError(f"the reply from {name} is not a list of search results") from None
 
-    return Tool(web_search, name="web_search", idempotent=True)
+    return Tool(web_search, name="web_search", idempotent=True, sends_data=True)
