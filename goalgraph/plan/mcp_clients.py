@@ -27,7 +27,8 @@ def with_our_servers_key(goal: Any) -> Any:
     """A goal's data with a pasted configuration's servers under `mcpServers`."""
     if not isinstance(goal, dict) or goal.keys().isdisjoint(("mcpServers", "servers", "mcp")):
         return goal
-    goal, servers = dict(goal), {}
+    goal = dict(goal)
+    servers: dict[str, Any] = {}
     beside = {key: goal.pop(key) for key in _FILE_KEYS if key in goal}
     for key in ("mcpServers", "servers", "mcp"):
         given = goal.pop(key, None)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from goalgraph.events import Node
+from goalgraph.plan.images import with_images_as
 from goalgraph.plan.references import BadReference, fill, references
 from goalgraph.record import Usage
 from goalgraph.wording import count, some_of
@@ -42,10 +43,22 @@ def one_line(text: str, limit: int = 120) -> str:
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
 
 
+def with_images_named(value: Any) -> Any:
+    """JSON data with a few words in place of each image, whose base64 would say nothing to a reader."""
+
+    def words(uri: str) -> str:
+        kind, _, data = uri.removeprefix("data:image/").partition(";base64,")
+        return f"(a {kind.upper()} image, {-(-len(data) * 3 // 4000):,} kB)"
+
+    return with_images_as(value, words)
+
+
 def short_json(value: Any, limit: int = 120) -> str:
     """A value on one line, as JSON, so that 4 and "4" differ."""
-    start = value[: limit * 4] if isinstance(value, str) else value
-    return one_line(json.dumps(start, ensure_ascii=False), limit)
+    text = json.dumps(value[: limit * 4] if isinstance(value, str) else value, ensure_ascii=False)
+    if '"data:image/' in text[: limit * 4]:
+        text = json.dumps(with_images_named(value), ensure_ascii=False)
+    return one_line(text, limit)
 
 
 def full_text(value: Any) -> str:

@@ -41,7 +41,7 @@ class Listing:
         if fault := _fault_of(tool):
             self.notes[name] = f"its tool {name!r} is left out: {fault}"
             return None
-        if isinstance(returns, dict) and (fault := schema_fault(returns)):
+        if isinstance(returns, dict) and (fault := schema_fault(returns) or ""):
             self.notes[name] = (
                 f"the results of {name!r} are not checked, as its output schema is faulty: {fault}"
             )
