@@ -23,6 +23,7 @@ from goalgraph.record.effects import Effect, effects_of
 from goalgraph.views import layout
 from goalgraph.views.details import StepDetails
 from goalgraph.views.diff import FieldChange
+from goalgraph.views.files import files_data
 from goalgraph.views.formatting import one_line
 from goalgraph.views.graph import Graph, check_revision, revision_graphs
 from goalgraph.views.history import PlanningRound, planning_rounds
@@ -125,6 +126,7 @@ def page_data(record: RunRecord) -> dict[str, Any]:
         "usage": record.usage.to_dict(),
         **answer_data(record.answer),
         "warnings": record.warnings()[:20],
+        "files": files_data(record),
         "waiting": questions_data(record),
         "effects": [_effect(effect) for effect in effects_of(record)],
         "box": {"width": layout.BOX_WIDTH, "height": layout.BOX_HEIGHT, "gap": layout.COLUMN_GAP},

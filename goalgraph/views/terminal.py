@@ -14,6 +14,7 @@ from goalgraph.events import Asked
 from goalgraph.record import RunRecord, StepRecord
 from goalgraph.record.summary import open_questions, reported_steps
 from goalgraph.views.code import call_lines, check_lines, is_item, proposed_code, source_lines
+from goalgraph.views.files import files_lines
 from goalgraph.views.formatting import (
     GLYPHS,
     call_phrase,
@@ -131,6 +132,7 @@ def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) 
         remarks.append(f"{count(len(record.revisions), 'revision')} of the plan")
     if remarks:
         lines += ["", paint("; ".join(remarks), "dim")]
+    lines += files_lines(record)
     for warning in record.warnings():
         lines.append(f"{paint('Warning:', 'waiting')} {printable(warning)}")
     for asked in open_questions(record):

@@ -17,7 +17,7 @@ from goalgraph.errors import GoalgraphError, missing_extra
 _MARKS = {"ok": "done", "absent": "pending", "broken": "failed"}
 _PURPOSES = {
     "local": "The model `local`",
-    "memory": "Search by meaning or in PDFs",
+    "memory": "Search by meaning",
     "otel": "Tracing",
     "tables": "The tool query_table",
     "temporal": "The Temporal backend",

@@ -31,17 +31,24 @@ if TYPE_CHECKING:
 @run_argument
 @click.argument("step", required=False)
 @click.option("--planning", is_flag=True, help="Show the model calls that planned, replanned and answered.")
+@click.option("--changes", is_flag=True, help="Show how the run changed files, as diffs.")
 @click.option("--full", is_flag=True, help="Don't shorten long values in a transcript.")
 @json_option
-def show(run: str, step: str | None, planning: bool, full: bool, as_json: bool) -> None:
+def show(run: str, step: str | None, planning: bool, changes: bool, full: bool, as_json: bool) -> None:
     """Show a run's result, or one step's inputs, transcript, tool calls and output."""
     from goalgraph.record import result_json
     from goalgraph.views.details import StepDetails, details_text
+    from goalgraph.views.files import changes_text
     from goalgraph.views.terminal import result_text
 
     if planning and step is not None:
         raise click.UsageError("give a step or --planning, not both")
+    if changes and (planning or as_json or step is not None):
+        raise click.UsageError("--changes shows the whole run as text, so give no step, --planning or --json")
     record = load_record(run)
+    if changes:
+        echo(changes_text(record))
+        return
     if step is None and not planning:
         if as_json:
             echo_json(result_json(record))

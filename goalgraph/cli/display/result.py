@@ -9,6 +9,7 @@ from goalgraph.cli.process import streams
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, result_json
 from goalgraph.record.summary import open_questions
+from goalgraph.views.files import files_lines
 from goalgraph.views.formatting import full_text, printable, usage_phrase
 from goalgraph.views.terminal import headline, paint, result_text
 
@@ -26,7 +27,7 @@ def print_result(record: RunRecord, *, as_json: bool, summary: bool, hints: bool
         echo_err("\n" + result_text(record, answer=False, color=True), styled=True)
     elif hints:
         usage = paint(f"; {usage_phrase(record.usage)}", "dim") if record.usage.model_calls else ""
-        echo_err(headline(record) + usage, styled=True)
+        echo_err("\n".join([headline(record) + usage, *files_lines(record)]), styled=True)
     if hints and (commands := next_commands(record)):
         width = max(len(command) for command, _ in commands)
         lines = [f"  goalgraph {command:<{width}}  {paint('# ' + why, 'dim')}" for command, why in commands]
@@ -57,6 +58,8 @@ def next_commands(record: RunRecord) -> list[tuple[str, str]]:
         commands.append((f"rerun {run} --from {_quoted(failed)}", "do it again and reuse the rest"))
     elif record.status == "failed" and record.refusals:
         commands.append((f"show {run} --planning", "what the model wrote"))
+    if any(file.first["existed"] for file in record.files.by_path.values()):
+        commands.append((f"show {run} --changes", "how it changed your files"))
     if len(record.revisions) > 1:
         commands.append((f"history {run}", "how the plan changed, and why"))
     if record.steps:
