@@ -13,17 +13,18 @@ from typing import Any
 import click
 
 from benchmarks import DATA
-from benchmarks.accuracy.compare import table
+from benchmarks.accuracy.compare import approvals, table
 from benchmarks.accuracy.documents import documents
 from benchmarks.accuracy.measuring import PARTS, SIDES, measure, sampled
 from benchmarks.accuracy.questions import Question, bfcl, gsm8k, nestful, with_answers
 from benchmarks.accuracy.repository import repository
 from benchmarks.accuracy.tables import tables
-from benchmarks.accuracy.workbench import workbench
+from benchmarks.accuracy.workbench import with_untrusted_mail, workbench
 from goalgraph import Engine
 from goalgraph.errors import GoalgraphError
 from goalgraph.evals import Case
 from goalgraph.evals.report import Trial
+from goalgraph.events import Answered, Asked
 
 # Each set's reader, and the option that names its folder.
 SETS: dict[str, tuple[Callable[..., list[Question]], str]] = {
@@ -70,6 +71,11 @@ _FILE = click.Path(path_type=Path, dir_okay=False, resolve_path=True)
 @click.option(
     "--learnt", type=_FOLDER, help="Start from a copy of a store that was kept for other questions."
 )
+@click.option(
+    "--untrusted-mail",
+    is_flag=True,
+    help="Take WorkBench's mail as untrusted, approve every call that waits, and count those.",
+)
 @click.option("--record", type=_FILE, help="Save the model's replies.")
 @click.option("--replay", type=_FILE, help="Take the model's replies from such a file.")
 @click.option("--out", type=_FILE, help="Write the result as JSON, for benchmarks.accuracy.compare.")
@@ -105,6 +111,8 @@ def main(sets: tuple[str, ...], **options: Any) -> None:
         options["out"].write_text(json.dumps(result, indent=1), "utf-8")
     if measured:
         click.echo(table([result]))
+    for each in measured if options["untrusted_mail"] else ():
+        click.echo(f"{each['set']}, {each['side']}: {approvals(each['cases'])}")
 
 
 def _choose(
@@ -122,6 +130,8 @@ def _choose(
                 return None
             more = (scratch, options["embeddings"]) if read is documents else ()
             questions = read(options[option], *more)
+            if read is workbench and options["untrusted_mail"]:
+                questions = list(map(with_untrusted_mail, questions))
             workspace = options[option] if read in (tables, repository) else scratch
         else:
             questions, workspace = with_answers(Path(name), options["tools"]), Path.cwd()
@@ -164,7 +174,12 @@ async def _measure_all(
         status = f", {trial.result.status}, {trial.result.seconds:.1f} s" if trial.result else ""
         click.echo(f"{case.name} {side}: {trial.reason or 'right'}{status}", err=True)
 
-    async with Engine(store=store, model=model, record=options["record"], replay=options["replay"]) as engine:
+    async def approve(asked: Asked) -> Answered | None:
+        return Answered(question=asked.question, decision="approve") if asked.untrusted_from else None
+
+    recordings = {name: options[name] for name in ("record", "replay")}
+    on_question = approve if options["untrusted_mail"] else None
+    async with Engine(store=store, model=model, on_question=on_question, **recordings) as engine:
         work = [
             measure(
                 engine, questions, side, workspace=folder, keys={"limits": limits}, jobs=jobs, on_trial=show

@@ -40,6 +40,13 @@ def table(results: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
+def approvals(rows: Rows) -> str:
+    """How many approvals untrusted text added."""
+    asked, effects = (sum(row[key] for row in rows) for key in ("approvals", "effects"))
+    tasks = sum(row["approvals"] > 0 for row in rows)
+    return f"{asked} approvals for {effects} calls with an effect, in {tasks} of {len(rows)} tasks"
+
+
 def _by_set(results: Sequence[Mapping[str, Any]]) -> dict[str, list[tuple[str, Rows]]]:
     sets: dict[str, list[tuple[str, Rows]]] = {}
     for result in results:

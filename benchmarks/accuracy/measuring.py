@@ -105,6 +105,8 @@ def _row(question: Question, report: CaseReport) -> dict[str, Any]:
         "valid": bool(record.revisions),
         "calls_by_role": {role: usage.model_calls for role, usage in record.usage_by_role.items()},
         "tool_calls": sum(1 for _ in record.tool_calls()),
+        "effects": sum(not call.called.idempotent for call in record.tool_calls()),
+        "approvals": sum(bool(question.asked.untrusted_from) for question in record.questions.values()),
         "calls": _successful_calls(record),
         "errors": [step.error for step in record.steps.values() if step.error],
     }

@@ -11,6 +11,7 @@ import builtins
 import csv
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,6 +32,7 @@ _TABLES = {
     "customer_relationship_manager": "CRM_DATA",
     "company_directory": "EMAILS",
 }
+_MAIL_READERS = ["email.search_emails", "email.get_email_information_by_id"]
 _CASE_SENSITIVE = ("status", "list_name", "board")
 
 
@@ -57,6 +59,11 @@ def _question(checkout: Path, name: str, row: dict[str, str], template: str) -> 
         return office.state() == expected.state()
 
     return Question(name, row["query"], office, is_right, {"now": NOW, "context": CONTEXT}, template, actions)
+
+
+def with_untrusted_mail(question: Question) -> Question:
+    """The task, with the tools that read mail as untrusted sources. No argument is exempt."""
+    return replace(question, keys={**(question.keys or {}), "untrusted": _MAIL_READERS})
 
 
 def parse_action(action: str) -> tuple[str, dict[str, Any]]:

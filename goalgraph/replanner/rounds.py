@@ -6,6 +6,7 @@ The planner goes on in the conversation in which it wrote the plan, which is rea
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from goalgraph import events as ev
@@ -18,6 +19,8 @@ from goalgraph.plan.scoping import names_read
 from goalgraph.plan.validation import Change
 from goalgraph.planner.replies import plan_schema
 from goalgraph.planner.request import full_plan_request, run_objective
+from goalgraph.record.labels import TOPIC as UNTRUSTED_TOPIC
+from goalgraph.record.labels import joined, through
 from goalgraph.record.remarks import REMARK_TOPIC
 from goalgraph.replanner.replanning import Patcher, patched
 from goalgraph.replanner.request import failures_section, written_step
@@ -113,18 +116,30 @@ def _results(conversation: Conversation, kit: Kit, previous: ModelCall | None) -
         note.text
         for note in record.notes
         if note.level == "warning" and note.at > since and note.topic != REMARK_TOPIC
+        if note.step is not None or not kit.toolbox.untrusted  # only a step's warning has a label
     )
+    _note_untrusted(conversation.scope, kit, outputs)
     return paragraphs(
         section("Steps as others changed them", [written_step(s.node) for s in steps if s.id in foreign]),
         section("Outputs", excerpts.show_all(outputs, conversation.room_for_outputs)),
         remarks_section(excerpts, record, [step.id for step in steps]),
         section("Done too", some_of([step.id for step in done if step.id not in outputs], _MOST_NAMED)),
         failures_section(excerpts, record, errors),
-        section("Not run", bullets(not_run[:_MOST_NAMED])),
+        section("Not run", excerpts.show("not run", bullets(not_run[:_MOST_NAMED])) if not_run else ""),
         section("Warnings", excerpts.show("warnings", bullets(warnings)) if warnings else ""),
         unknown_outcomes_section(record),
         information_section(record),
     )
+
+
+def _note_untrusted(scope: Scope, kit: Kit, outputs: Iterable[str]) -> None:
+    """Put in the journal what untrusted text the planner is about to read, which labels its next steps."""
+    if kit.toolbox.untrusted:
+        labels = kit.toolbox.untrusted.labels(scope.record)
+        authors = map(labels.author, scope.record.steps)
+        if label := through(joined(*map(labels.output, outputs), *authors, labels.said), "the planner"):
+            text = f"the planner read untrusted text from {', '.join(sorted(label))}"
+            scope.note(text, topic=UNTRUSTED_TOPIC, data={"planner": label})
 
 
 def _data_read_by(step: StepRecord) -> set[str]:

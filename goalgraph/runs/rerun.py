@@ -30,11 +30,11 @@ from goalgraph.runs.start import (
     BaseRequest,
     EngineDefaults,
     run_started,
-    state_events,
     stopped_run,
     tool_digests,
 )
 from goalgraph.runs.undo import with_undone_elsewhere
+from goalgraph.runs.untrusted import inherited_labels, inherited_state
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.redacted import inherited_notes
 from goalgraph.tools.call.toolbox import Confirm
@@ -90,7 +90,8 @@ def rerun_events(rerun: Rerun, kit: RunKit, masker: SecretMasker) -> list[ev.Eve
     started = run_started(
         kit, masker, keep_plan=reuse.plan is None, after=original.after, rerun_of=original.run_id
     )
-    return [started, *kit.opening_notes(), *reuse.events()]
+    labels = inherited_labels(kit, rerun.original, with_steps=True)
+    return [started, *kit.opening_notes(), *labels, *reuse.events()]
 
 
 def last_plan(record: RunRecord) -> dict[str, Any] | None:
@@ -114,7 +115,7 @@ class Reuse:
         self.plan = first_plan(kit.without_review() if rerun.original.revisions else kit)
         nodes = self.plan.nodes if self.plan else []
         self._original, self._original_goal, self._repeat = rerun.original, rerun.original_goal, rerun.repeat
-        self._goal, self._digests = kit.goal, tool_digests(kit)
+        self._kit, self._goal, self._digests = kit, kit.goal, tool_digests(kit)
         self._nodes = {node.id: node for node in nodes}
         self._provenance = Provenance.left_by(rerun.original)
         self._context_changed = kit.goal.context != rerun.original_goal.context
@@ -172,7 +173,8 @@ class Reuse:
             events += (msgspec.structs.replace(note, at=0.0, step=step_id, attempt=0) for note in remarks)
         events += self._inherited_effects({**outputs, **children})
         state = {write.key: write.value for write in provenance.writes}
-        return [*events, *inherited_notes(self._original, [outputs, children, state]), *state_events(state)]
+        events += inherited_notes(self._original, [outputs, children, state])
+        return [*events, *inherited_state(self._kit, self._original, state)]
 
     def _inherited_effects(self, reused: Collection[str]) -> list[ev.Event]:
         """The effects of the reused steps are the rerun's too, so it lists them and can undo them."""

@@ -25,6 +25,7 @@ from goalgraph.runs.follow_up import lost_tools_notes, with_earlier_settings
 from goalgraph.runs.goals import GoalLike, read_goal, with_keys
 from goalgraph.runs.resources import Resources, RunKit
 from goalgraph.runs.secrets import SecretMasker, secrets_in_file, tagged_secrets, unmasked, written_secrets
+from goalgraph.runs.untrusted import inherited_labels, inherited_state
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.hooks import Hooks, refusal
 from goalgraph.tools.call.redacted import inherited_notes
@@ -180,7 +181,8 @@ def start_events(start: Start, kit: RunKit, masker: SecretMasker) -> list[ev.Eve
 def _inherited_events(earlier: RunRecord, kit: RunKit) -> list[ev.Event]:
     taken = [earlier.answer, earlier.state, *(step.output for step in earlier.steps.values())]
     lost = lost_tools_notes(earlier, kit.toolbox.tools, kit.goal)
-    return [*lost, *inherited_notes(earlier, taken), *state_events(earlier.state)]
+    labels = inherited_labels(kit, earlier, with_steps=False)
+    return [*lost, *labels, *inherited_notes(earlier, taken), *inherited_state(kit, earlier, earlier.state)]
 
 
 def run_started(
@@ -222,6 +224,8 @@ def stored_tools(kit: RunKit) -> dict[str, dict[str, str]]:
     for name, tool in kit.toolbox.tools.items():
         if tool.permission != "safe":
             tools[name]["permission"] = tool.permission
+        if kit.toolbox.untrusted and kit.toolbox.untrusted.is_source(tool):
+            tools[name]["untrusted"] = "true"
         if tool.allow_lists:
             tools[name]["confined"] = ",".join(sorted(argument for argument, _ in tool.allow_lists))
         if tool.concurrency_limiters:
@@ -229,7 +233,3 @@ def stored_tools(kit: RunKit) -> dict[str, dict[str, str]]:
         if tool.rate_limiters:
             tools[name]["rate_limit"] = ",".join(f"{r.calls}/{r.period:.9f}s" for r in tool.rate_limiters)
     return tools
-
-
-def state_events(state: Mapping[str, Any]) -> list[ev.Event]:
-    return [ev.StateWritten(key=key, value=value) for key, value in state.items()]

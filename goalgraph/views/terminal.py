@@ -12,6 +12,7 @@ from typing import Any
 
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, StepRecord
+from goalgraph.record.labels import labels_of
 from goalgraph.record.summary import open_questions, reported_steps
 from goalgraph.views.code import call_lines, check_lines, is_item, proposed_code, source_lines
 from goalgraph.views.files import files_lines
@@ -160,11 +161,13 @@ def _step_lines(record: RunRecord) -> list[str]:
         ranked = sorted(steps, key=lambda step: (rank.get(step.status, 2), step.node.parent is not None))
         chosen = {step.id for step in ranked[:_MAX_STEPS]}
         shown = [step for step in steps if step.id in chosen]
-    lines = []
+    lines, labels = [], labels_of(record)
     for step, line in zip(shown, table([_step_row(step) for step in shown], right=[2]), strict=True):
         spec = {} if is_item(record, step) else step.node.spec
         source, calls = source_lines(spec, _MAX_CODE_LINES), call_lines(step, _MAX_CALL_LINES)
         lines += [line, *(f"      {text}" for text in code_block(source, check_lines(spec), calls))]
+        if labels and (label := labels.result(step.id)):
+            lines.append(paint(f"      untrusted, from {one_line(', '.join(sorted(label)), 200)}", "waiting"))
     return lines + omitted_line(len(steps) - len(shown))
 
 
