@@ -5,6 +5,12 @@ from __future__ import annotations
 from goalgraph.agent.excerpts import READ_OUTPUT, InternalTool
 from goalgraph.agent.schemas import closed_object
 
+# Marks a team's tools. Calling one again is no repetition if it brings something new.
+TEAM_TAG = "goalgraph-team"
+# The topic of the note by which such a tool says that its value is the step's output. Its data is the call's
+# id.
+HANDOVER_TOPIC = "handover"
+
 GIVE_UP = InternalTool(
     "give_up", "Fail this step, when it can't be done.", closed_object({"reason": {"type": "string"}})
 )

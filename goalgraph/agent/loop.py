@@ -18,7 +18,15 @@ import anyio
 from goalgraph.agent.actions import Action, Call, JsonActions, NativeActions, unwrapped
 from goalgraph.agent.audience import audience_of
 from goalgraph.agent.briefing import advice, information_section, result_text, task_text
-from goalgraph.agent.controls import CALL_TOOL, CONTROLS, GIVE_UP, ONLY_LOOKING, RETURN_RESULT
+from goalgraph.agent.controls import (
+    CALL_TOOL,
+    CONTROLS,
+    GIVE_UP,
+    HANDOVER_TOPIC,
+    ONLY_LOOKING,
+    RETURN_RESULT,
+    TEAM_TAG,
+)
 from goalgraph.agent.conversation import CUT_OFF, Conversation, repair_request
 from goalgraph.agent.excerpts import READ_OUTPUT
 from goalgraph.agent.limits import sandbox_limits, step_limits
@@ -28,6 +36,7 @@ from goalgraph.agent.schemas import parse_output, schema_violations
 from goalgraph.agent.streaming import AnswerStream
 from goalgraph.agent.takeover import Takeover
 from goalgraph.agent.tool_choice import step_tools
+from goalgraph.agent.turn_tools import TurnTools
 from goalgraph.errors import GoalgraphError, InputError, Suspended, WorkError
 from goalgraph.hashing import digest
 from goalgraph.models.protocol import ToolSpec
@@ -69,11 +78,17 @@ class _Agent:
         self._scope, self._kit, self._task = scope, kit, task
         self._specialist = specialist = kit.goal.agents[task.step.agent] if task.step.agent else None
         self._only = _permitted(kit, task.step.tools, specialist.tools if specialist else None)
+        key = f"retry-{digest(task.lesson, 12)}" if task.lesson else "turn"
+        self._turn_tools = None
+        if specialist and specialist.choose_tools:
+            self._turn_tools = TurnTools(
+                scope, kit, specialist.choose_tools, self._only, task.description, key
+            )
         self._conversation = conversation = Conversation(
             scope,
             kit,
             "executor",
-            f"retry-{digest(task.lesson, 12)}" if task.lesson else "turn",
+            key,
             choice=specialist.model if specialist else None,
             retries=task.step.retries,
             calls_tools=True,
@@ -89,6 +104,7 @@ class _Agent:
             is_repeat = bool(scope.past.model_calls) or len(scope.record.revisions) > 1
             self._stream = AnswerStream(scope, follows_another=is_repeat)
         self._times_called: Counter[str] = Counter()
+        self._last_values: dict[str, Any] = {}  # of the calls of a team's tools
         self._failed_turns = 0
         self._any_succeeded = False
         self._tool_error = ""  # of the last real call that failed
@@ -111,7 +127,8 @@ class _Agent:
                 self._stream.settle(shown)
 
     async def _take_turns(self) -> Any:
-        most_turns, conversation = self._kit.goal.limits.max_turns, self._conversation
+        own_turns = self._specialist.max_turns if self._specialist else None
+        most_turns, conversation = own_turns or self._kit.goal.limits.max_turns, self._conversation
         informed = conversation.next_call_time
         await self._open(last=most_turns == 1)
         for turn in count(1):
@@ -119,6 +136,8 @@ class _Agent:
             if turn > 1 and (news := information_section(self._scope.record, after=informed, until=now)):
                 conversation.history.append_to_last(news)
             informed = now
+            if self._turn_tools and (choice := await self._turn_tools.choose(turn)):
+                conversation.history.append_to_last(choice)
             action = await self._actions.next(self._offers(last), self._finishing_schema(last), self._stream)
             self._heed_giving_up(action)
             if action.calls and last and not self._has(action, RETURN_RESULT):
@@ -134,7 +153,8 @@ class _Agent:
                 break
             if self._stream:
                 self._stream.settle("")
-        raise self._failure(f"the sub-agent used up its {most_turns} turns (limits.max_turns)")
+        limit = "its own max_turns" if own_turns else "limits.max_turns"
+        raise self._failure(f"the sub-agent used up its {most_turns} turns ({limit})")
 
     async def _open(self, *, last: bool) -> None:
         conversation, kit, audience = self._conversation, self._kit, self._audience
@@ -144,8 +164,10 @@ class _Agent:
             self._specialist.instructions if self._specialist else "",
             *(adviser.answer_rules for adviser in kit.advisers),
         )
-        # It stands in for the writer, so it is told what the planner and the writer are.
-        is_advised = audience.is_user and not small and kit.goal.plan is None
+        # It is told what the planner and the writer are if it stands in for the writer, or if no planner
+        # wrote its task and could pass that on.
+        is_unplanned = kit.goal.plan is not None or "/" in (self._task.step.agent or "")
+        is_advised = is_unplanned or (audience.is_user and not small)
         task = paragraphs(
             await advice(self._scope, kit) if is_advised else "",
             task_text(
@@ -270,6 +292,10 @@ class _Agent:
                 self._observe(result.call.tool, result.returned, is_look=is_look)
             else:
                 self._tool_error = f"{result.call.tool}: {result.error}"
+            if result.returned and self._turn_tools:
+                self._turn_tools.observe(result.call.tool, result.call.args, result.returned)
+        if handed_over := self._heed_team(real):
+            return handed_over
         if self._has(action, RETURN_RESULT):
             try:
                 return self._returned_result()
@@ -305,6 +331,20 @@ class _Agent:
         # Without its bracket a mark is only a name, and so brings no image back into the request.
         return self._conversation.excerpts.text_of(result.returned.value).replace("[image ", "(image ")
 
+    def _heed_team(self, results: list[_Result]) -> _Output | None:
+        """The output, if a call has handed the task over. News from the team resets a call's count."""
+        scope = self._scope
+        for result in results:
+            tool = self._kit.toolbox.tools.get(result.call.tool)
+            if tool and TEAM_TAG in tool.tags and result.returned and not result.error:
+                value, call = result.returned.value, _call_text(result.call.tool, result.call.args)
+                mark = (HANDOVER_TOPIC, scope.step, scope.attempt, result.returned.call)
+                if any((n.topic, n.step, n.attempt, n.data) == mark for n in scope.record.notes):
+                    return _Output(value)
+                if value != self._last_values.get(call):
+                    self._times_called[call], self._last_values[call] = 1, value
+        return None
+
     def _returned_result(self) -> _Output:
         """The value of the latest call, or a list if a turn made several. Raises ValueError for the model."""
         latest = self._latest
@@ -334,7 +374,7 @@ class _Agent:
                     call.tool,
                     self._conversation.images.restored(call.args),
                     retries=self._task.step.retries,
-                    only=self._only,
+                    only=self._turn_tools.allowed if self._turn_tools else self._only,
                 )
             except (Suspended, GoalgraphError) as interruption:
                 outcomes[index] = interruption
@@ -367,7 +407,7 @@ class _Agent:
             return _Result(call, f"Error: {fault}", str(fault))
 
     def _count(self, tool: str, args: dict[str, Any]) -> None:
-        call = f"{tool} {json.dumps(args, sort_keys=True, ensure_ascii=False)}"
+        call = _call_text(tool, args)
         self._times_called[call] += 1
         if self._times_called[call] == _SAME_CALLS:
             raise self._failure(f"the sub-agent made the same call {_SAME_CALLS} times: {clipped(call, 200)}")
@@ -404,3 +444,7 @@ def _permitted(kit: Kit, own: list[str] | None, specialists: list[str] | None) -
         return specialists if own is None else own
     allowed = {tool.name for tool in kit.toolbox.matching(specialists)}
     return [tool.name for tool in kit.toolbox.matching(own) if tool.name in allowed]
+
+
+def _call_text(tool: str, args: dict[str, Any]) -> str:
+    return f"{tool} {json.dumps(args, sort_keys=True, ensure_ascii=False)}"

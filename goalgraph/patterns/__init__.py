@@ -2,7 +2,7 @@
 
 from goalgraph.patterns.agents import Agent, coordinator, hierarchical
 from goalgraph.patterns.base import Pattern
-from goalgraph.patterns.flows import parallel, route, sequential
+from goalgraph.patterns.flows import for_each, parallel, route, sequential
 from goalgraph.patterns.iterative import custom, debate, human_review, loop, refine, review, swarm
 from goalgraph.patterns.shorthand import quick
 from goalgraph.patterns.teams import team
@@ -13,6 +13,7 @@ __all__ = [
     "coordinator",
     "custom",
     "debate",
+    "for_each",
     "hierarchical",
     "human_review",
     "loop",

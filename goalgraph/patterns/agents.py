@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from pydantic import TypeAdapter
 
 from goalgraph.agent.prompting import paragraphs, prompt
+from goalgraph.agent.turn_tools import CHOOSER_ARGUMENTS
 from goalgraph.errors import InputError
 from goalgraph.patterns.base import Member, Pattern, by_name, checked_name, members, referenced_steps
-from goalgraph.patterns.builder import Namespace, PlanBuilder, Template
+from goalgraph.patterns.builder import ITEM, Namespace, PlanBuilder, Template
 from goalgraph.plan.goal import Specialist
 from goalgraph.plan.references import fill, literal, whole_reference
+from goalgraph.plan.steps import Step
 from goalgraph.tools.adapters.base import Toolset
 from goalgraph.tools.builtin import BUILTINS
+from goalgraph.tools.define.tool import Tool
 from goalgraph.tools.find.registry import tools_in
 from goalgraph.wording import clipped
 
@@ -26,6 +29,10 @@ class Agent(Pattern):
 
     `tools` are functions, names of built-in tools, and other agents or patterns. Each agent among them works
     with a fresh context. `output_schema` is JSON Schema or a type, such as a pydantic model.
+
+    `max_turns` and `timeout` replace the run's limits for this agent. `choose_tools` is called before each
+    turn, with those of `turn`, `calls`, `tools` and `task` that it names, and returns the names of the tools
+    that the agent may call in that turn.
     """
 
     def __init__(
@@ -36,11 +43,19 @@ class Agent(Pattern):
         tools: Iterable[Any] = (),
         model: str | dict[str, Any] | None = None,
         output_schema: Any = None,
+        max_turns: int | None = None,
+        timeout: float | str | None = None,
+        choose_tools: Callable[..., Any] | None = None,
     ) -> None:
         self.name, self.instructions, self._model = checked_name(name), instructions, model
+        self._has_instructions = bool(instructions.strip())
         self._tools = [tools] if isinstance(tools, str) else list(tools)
         is_schema = output_schema is None or isinstance(output_schema, dict)
         self._schema = output_schema if is_schema else TypeAdapter(output_schema).json_schema()
+        what = f"the agent {name!r}"
+        self._max_turns = Specialist.read({"max_turns": max_turns}, what=what).max_turns
+        self._timeout = Step.read({"id": name, "timeout": timeout}, what=what).timeout
+        self._chooser = None if choose_tools is None else _chooser(choose_tools, what)
 
     def _with_role(self, role: str = "", *, schema: Any = None, tools: Sequence[Any] = ()) -> Self:
         """A copy of the agent with the extra instructions, output schema and tools that a pattern needs."""
@@ -61,11 +76,14 @@ class Agent(Pattern):
         lines, inputs = [], {}
         for label, template in _labelled(given, ""):
             reference = whole_reference(template)
-            if reference and not reference.path:  # `input_from` marks the value as data for the model
+            # `input_from` marks the value as data for the model.
+            if reference and not reference.path and template != ITEM:
                 inputs[reference.name] = label or "your input"
             elif template != "":
                 text = template if isinstance(template, str) else _as_text(template)
                 lines.append(f"{label}: {text}" if label else text)
+        if feedback := builder.offered.get("feedback"):
+            lines.append(f"The last round's result was not accepted. The feedback on it: {feedback}")
         fields["description"] = "\n\n".join(lines).strip() or "Do your part, as your instructions say."
         if builder.preview:
             fields["description"] = literal(self._summary) or "An agent"
@@ -78,6 +96,8 @@ class Agent(Pattern):
         specialist = builder.namespace.specialist(
             self, self.name, lambda: self._specialist(builder.namespace)
         )
+        if self._timeout:
+            fields["timeout"] = self._timeout
         return builder.add(
             self.name, agent=specialist, input_from=inputs, output_schema=self._schema, **fields
         )
@@ -99,8 +119,30 @@ class Agent(Pattern):
                         "Give it to `run(tools=...)`, and give the agent the tools' names"
                     )
                 names += map(namespace.tool, tools)
-        data = {"instructions": self.instructions, "tools": names, "model": self._model}
+        introduction = prompt("patterns", "named" if self._has_instructions else "only_named")
+        data = {
+            "instructions": paragraphs(introduction.format(name=self.name), self.instructions),
+            "tools": names,
+            "model": self._model,
+            "max_turns": self._max_turns,
+        }
+        if chooser := self._chooser:
+            data["choose_tools"] = namespace.generated_tool(chooser, chooser.name, lambda: chooser)
         return Specialist.read(data, what=f"the agent {self.name!r}")
+
+
+def _chooser(function: Callable[..., Any], what: str) -> Tool:
+    if not callable(function):
+        raise InputError(f"{what}: choose_tools is a function, not {function!r:.60}")
+    if isinstance(function, Tool):
+        tool = function.with_options(name="choose_tools")
+    else:
+        tool = Tool(function, name="choose_tools", idempotent=True)
+    if unknown := [name for name in tool.parameters.get("required", ()) if name not in CHOOSER_ARGUMENTS]:
+        raise InputError(
+            f"{what}: choose_tools can take {', '.join(CHOOSER_ARGUMENTS)}, but not {unknown[0]!r}"
+        )
+    return tool
 
 
 def _labelled(template: Template, label: str) -> Iterator[tuple[str, Template]]:

@@ -13,8 +13,9 @@ from typing import Any
 from goalgraph import engine
 from goalgraph import events as ev
 from goalgraph.errors import InputError
-from goalgraph.patterns.builder import BatchRunner, Namespace, PlanBuilder, Template, part_of
-from goalgraph.plan.references import as_text, literal, references
+from goalgraph.patterns.builder import BatchRunner, Namespace, PlanBuilder, Template
+from goalgraph.patterns.parameters import Parameters, with_listed_varargs
+from goalgraph.plan.references import as_text, literal, references, whole_reference
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import Rules, compile_plan
 from goalgraph.record import fold
@@ -26,6 +27,8 @@ from goalgraph.wording import clipped, count
 
 ANY_INPUT = "{{input}}"  # a placeholder, for building a pattern only to fill its namespace
 _GOAL_LENGTH = 4000
+# It goes within `input`, because stored runs hold their control tools to the schema that they had.
+_OFFERED = "offered by the loop"
 
 
 class Pattern(ABC):
@@ -81,6 +84,9 @@ class Pattern(ABC):
     def _input_schema(self) -> dict[str, Any]:
         return {"description": "The whole task. Nothing else of your work is passed on."}
 
+    def _check_takes(self, fields: Iterable[str]) -> None:  # noqa: B027
+        """Raises InputError if the pattern would drop one of these fields of its input."""
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__.strip('_').lower()} {self.name}>"
 
@@ -114,6 +120,21 @@ def control_tool(
     """A tool that only adds steps or asks questions, so it is safe to repeat and needs no timeout."""
     schema = {"type": "object", "properties": {"input": input_schema or {}}, "required": ["input"]}
     return Tool.from_schema(name, description, schema, call, idempotent=True, timeout=math.inf)
+
+
+def control_arguments(builder: PlanBuilder, given: Template) -> dict[str, Template]:
+    """The arguments of a control tool, which passes on to its own steps what a loop has offered."""
+    return {"input": {_OFFERED: builder.offered, "value": given} if builder.offered else given}
+
+
+def control_input(
+    args: dict[str, Any], context: Context, namespace: Namespace
+) -> tuple[BatchRunner, Template]:
+    """A runner for a control tool's steps, and their input. It undoes `control_arguments`."""
+    given = args["input"]
+    if isinstance(given, dict) and _OFFERED in given:
+        return BatchRunner(context, namespace, given[_OFFERED]), literal(given.get("value"))
+    return BatchRunner(context, namespace), literal(given)
 
 
 def checked_name(name: Any) -> str:
@@ -180,37 +201,48 @@ class _Function(Pattern):
             or function in (int, float, str)
         ):
             return Tool(lambda value: function(value), name=self.name, idempotent=True)
-        return Tool(function, name=self.name, idempotent=self._idempotent)
+        return Tool(with_listed_varargs(function), name=self.name, idempotent=self._idempotent)
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters(self._tool)
 
     @property
     def _summary(self) -> str:
         return self._tool.description
 
+    def _check_takes(self, fields: Iterable[str]) -> None:
+        self._parameters.check_takes(list(fields))
+
     def _build(self, builder: PlanBuilder, given: Template) -> Template:
-        if isinstance(self._function, Tool):
-            name = builder.namespace.tool(self._function)
+        namespace = builder.namespace
+        if builder.preview or not (whole_reference(given) and self._parameters.depend_on_value):
+            return self._build_call(builder, given)
+
+        # Which arguments there are is known only when the value is, so the call is a step within this one.
+        async def call(args: dict[str, Any], context: Context) -> Any:
+            runner, value = control_input(args, context, namespace)
+            return runner.run(self._build_call, value).value
+
+        self._register(namespace)
+        name = f"{self.name}.arguments"
+        tool = namespace.generated_tool(self, name, lambda: control_tool(name, self._summary, call))
+        return builder.call(self.name, tool, control_arguments(builder, given))
+
+    def _build_call(self, builder: PlanBuilder, given: Template) -> Template:
+        name, steps = self._register(builder.namespace), referenced_steps(given)
+        if whole_reference(given):
+            args = self._parameters.for_unknown_value(given)
         else:
-            name = builder.namespace.generated_tool(self._function, self.name, lambda: self._tool)
-        return builder.call(self.name, name, self._arguments(given), depends_on=referenced_steps(given))
+            args = self._parameters.for_value(given, builder.offered, is_outputs=bool(steps))
+        return builder.call(self.name, name, args, depends_on=steps)
 
-    def _arguments(self, given: Template) -> dict[str, Template]:
-        """Map the input to the function's parameters.
-
-        A single parameter takes the whole input. Several parameters, or one that is named like a field of the
-        input, take its fields.
-        """
-        names = list(self._tool.parameters.get("properties", ()))
-        required = self._tool.parameters.get("required", [])
-        if isinstance(given, dict) and given.keys() >= set(required or names[:1]):
-            return {name: given[name] for name in names if name in given}
-        if len(required) > 1:
-            return {
-                name: part_of(given, n if isinstance(given, list) else name)
-                for n, name in enumerate(required)
-            }
-        return dict.fromkeys(required or names[:1], given)
+    def _register(self, namespace: Namespace) -> str:
+        if isinstance(self._function, Tool):
+            return namespace.tool(self._function)
+        return namespace.generated_tool(self._function, self.name, lambda: self._tool)
 
 
 def referenced_steps(template: Template) -> list[str]:
     """The steps whose outputs are in the template."""
-    return list(dict.fromkeys(reference.name for reference in references(template)))
+    return list(dict.fromkeys(each.name for each in references(template) if each.name != "item"))

@@ -12,26 +12,17 @@ from typing import Any, NamedTuple
 
 from goalgraph.errors import InputError
 from goalgraph.plan.goal import Specialist
-from goalgraph.plan.references import Reference, whole_reference
+from goalgraph.plan.references import Reference, literal, whole_reference
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool
 from goalgraph.tools.execute.context import in_run
 
 Template = Any
+ITEM = "{{item}}"  # the input of the member of a `for_each`
 
 
 def unique_name(name: str, taken: Collection[str], separator: str = "_") -> str:
     return next(each for n in count(1) if (each := name if n == 1 else f"{name}{separator}{n}") not in taken)
-
-
-def part_of(template: Template, key: str | int) -> Template:
-    """The template of one field or item of the value."""
-    if reference := whole_reference(template):
-        return str(Reference(reference.name, (*reference.path, key)))
-    try:
-        return template[key]
-    except (KeyError, IndexError, TypeError):
-        raise InputError(f"{key!r} is needed, and the input has no such field: {template!r:.80}") from None
 
 
 class Namespace:
@@ -85,11 +76,12 @@ class PlanBuilder:
     """Collects the steps of a plan.
 
     With `preview`, the plan is only for drawing, and shows a sample of the steps that are decided at run
-    time.
+    time. `offered` holds what a loop gives its members beside their input: the round, and the feedback.
     """
 
     def __init__(self, namespace: Namespace, taken: Iterable[str] = (), *, preview: bool = False) -> None:
         self.namespace, self.preview = namespace, preview
+        self.offered: dict[str, Template] = {}
         self.steps: list[dict[str, Any]] = []
         self._taken = {"item", "index", "context", *taken}
         self._when: dict[str, Any] = {}
@@ -106,7 +98,17 @@ class PlanBuilder:
 
     def inner(self) -> PlanBuilder:
         """A builder for the steps nested in a step. Its ids never shadow the outer ones."""
-        return PlanBuilder(self.namespace, self._taken, preview=self.preview)
+        inner = PlanBuilder(self.namespace, self._taken, preview=self.preview)
+        inner.offered = self.offered
+        return inner
+
+    @contextmanager
+    def offering(self, **values: Template) -> Iterator[None]:
+        outer, self.offered = self.offered, {**self.offered, **values}
+        try:
+            yield
+        finally:
+            self.offered = outer
 
     @contextmanager
     def only_if(self, reference: str, value: Any) -> Iterator[None]:
@@ -135,10 +137,10 @@ class BatchRunner:
     only by the values that batches return, which is why even a user's condition runs as a step.
     """
 
-    def __init__(self, context: Context, namespace: Namespace) -> None:
+    def __init__(self, context: Context, namespace: Namespace, offered: dict[str, Any] | None = None) -> None:
         caller = in_run(context)
         self.scope, self._call, self._namespace = caller.scope, caller.call, namespace
-        self._keys_used = 0
+        self._offered, self._keys_used = literal(offered or {}), 0
 
     def run(self, build: Callable[[PlanBuilder, Any], Template], given: Template) -> Output:
         """Run the steps that `build` adds. Raises Suspended until they have ended."""
@@ -149,6 +151,7 @@ class BatchRunner:
                 break
             taken += (node.id.removeprefix(f"{self.scope.step}/") for node in batch.nodes)
         builder = PlanBuilder(self._namespace, taken)
+        builder.offered = self._offered
         template = build(builder, given)
         return Output(template, self.scope.expand(key, {"steps": builder.steps, "answer": template}))
 

@@ -1,4 +1,4 @@
-"""Patterns whose steps are known before the run: `sequential`, `parallel` and `route`."""
+"""Patterns whose steps are known before the run: `sequential`, `parallel`, `for_each` and `route`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from goalgraph.agent.prompting import prompt
 from goalgraph.errors import InputError
 from goalgraph.patterns.agents import with_role
 from goalgraph.patterns.base import Member, Pattern, checked_name, control_tool, member, members
-from goalgraph.patterns.builder import BatchRunner, PlanBuilder, Template
-from goalgraph.plan.references import as_text, literal
+from goalgraph.patterns.builder import ITEM, BatchRunner, PlanBuilder, Template
+from goalgraph.plan.references import as_text, data_in, fill, literal, whole_reference
+from goalgraph.plan.steps import Step
+from goalgraph.plan.verdicts import is_yes_or_no, same_label, verdict_in
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, ToolError
 
@@ -22,9 +24,51 @@ def sequential(*steps: Member, name: str = "sequential") -> Pattern:
     return _Sequential(checked_name(name), members(steps, "sequential"))
 
 
-def parallel(*branches: Member, merge: Member | None = None, name: str = "parallel") -> Pattern:
-    """All members get the input at once. The list of their outputs is the output, or goes to `merge`."""
-    fan_out = _Parallel(checked_name(name), members(branches, "parallel"))
+def parallel(
+    *branches: Member | Mapping[str, Member],
+    merge: Member | None = None,
+    name: str = "parallel",
+    **named: Member,
+) -> Pattern:
+    """All members get the input at once. The list of their outputs is the output, or goes to `merge`.
+
+    Branches that are given by keyword or in a dict give an object of outputs instead of a list.
+    """
+    listed = [each for each in branches if not isinstance(each, Mapping)]
+    pairs = [pair for each in (*branches, named) if isinstance(each, Mapping) for pair in each.items()]
+    labels = [as_text(label) for label, _ in pairs]
+    if listed and pairs:
+        raise InputError(
+            f"parallel needs names for all its branches or for none, and only {labels[0]!r} has one"
+        )
+    if len(set(labels)) < len(labels):
+        raise InputError(f"two branches of parallel have the same name: {', '.join(labels)}")
+    fan_out = _Parallel(
+        checked_name(name), members(listed or [each for _, each in pairs], "parallel"), labels
+    )
+    if merge is None:
+        return fan_out
+    merger = member(merge)
+    if labels:
+        merger._check_takes(labels)
+    return _Sequential(name, [fan_out, merger])
+
+
+def for_each(
+    body: Member,
+    *,
+    merge: Member | None = None,
+    max_parallel: int | None = None,
+    max_failures: int = 0,
+    name: str = "for_each",
+) -> Pattern:
+    """`body` gets each item of the input, a list. The list of its outputs is the output, or goes to `merge`.
+
+    Up to `max_failures` items may fail, which leaves null in their places and a warning.
+    """
+    settings = {"max_parallel": max_parallel, "max_failures": max_failures}
+    Step.read({"id": checked_name(name), "for_each": [], **settings}, what="for_each")
+    fan_out = _ForEach(name, member(body), settings)
     return fan_out if merge is None else _Sequential(name, [fan_out, member(merge)])
 
 
@@ -54,11 +98,34 @@ class _Sequential(Pattern):
 
 
 class _Parallel(Pattern):
-    def __init__(self, name: str, branches: list[Pattern]) -> None:
-        self.name, self._branches = name, branches
+    def __init__(self, name: str, branches: list[Pattern], labels: list[str]) -> None:
+        self.name, self._branches, self._labels = name, branches, labels
 
     def _build(self, builder: PlanBuilder, given: Template) -> Template:
-        return [branch._build(builder, given) for branch in self._branches]
+        outputs = [branch._build(builder, given) for branch in self._branches]
+        return dict(zip(self._labels, outputs, strict=True)) if self._labels else outputs
+
+
+class _ForEach(Pattern):
+    def __init__(self, name: str, body: Pattern, settings: dict[str, Any]) -> None:
+        self.name, self._body, self._settings = name, body, settings
+
+    def _build(self, builder: PlanBuilder, given: Template) -> Template:
+        if not isinstance(given, list) and not whole_reference(given):
+            listed = data_in(fill(given, str)) if isinstance(given, str) else None
+            if not isinstance(listed, list):
+                raise InputError(f"{self.name} needs a list, and its input is {given!r:.80}")
+            given = literal(listed)
+        inner = builder.inner()
+        answer = self._body._build(inner, given if builder.preview else ITEM)
+        return builder.add(
+            self.name,
+            description="Once for each item",
+            for_each=given,
+            steps=inner.steps,
+            answer=answer,
+            **self._settings,
+        )
 
 
 class _Route(Pattern):
@@ -119,9 +186,14 @@ class _Route(Pattern):
         said = as_text(label)
         if said in self._labels:
             return self._labels.index(said)
-        loose = [each.casefold() for each in self._labels]
-        said = said.strip(" \n.\"'`*").casefold()
-        return loose.index(said) if said in loose else None
+        fitting = [number for number, each in enumerate(self._labels) if same_label(said, each)]
+        if not fitting and (verdict := verdict_in(label)) is not None:
+            fitting = [
+                number
+                for number, each in enumerate(self._labels)
+                if is_yes_or_no(each) and verdict_in(each) == verdict
+            ]
+        return fitting[0] if fitting else None
 
 
 async def _pick(chosen: int, outputs: list[Any]) -> Any:

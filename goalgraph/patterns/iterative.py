@@ -5,14 +5,17 @@ They are `loop` and `custom`; `refine`, `review` and `human_review`; and `swarm`
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from goalgraph.agent.prompting import bullets, prompt
 from goalgraph.agent.schemas import closed_object
 from goalgraph.errors import InputError, did_you_mean
-from goalgraph.executor.conditions import is_true
+from goalgraph.events import Answered
 from goalgraph.patterns.agents import with_role
 from goalgraph.patterns.base import (
     ANY_INPUT,
@@ -20,6 +23,8 @@ from goalgraph.patterns.base import (
     Pattern,
     by_name,
     checked_name,
+    control_arguments,
+    control_input,
     control_tool,
     member,
     members,
@@ -28,9 +33,10 @@ from goalgraph.patterns.base import (
 from goalgraph.patterns.builder import BatchRunner, PlanBuilder, Template
 from goalgraph.plan.bounds import MAX_LOOP_ROUNDS
 from goalgraph.plan.references import as_text, fill, literal
+from goalgraph.plan.verdicts import Judgement, bare_verdict, read_condition, read_critique, verdict_in
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import Tool, ToolError
-from goalgraph.wording import count
+from goalgraph.wording import clipped, count
 
 
 class IterativePattern(Pattern):
@@ -54,15 +60,14 @@ class IterativePattern(Pattern):
             return builder.add(self.name, description=about, steps=inner.steps)
 
         async def call(args: dict[str, Any], context: Context) -> Any:
-            return self._run_rounds(BatchRunner(context, namespace), literal(args["input"]))
+            return self._run_rounds(*control_input(args, context, namespace))
 
         def make() -> Tool:
             self._build_sample(PlanBuilder(namespace), ANY_INPUT)
             return control_tool(self.name, about, call)
 
-        return builder.call(
-            self.name, namespace.generated_tool(self, self.name, make), {"input": given}, description=about
-        )
+        tool = namespace.generated_tool(self, self.name, make)
+        return builder.call(self.name, tool, control_arguments(builder, given), description=about)
 
 
 def checked_rounds(rounds: Any) -> int:
@@ -74,7 +79,11 @@ def checked_rounds(rounds: Any) -> int:
 
 
 def loop(body: Member, until: Member | None = None, *, rounds: int = 5, name: str = "loop") -> Pattern:
-    """Run `body` on its own last output, until `until` is true of that output or the rounds are used up."""
+    """Run `body` on its own last output, until `until` is true of that output or the rounds are used up.
+
+    `until` may give `{ok, feedback}`. The next round's agents are told that feedback, and its functions get
+    it if they have a parameter `feedback`. A function with a parameter `round` gets the round's number.
+    """
     return _Loop(checked_name(name), member(body), until, checked_rounds(rounds))
 
 
@@ -93,23 +102,40 @@ def custom(
     return _Custom(checked_name(name), member(decide, idempotent=True), named, checked_rounds(rounds))
 
 
+_CONDITION = {
+    "anyOf": [closed_object({"ok": {"type": "boolean"}, "feedback": {"type": "string"}}), {"type": "boolean"}]
+}
+
+
 class _Loop(IterativePattern):
     def __init__(self, name: str, body: Pattern, until: Member | None, rounds: int) -> None:
         self.name, self.rounds, self._body, self._until = name, rounds, body, None
         if until is not None:
-            judge = member(until, idempotent=True)
-            self._until = with_role(judge, prompt("patterns", "condition"), {"type": "boolean"})
+            self._until = with_role(
+                member(until, idempotent=True), prompt("patterns", "condition"), _CONDITION
+            )
 
     def _build_sample(self, builder: PlanBuilder, given: Template) -> Template:
-        output = self._body._build(builder, given)
-        return [output, self._until._build(builder, output) if self._until else False]
+        return self._build_round(1, "", builder, given)
+
+    def _build_round(self, number: int, feedback: str, builder: PlanBuilder, given: Template) -> Template:
+        # An outer loop's feedback holds for the first round of this one.
+        feedback = literal(feedback) if number > 1 else builder.offered.get("feedback", "")
+        with builder.offering(round=number, feedback=feedback):
+            output = self._body._build(builder, given)
+        with builder.offering(round=number, feedback=""):
+            return [output, self._until._build(builder, output) if self._until else False]
 
     def _run_rounds(self, runner: BatchRunner, given: Template) -> Any:
+        feedback, what = "", f"what {self._until.name if self._until else 'until'} gave"
         for number in range(1, self.rounds + 1):
-            (given, _), (output, holds) = runner.run(self._build_sample, given)
-            if is_true(holds):
+            (given, _), (output, said) = runner.run(partial(self._build_round, number, feedback), given)
+            judgement = read_condition(said, what)
+            if judgement.ok:
                 return runner.finish(f"its condition held after {count(number, 'round')}", output)
+            feedback = "\n".join(judgement.changes)
         unmet = ", and its condition never held" if self._until else ""
+        unmet += f": {clipped(feedback, 300)}" if feedback else ""
         return runner.finish(
             f"it ran its {count(self.rounds, 'round')}{unmet}", output, incomplete=bool(unmet)
         )
@@ -160,7 +186,7 @@ def refine(writer: Member, critic: Member, *, rounds: int = 3, name: str = "refi
     """The writer revises until the critic asks for no change. The draft with the best score is the output.
 
     The writer gets `task`, and later `draft` and `changes` too. The critic gets `task` and `draft`, and gives
-    `{changes, score}`, or just one of the two.
+    `{changes, score}`, just one of the two, or a yes or no.
     """
     return _Refine(checked_name(name), writer, critic, checked_rounds(rounds), None)
 
@@ -183,7 +209,8 @@ def human_review(
 ) -> Pattern:
     """A person approves, edits or rejects the writer's draft, or else the input. The run can wait for days.
 
-    An answer in words goes to the writer as a change to make. Without a writer it replaces the input.
+    An answer of just yes or no approves or rejects. Any other goes to the writer as a change to make or,
+    without a writer, replaces the input.
     """
     return _HumanReview(checked_name(name), writer, question, checked_rounds(rounds))
 
@@ -209,14 +236,15 @@ class _Refine(IterativePattern):
         asked_for: set[str] = set()
         why = f"it ran its {count(self.rounds, 'round')}"
         for number in range(1, self.rounds + 1):
-            (template, _), (text, verdict) = runner.run(self._build_round, inputs)
-            changes, score = self._read(verdict)
-            drafts.append((score or 0.0, number, text))
-            if self._threshold is not None and score is not None and score >= self._threshold:
-                return runner.finish(f"the score {score:g} reached the threshold in round {number}", text)
-            if self._threshold is None and not changes:
-                return runner.finish(f"the critic asked for no change in round {number}", text)
-            if number > 1 and changes and asked_for.issuperset(changes):
+            (template, _), (text, said) = runner.run(self._build_round, inputs)
+            judgement = read_critique(said, f"what {self._critic.name} gave")
+            changes, score = list(judgement.changes), judgement.score
+            best_before = max((each for each, _, _ in drafts), default=-math.inf)
+            if content := self._why_content(judgement, best_before):
+                return runner.finish(f"{content} in round {number}", text)
+            drafts.append((-math.inf if score is None else score, number, text))
+            has_improved = score is not None and score > best_before
+            if changes and asked_for.issuperset(changes) and not has_improved:
                 why = f"round {number} found nothing new"
                 break
             asked_for.update(changes)
@@ -227,14 +255,21 @@ class _Refine(IterativePattern):
             f"{why}, and the critic is not content; round {best} is kept", text, incomplete=True
         )
 
-    def _read(self, verdict: Any) -> tuple[list[str], float | None]:
-        if not isinstance(verdict, dict):
-            verdict = {"score": verdict} if type(verdict) in (int, float) else {"changes": verdict}
-        changes, score = verdict.get("changes") or [], verdict.get("score")
-        needed = "changes" if self._threshold is None else "score"
-        if needed not in verdict or type(score) not in (int, float, type(None)) or isinstance(changes, bool):
-            raise ToolError(f"{self._critic.name} must give {{changes, score}}, not {as_text(verdict)[:200]}")
-        return [as_text(change) for change in (changes if isinstance(changes, list) else [changes])], score
+    def _why_content(self, judgement: Judgement, best_before: float) -> str:
+        """Why the draft will do, or nothing."""
+        score = judgement.score
+        if judgement.ok is False:
+            return ""
+        if self._threshold is not None and score is not None:
+            return f"the score {score:g} reached the threshold" if score >= self._threshold else ""
+        if judgement.ok:
+            return "the critic asked for no change"
+        # After a higher score, 1 is the bottom of some other scale.
+        is_perfect = score == 1 and best_before <= 1 and not judgement.changes
+        return "the critic gave the full score" if is_perfect else ""
+
+
+_YES_OR_EDIT = 'That answer could approve the text or replace it. Answer just "yes", or approve with an edit.'
 
 
 class _HumanReview(IterativePattern):
@@ -252,7 +287,7 @@ class _HumanReview(IterativePattern):
             template, text = (
                 runner.run(self._writer._build, inputs) if self._writer else (given, fill(given, str))
             )
-            answered = runner.scope.ask("review", runner.next_key(), self._question, proposal=text)
+            answered = self._decision(runner, text)
             if answered.decision == "reject":
                 raise ToolError(f"a person rejected it: {answered.reason or 'no reason was given'}")
             if answered.value is None:
@@ -262,8 +297,31 @@ class _HumanReview(IterativePattern):
             inputs = {"task": given, "draft": template, "changes": [literal(answered.value)]}
         raise ToolError(f"a person still asked for changes after {count(self.rounds, 'round')}")
 
+    def _decision(self, runner: BatchRunner, draft: Any) -> Answered:
+        """The person's decision, with a yes or no in words turned into an approval or a rejection."""
+        for question in (self._question, f"{_YES_OR_EDIT}\n{self._question}"):
+            answered = runner.scope.ask("review", runner.next_key(), question, proposal=draft)
+            said = answered.value
+            if answered.decision != "answer" or not isinstance(said, str | bool):
+                return answered
+            verdict = bare_verdict(said)
+            if verdict is None and (self._writer or said in ("0", "1") or verdict_in(said) is None):
+                return answered
+            if not verdict_in(said):
+                return Answered(question=answered.question, decision="reject", reason=as_text(said))
+            if verdict:
+                return Answered(question=answered.question, decision="approve")
+        raise ToolError(
+            f"it is unclear whether {clipped(as_text(said), 200)!r} approves the text or replaces it"
+        )
+
 
 _DONE = "done"
+_POSITIONS = (
+    "argue for the proposal, or the first option",
+    "argue against the proposal, or for the second option",
+)
+_OTHER_POSITION = "argue for a way that is neither simply for nor against"
 
 
 def swarm(*agents: Member, rounds: int = 10, name: str = "swarm") -> Pattern:
@@ -326,7 +384,13 @@ class _Swarm(IterativePattern):
 class _Debate(IterativePattern):
     def __init__(self, name: str, sides: dict[str, Pattern], judge: Pattern, rounds: int) -> None:
         self.name, self.rounds = name, rounds
-        self._sides = {own: with_role(each, prompt("patterns", "debater")) for own, each in sides.items()}
+        self._sides = {}
+        for (own, each), position in zip(
+            sides.items(), chain(_POSITIONS, repeat(_OTHER_POSITION)), strict=False
+        ):
+            others = ", ".join(f'"{other}"' for other in sides if other != own)
+            role = prompt("patterns", "debater").format(others=others, position=position)
+            self._sides[own] = with_role(each, role)
         self._judge = with_role(judge, prompt("patterns", "judge"))
 
     def _build_sample(self, builder: PlanBuilder, given: Template) -> Template:

@@ -11,14 +11,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from goalgraph import events as ev
+from goalgraph.agent.controls import HANDOVER_TOPIC, TEAM_TAG
+from goalgraph.agent.prompting import as_data, paragraphs, section
 from goalgraph.errors import did_you_mean
-from goalgraph.executor.inputs import lineage
+from goalgraph.executor.inputs import inputs_of, lineage, lookup_for
 from goalgraph.patterns.builder import BatchRunner, Namespace
-from goalgraph.plan.references import as_text, literal
+from goalgraph.plan.references import as_text, fill, literal
 from goalgraph.record.types import StepRecord
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import ToolError, tool
-from goalgraph.tools.execute.context import in_run
+from goalgraph.tools.execute.context import CallContext, in_run
+from goalgraph.wording import clipped
 
 _ACTIVE = ("pending", "running", "waiting")
 
@@ -26,8 +29,9 @@ _ACTIVE = ("pending", "running", "waiting")
 class TeamState:
     """A team's members, messages and blackboard, as seen from one tool call by the member `me`.
 
-    `seats` has an entry for each member: its `step`, the members that it may `reach`, and the specialists
-    that act for it when another member wants to `consult` it or `delegate` to it.
+    `seats` has an entry for each member: its `step`, the members that it may `reach`, the specialists
+    that act for it when another member wants to `consult` it or `delegate` to it, its instructions as `part`,
+    and its `timeout`.
     """
 
     def __init__(self, context: Context) -> None:
@@ -74,6 +78,12 @@ class TeamState:
         if self.written(kind) is None:
             self._context.state[f"{self._prefix}/{kind}/{self._context.idempotency_key}"] = entry
 
+    def position(self, kind: str) -> int:
+        """The number of the entry that this call wrote, among those of its kind."""
+        prefix = f"{self._prefix}/{kind}/"
+        keys = [key for key in self._record.state if key.startswith(prefix)]
+        return keys.index(prefix + self._context.idempotency_key) + 1
+
     def _waits(self) -> Iterator[tuple[str, ev.Asked]]:
         for asked in self._record.unanswered():
             if asked.kind == "message" and asked.step in self._names:
@@ -84,8 +94,8 @@ class TeamState:
             if name in names:
                 self._context.scope.recorder.emit(ev.Answered(question=asked.question, decision="answer"))
 
-    def wait_for(self, senders: list[str]) -> None:
-        """Raise Suspended until one of `senders` sends a message, or ToolError if none can come."""
+    def wait_for(self, senders: list[str]) -> str:
+        """Raise Suspended until one of `senders` sends a message, or else say why none can come."""
         waits = {name: (asked.args or {})["senders"] for name, asked in self._waits()} | {self.me: senders}
         able = {name for name in self.seats if name not in waits and self.is_active(name)}
         while freed := {name for name, awaited in waits.items() if name not in able and able & set(awaited)}:
@@ -99,10 +109,10 @@ class TeamState:
             scope.ask("message", f"{self._context.call}:{woken}", text, args={"senders": senders})
         stuck = [name for name in senders if self.is_active(name)]
         if not stuck:
-            raise ToolError(f"no message can come: {' and '.join(senders) or 'everyone else'} has finished")
+            return f"{' and '.join(senders) or 'everyone else'} has finished. Finish with what you have"
         deadlock = f"{' and '.join([self.me, *stuck])} were waiting on each other"
         scope.note(deadlock, "warning", "messages")
-        raise ToolError(f"no message can come: {deadlock}. Send one, or finish with what you have")
+        return f"{deadlock}. Send one, or finish with what you have"
 
 
 def _key(team: StepRecord) -> str:
@@ -127,6 +137,7 @@ async def leave_team(context: Context) -> None:
 async def close_team(context: Context) -> dict[str, Any]:
     """The members' outputs by name."""
     team = TeamState(context)
+    _warn_of_unread(team, context)
     if errors := [
         f"{name}: {team.step(name).error}" for name in team.seats if team.step(name).status != "done"
     ]:
@@ -134,35 +145,57 @@ async def close_team(context: Context) -> dict[str, Any]:
     return {name: team.step(name).output for name in team.seats}
 
 
-def _post(team: TeamState, to: list[str], text: str, kind: str, topic: str | None = None) -> None:
-    team.write("message", {"from": team.me, "to": to, "kind": kind, "topic": topic, "text": text})
+def _warn_of_unread(team: TeamState, context: Context) -> None:
+    read = {number for entry in team.entries("read") for number in entry["numbers"]}
+    for number, message in enumerate(team.entries("message"), 1):
+        if number not in read:
+            about = f"message {number}, from {message['from']} to {', '.join(message['to']) or 'nobody'}"
+            text = f"nobody read {about}: {clipped(message['text'], 100)}"
+            in_run(context).scope.note(text, "warning", "messages")
+
+
+def _post(team: TeamState, to: list[str], kind: str, **content: Any) -> str:
+    messages, answered = team.entries("message"), content.get("reply_to")
+    received = [number for number, message in enumerate(messages, 1) if team.me in message["to"]]
+    if answered is not None and answered not in received:
+        yours = ", ".join(map(str, received[-20:])) or "none"
+        raise ToolError(f"reply_to is the number of a message to you ({yours}), so nothing was sent")
+    team.write("message", {"from": team.me, "to": to, "kind": kind, "topic": None, **content})
     team.wake(to)
+    return f"sent as message {team.position('message')}"
 
 
-def _post_direct(context: Context, to: str, text: str, kind: str) -> str:
+def _post_direct(context: Context, to: str, kind: str, **content: Any) -> str:
     team = TeamState(context)
-    _post(team, [team.reachable(to)], text, kind)
-    return "sent" if team.is_active(to) else f"{to} has finished and won't read it; consult it instead"
+    sent = _post(team, [team.reachable(to)], kind, **content)
+    return sent if team.is_active(to) else f"{to} has finished and won't read it; consult it instead"
 
 
 @tool(name="team.send", idempotent=True)
-async def send(to: str, text: str, context: Context) -> str:
-    """Send a member a message that calls for a reply. Use receive to get the reply."""
-    return _post_direct(context, to, text, "message")
+async def send(to: str, text: str, context: Context, data: Any = None, reply_to: int | None = None) -> str:
+    """Send a member a message that calls for a reply. Use receive to get the reply.
+
+    Args:
+        data: Any JSON value, which arrives as it is.
+        reply_to: The number of the message that this one answers.
+    """
+    return _post_direct(context, to, "message", text=text, data=data, reply_to=reply_to)
 
 
 @tool(name="team.notify", idempotent=True)
-async def notify(to: str, text: str, context: Context) -> str:
-    """Tell a member something that needs no reply."""
-    return _post_direct(context, to, text, "notice")
+async def notify(to: str, text: str, context: Context, data: Any = None, reply_to: int | None = None) -> str:
+    """Tell a member something that needs no reply. `data` and `reply_to` are as for send."""
+    return _post_direct(context, to, "notice", text=text, data=data, reply_to=reply_to)
 
 
 @tool(name="team.broadcast", idempotent=True)
-async def broadcast(text: str, context: Context, topic: str | None = None) -> str:
-    """Tell all whom you may talk to or, with a topic, those of them who subscribe to it."""
+async def broadcast(
+    text: str, context: Context, topic: str | None = None, data: Any = None, reply_to: int | None = None
+) -> str:
+    """Tell all whom you may talk to or, with a topic, only those of them who subscribe to it."""
     team = TeamState(context)
-    _post(team, team.seats[team.me]["reach"], text, "broadcast", topic)
-    return "sent"
+    reach = team.seats[team.me]["reach"]
+    return _post(team, reach, "broadcast", topic=topic or None, text=text, data=data, reply_to=reply_to)
 
 
 @tool(name="team.subscribe", idempotent=True)
@@ -173,37 +206,48 @@ async def subscribe(topic: str, context: Context) -> str:
     return "subscribed"
 
 
-@tool(name="team.receive", idempotent=True)
+@tool(name="team.receive", idempotent=True, tags=[TEAM_TAG])
 async def receive(
     context: Context, after: int = 0, sender: str | None = None, wait: bool = True
 ) -> list[Any]:
-    """Your messages numbered above `after`, from one sender or all. It waits for one by default."""
+    """Your unread messages, from one sender or all. It waits for one by default.
+
+    Args:
+        after: Pass over the messages up to this number.
+    """
     team = TeamState(context)
     senders = team.seats[team.me]["reach"] if sender is None else [team.reachable(sender)]
     topics = [None, *(entry["topic"] for entry in team.entries("subscription") if entry["by"] == team.me)]
-    messages = [
-        {
-            "number": number,
-            **{key: value for key, value in message.items() if key != "to" and value is not None},
-        }
-        for number, message in enumerate(team.entries("message"), 1)
-        if number > after
-        and team.me in message["to"]
-        and message["from"] in senders
-        and message["topic"] in topics
+    messages = dict(enumerate(team.entries("message"), 1))
+    read = {number for entry in team.entries("read") if entry["by"] == team.me for number in entry["numbers"]}
+    unread = {
+        number: message["topic"]
+        for number, message in messages.items()
+        if number > after and number not in read and team.me in message["to"] and message["from"] in senders
+    }
+    # A call that is made again after a crash returns what it had already marked as read.
+    earlier = team.written("read")
+    numbers = earlier["numbers"] if earlier else [number for number in unread if unread[number] in topics]
+    if numbers:
+        team.write("read", {"by": team.me, "numbers": numbers})
+    elif wait:
+        context.remark(f"no message can come: {team.wait_for(senders)}")
+        if missed := sorted(set(unread.values())):
+            context.remark(f"there are broadcasts on topics that you don't subscribe to: {', '.join(missed)}")
+    return [
+        {"number": number, **{k: v for k, v in messages[number].items() if k != "to" and v is not None}}
+        for number in numbers
     ]
-    if wait and not messages:
-        team.wait_for(senders)
-    return messages
 
 
-def _run_member(context: Context, to: str, role: str, text: str) -> Any:
+def _run_member(context: Context, to: str, role: str, text: str, schema: Any = None) -> Any:
     """Run a copy of a member with a fresh context, so the member may be busy, and can't call back."""
     team = TeamState(context)
-    specialist = team.seats[team.reachable(to)][role]
+    seat = team.seats[team.reachable(to)]
+    fields = {"agent": seat[role], "timeout": seat.get("timeout"), "output_schema": schema}
     runner = BatchRunner(context, Namespace())
     return runner.run(
-        lambda builder, given: builder.add(to, agent=specialist, description=given), literal(text)
+        lambda builder, given: builder.add(to, description=given, **fields), literal(text)
     ).value
 
 
@@ -219,13 +263,39 @@ async def delegate(to: str, task: str, context: Context) -> Any:
     return _run_member(context, to, "delegate", task)
 
 
-@tool(name="team.escalate", idempotent=True, timeout=math.inf)
-async def escalate(problem: str, context: Context) -> Any:
-    """Get a decision that is not yours to make, from the team's hub or else from a person."""
-    team = TeamState(context)
+def _handover(team: TeamState, caller: CallContext, problem: str) -> str:
+    """All that the hub needs to finish the member's task in its place."""
+    record, node = caller.scope.record, team.step(team.me).node
+    lookup = lookup_for(record, caller.toolbox.goal.context, node)
+    inputs = [as_data(name, as_text(value)) for name, value in inputs_of(record, node, lookup).items()]
+    return paragraphs(
+        f"{team.me} hands its task over to you. Do it in its place: your output becomes that of {team.me}.",
+        section("The team's task", as_text(fill(node.spec.get("description", ""), lookup))),
+        section("Its inputs", inputs),
+        section(f"What {team.me} was to do", team.seats[team.me].get("part", "")),
+        section("Why it hands over", problem),
+    )
+
+
+@tool(name="team.escalate", idempotent=True, timeout=math.inf, tags=[TEAM_TAG])
+async def escalate(problem: str, context: Context, data: Any = None) -> Any:
+    """Hand your task over to the team's hub, whose result becomes your output. For advice, use consult.
+
+    If there is no hub, or you are the hub, a person decides and you go on.
+
+    Args:
+        problem: What is beyond you, and what you have found or done so far.
+        data: Any JSON value that goes with it.
+    """
+    team, caller = TeamState(context), in_run(context)
+    problem = paragraphs(problem, "" if data is None else as_text(data))
     if team.hub not in (None, team.me):
-        return _run_member(context, str(team.hub), "consult", f"{team.me} needs your decision: {problem}")
-    caller = in_run(context)
+        schema = team.step(team.me).node.spec.get("output_schema")
+        output = _run_member(context, str(team.hub), "delegate", _handover(team, caller, problem), schema)
+        caller.scope.note(
+            f"{team.me} handed its task over to {team.hub}", topic=HANDOVER_TOPIC, data=caller.call
+        )
+        return output
     answered = caller.scope.ask("ask", caller.call, f"{team.me} needs a decision: {problem}")
     if answered.decision != "answer":
         raise ToolError(f"the person declined to decide: {answered.reason or 'no reason was given'}")
@@ -238,7 +308,7 @@ def _board(team: TeamState) -> dict[str, dict[str, Any]]:
     }
 
 
-@tool(name="team.read_board", idempotent=True)
+@tool(name="team.read_board", idempotent=True, tags=[TEAM_TAG])
 async def read_board(context: Context, key: str | None = None) -> dict[str, Any]:
     """Read the team's blackboard, or one key of it. Each entry has its value, version and writer."""
     return {name: entry for name, entry in _board(TeamState(context)).items() if key in (None, name)}

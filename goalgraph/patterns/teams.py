@@ -26,7 +26,7 @@ def team(
     """All agents get the input at once, with tools for messages and a blackboard.
 
     The output maps each agent's name to its output. `talk` lists the pairs that may talk. With a `hub`, the
-    others talk only to it, and escalate to it.
+    others talk only to it, and may hand their tasks over to it.
     """
     named = by_name(members(agents, "team", 2))
     if non_agent := next((each for each in named.values() if not isinstance(each, Agent)), None):
@@ -62,7 +62,7 @@ class _Team(Pattern):
         about = {agent.name: agent._summary for agent in agents}
         self._members = [
             agent._with_role(
-                prompt("patterns", "team").format(name=agent.name)
+                prompt("patterns", "team")
                 + f"\n{bullets(f'{other}: {about[other]}' for other in self._reach[agent.name]) or 'nobody'}",
                 tools=MEMBER_TOOLS,
             )
@@ -79,7 +79,11 @@ class _Team(Pattern):
 
         seats: dict[str, Any] = {}
         for agent, adviser in zip(self._agents, self._advisers, strict=True):
-            seats[agent.name] = {"reach": self._reach[agent.name]}
+            seats[agent.name] = {
+                "reach": self._reach[agent.name],
+                "part": literal(agent.instructions),
+                "timeout": agent._timeout,
+            }
             for role, substitute in (("delegate", agent), ("consult", adviser)):
                 substitute._build(scratch, ANY_INPUT)
                 seats[agent.name][role] = scratch.steps[-1]["agent"]

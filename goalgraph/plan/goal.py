@@ -60,6 +60,10 @@ class Specialist(Form):
     instructions: str = Field("", description="What it is good at and how it works. The planner reads this.")
     tools: Names | None = Field(None, description="The only tools that it may call. Default: all.")
     model: ModelChoice = Field(None, description="Its own model. Default: the executor's.")
+    max_turns: PositiveCount | None = Field(None, description="Its own `limits.max_turns`.")
+    choose_tools: str | None = Field(
+        None, description="A tool that is called before each turn, and names the tools allowed in that turn."
+    )
 
 
 class Reflection(Form):

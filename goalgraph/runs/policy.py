@@ -139,6 +139,10 @@ class Policy:
         agents = dict(self.operator.agents)
         for name, agent in asked.items():
             if name not in agents:
+                if agent.max_turns is not None:
+                    faults += _above(
+                        f"agents.{name}.max_turns", agent.max_turns, self.operator.limits.max_turns
+                    )
                 agents[name] = agent.model_copy(
                     update={"model": self._model(agent.model, f"agents.{name}.model", faults)}
                 )

@@ -15,6 +15,7 @@ WITHOUT_A_MODEL = {
     "loop": pytest.approx(2**0.5),
     "human_review": "Notice: The lift is out of order. Sorry for the trouble.",
     "custom": 1,
+    "for_each": 49,
 }
 
 
