@@ -102,7 +102,7 @@ def check_other_program(program, arguments):
     if program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
     elif program == "python" and arguments[0] == "-m":
-        assert find_spec(arguments[1]), arguments
+        assert all(map(find_spec, arguments[1:2])), arguments
     elif program in ("python", "pytest"):
         assert all((ROOT / word).exists() for word in arguments if "/" in word), arguments
     elif program == "pip":

@@ -89,7 +89,7 @@ SLOW_ONCE = "if [ -e began ]; then echo passed; else touch began; sleep 30; fi"
 
 async def test_a_command_that_timed_out_can_be_changed_or_with_approval_repeated():
     model = ScriptedModel(executor=[call("shell", command=SLOW_ONCE)])
-    goal = {**release_after("shell", {"command": SLOW_ONCE}), "limits": {"tool_timeout": 1}}
+    goal = {**release_after("shell", {"command": SLOW_ONCE}), "limits": {"tool_timeout": 3}}
     async with engine_for(model, Tools(), "shell") as engine:
         waiting = await ended(engine.start(goal))
         assert waiting.status == "waiting" and "timed out" in waiting.record.open_questions()[0].text

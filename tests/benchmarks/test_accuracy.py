@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,8 @@ def outside(option):
 
 
 OUTSIDE = dict(os.environ)  # as it was before the tests' own environment is set up
+if installed := find_spec("vega_datasets"):
+    OUTSIDE.setdefault("VEGA_DATA_DIR", str(Path(installed.origin).with_name("_data")))
 
 
 def replayed(kept, question, folder):

@@ -145,13 +145,14 @@ async def test_a_sub_agent_finds_a_tool_among_hundreds_and_calls_it():
 
     tools = [Tool.from_schema(f"page_{n}", "Read a page.", {}, answer) for n in range(300)]
     tools.append(Tool.from_schema("fx", "Convert currencies.", {}, answer))
-    model = ScriptedModel(executor=[call("search_tools", query="currency"), call("fx"), "1.25 dollars"])
+    found = call("call_tool", name="fx", args={})
+    model = ScriptedModel(executor=[call("search_tools", query="currency"), found, "1.25 dollars"])
     plan = {"steps": [{"id": "a", "description": "What is a euro worth?"}], "answer": "{{a}}"}
     result = await arun("Rate.", tools=tools, model=model, plan=plan, store=None)
     first, second, _ = ({tool.name for tool in request.tools} for request in model.asked("executor"))
     assert result.answer == "1.25 dollars"
     assert len(first) < 35
-    assert second - first == {"fx"}
+    assert second == first and "fx" not in first and "call_tool" in first
 
 
 @pytest.mark.anyio
