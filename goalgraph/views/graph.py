@@ -207,11 +207,17 @@ def flattened(graph: Graph) -> Graph:
     by_parent = graph.by_parent()
     boxes: dict[str, Box] = {}
 
+    def failures(box: Box) -> int:
+        """The failures in a step, without the parents that only follow them."""
+        return sum(map(failures, by_parent.get(box.id, ()))) or int(box.status == "failed")
+
     def place(box: Box, needs: list[str]) -> None:
         children = by_parent.get(box.id, [])
         folded = ""
         if len(children) > _MAX_UNFOLDED:
             folded = f"{count(len(children), 'step')}: {status_counts(child.status for child in children)}"
+            if hidden := sum(failures(child) for child in children if child.status != "failed"):
+                folded += f"; {hidden:,} failed within them"
         elif children:
             siblings = {child.id for child in children}
             for child in children:

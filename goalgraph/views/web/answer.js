@@ -6,7 +6,7 @@ import { showValue } from "./values.js";
 const build = (node) => (typeof node === "string" ? node : h(node[0], node[1], node.slice(2).map(build)));
 
 export function showAnswer({ answer, formattedAnswer, status }) {
-  const element = h(".answer", { dir: "auto", "aria-busy": status === "running" });
+  const element = h(".answer", { "aria-busy": status === "running" });
   if (!formattedAnswer) return fill(element, showValue(answer));
   let plain = true;
   function onclick() {

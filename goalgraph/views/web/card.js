@@ -14,14 +14,17 @@ export function drawCard(card, { step, x, y, width, height, unfolded }, state) {
     "data-unfolded": unfolded,
     "data-stacked": children.length > 0 && !unfolded,
     "data-selected": state.selected === step.id,
-    "data-dimmed": !state.matches(step) && !children.some((child) => state.matches(child)),
+    "data-dimmed": !state.leadsToMatch(step),
     style: { transform: `translate(${x}px, ${y}px)`, width: `${width}px`, height: `${height}px` },
   });
   const summary = tally(children);
-  redraw(card, [step, summary, unfolded], () => [
+  const failed = state.within(step.id, "failed");
+  const troubled = failed.length ? failed : state.within(step.id, "waiting");
+  redraw(card, [step, summary, unfolded, troubled.length, troubled[0]], () => [
     face(step, summary, state),
     step.mark && h("span.mark", { "data-mark": step.mark }, `${SIGNS[step.mark]} ${step.mark}`),
     step.checks && h("span.checks", null, step.checks.map((line) => line.split(" ")[0]).join(" · ")),
+    troubled.length > 0 && troubleButton(troubled, state),
     children.length > 0 && foldButton(step, children.length, unfolded, state),
   ]);
 }
@@ -34,7 +37,7 @@ function face(step, summary, state) {
   const action = step.problem || summary || step.action;
   return h(
     "button.face",
-    { type: "button", tabindex: -1, title, onclick: () => state.select(step.id) },
+    { type: "button", tabindex: -1, title, onclick: () => state.open(step.id) },
     h("span.name", null, icon(step.status), h("span.tail", null, h("bdi", null, shortName(step, 20)))),
     h(isSource && action === step.action ? "code.action" : "span.action", null, action),
     h(
@@ -43,6 +46,21 @@ function face(step, summary, state) {
       joined(step.status, took, step.call_count && count(step.call_count, "call")),
       step.critical && [icon("critical"), h("span.unseen", null, "on the critical path")],
     ),
+  );
+}
+
+function troubleButton(troubled, state) {
+  const [{ id, status }] = troubled;
+  return h(
+    "button.mark.trouble",
+    {
+      type: "button",
+      tabindex: -1,
+      "data-status": status,
+      title: `Go to ${id}`,
+      onclick: () => state.open(id),
+    },
+    `${number(troubled.length)} ${status} within`,
   );
 }
 

@@ -1,5 +1,7 @@
 // Building elements. Strings only ever become text nodes, so nothing that a run holds is read as markup.
 
+import { hasRightToLeft, isolated, readsRightToLeft } from "./direction.js";
+
 /** `h("button.primary", { onclick }, "Run")`. Children that are null, undefined or false are left out. */
 export function h(selector, properties, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -24,13 +26,26 @@ export function assign(element, properties) {
 }
 
 export function fill(element, ...children) {
+  const parts = children
+    .flat(Infinity)
+    .filter((child) => child !== null && child !== undefined && child !== false && child !== "")
+    .map((child) => (typeof child === "string" ? spelledOut(child) : child));
   element.replaceChildren();
-  for (const child of children.flat(Infinity)) {
-    if (child !== null && child !== undefined && child !== false && child !== "") {
-      element.append(typeof child === "string" ? spelledOut(child) : child);
-    }
-  }
+  for (const part of withDirection(element, parts)) element.append(part);
   return element;
+}
+
+/** Turns the element round if its text reads from right to left, and isolates what reads the other way. */
+function withDirection(element, parts) {
+  const isText = (part) => typeof part === "string";
+  if (element.dir === "rtl") element.removeAttribute("dir");
+  if (element.matches("textarea, option") || !parts.some((part) => isText(part) && hasRightToLeft(part))) {
+    return parts;
+  }
+  const isCode = element.matches("code, pre, del, ins");
+  const rightToLeft = !isCode && readsRightToLeft(parts.map((part) => part.textContent ?? part).join(" "));
+  if (rightToLeft) element.dir = "rtl";
+  return parts.flatMap((part) => (isText(part) ? isolated(part, { isCode, rightToLeft }) : part));
 }
 
 // Codes that reorder a line could make a call that waits for approval read as another.

@@ -54,7 +54,7 @@ export class Graph {
   }
 
   #update(change) {
-    if (change === "tab") return;
+    if (change === "tab" || change === "open") return;
     const moved = ["run", "revision", "fold"].includes(change);
     if (moved) this.#picture = arrange(this.state, (this.#aspect ??= this.#frameAspect()));
     const planning = this.state.run.status === "running";
@@ -93,13 +93,13 @@ export class Graph {
     for (const { step, x, y, width, height, unfolded } of this.#picture.boxes.values()) {
       const look = unfolded
         ? "frame"
-        : !this.state.matches(step)
+        : !this.state.leadsToMatch(step)
           ? "dimmed"
           : step.critical
             ? "critical"
             : "plain";
       add(`${step.status} ${look}`, `M${x} ${y}h${width}v${height}h${-width}z`);
-      if (step.status === "failed")
+      if (step.status === "failed" || (!unfolded && this.state.within(step.id, "failed").length))
         add("failed cross", `M${x} ${y}l${width} ${height}m0 ${-height}l${-width} ${height}`);
     }
     fill(
@@ -148,7 +148,7 @@ export class Graph {
     const onBlocks =
       this.stage.dataset.detail === "blocks" && !event.composedPath().includes(this.#cardLayer);
     const box = onBlocks && this.#boxAt(event);
-    if (box) this.state.select(box.step.id);
+    if (box) this.state.open(box.step.id);
   }
 
   #key(event) {

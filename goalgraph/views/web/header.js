@@ -1,16 +1,19 @@
 // The goal, the run's status and its main figures.
 
-import { h, redraw } from "./dom.js";
+import { assign, fill, h, redraw } from "./dom.js";
 import { count, dollars, duration, joined, moment, number, tally } from "./format.js";
 import { statusPill } from "./icons.js";
 
 export function header(state, extras) {
   const [title, figures] = [h(".title"), h("dl.figures")];
+  const heading = h("h1");
+  const more = wholeGoalButton(heading);
   state.watch((change) => {
     if (change !== "run") return;
     const { id, goal, status, created, models, rerunOf, after } = state.run;
     redraw(title, [id, status], () => [
-      h("h1", { title: goal }, goal),
+      fill(heading, goal),
+      more,
       h(
         ".subtitle",
         null,
@@ -34,6 +37,21 @@ export function header(state, extras) {
     );
   });
   return h("header.run-header", null, title, figures, extras);
+}
+
+/** Opens a goal that is cut off, and is hidden while all of the goal can be read. */
+function wholeGoalButton(heading) {
+  const button = h("button.quiet.step-link", { type: "button", hidden: true });
+  function show(whole) {
+    heading.toggleAttribute("data-whole", whole);
+    assign(button, { "aria-expanded": whole, onclick: () => show(!whole) });
+    fill(button, whole ? "Show less" : "Show the whole goal");
+  }
+  new ResizeObserver(() => {
+    button.hidden = !heading.hasAttribute("data-whole") && heading.scrollHeight <= heading.clientHeight + 1;
+  }).observe(heading);
+  show(false);
+  return button;
 }
 
 const runLink = (id) => h("a.run-link", { href: `#${id}` }, id);

@@ -73,9 +73,9 @@ function chapter(one, state) {
     { "data-revision": one.revision },
     h(".entry-head", null, title, h("time", null, `at ${duration(one.at)}`)),
     one.failures.map(([step, error]) =>
-      h("p.problem", null, icon("failed"), stepLink(step, state), ` failed: ${error}`),
+      h("p.problem", null, icon("failed"), stepLink(step, state), " failed: ", error),
     ),
-    one.information.map((text) => h("p.remark", null, `New information: ${text}`)),
+    one.information.map((text) => h("p.remark", null, "New information: ", text)),
     one.refusals.map((faults) =>
       h(
         ".remark",
@@ -87,7 +87,7 @@ function chapter(one, state) {
     one.reason && h(one.revision === 1 ? "p.quiet" : "p.reason", null, one.reason),
     folded ? disclosure(count(one.changes.length + one.moreChanges, "step"), changes) : changes(),
     one.more && h("p.quiet", null, "The planner is to see the results."),
-    one.unmet && h("p.remark", { "data-status": "partial" }, `Not reached: ${one.unmet}`),
+    one.unmet && h("p.remark", { "data-status": "partial" }, "Not reached: ", one.unmet),
     one.kept > 0 && h("p.quiet", null, `${count(one.kept, "step")} kept`),
   );
 }

@@ -16,7 +16,7 @@ export function runView(state, { loadDetails, extras, asked = questions(state) }
   const [top, note] = [header(state, extras), revisionNote(state)];
   const timeline = new Timeline(state);
   const graph = new Graph(state);
-  const search = searchBox(state);
+  const search = searchBox(state, () => graph.stage.focus({ preventScroll: true }));
   const spoken = h("p.unseen", { "aria-live": "polite" });
   state.watch(() => {
     const step = state.steps.get(state.selected);

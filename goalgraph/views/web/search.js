@@ -1,10 +1,10 @@
-// Finding steps by id, description, status or error. Enter goes from one to the next.
+// Finding steps by id, description, status or error. Enter goes from one to the next, and Esc leaves.
 
 import { fill, h } from "./dom.js";
 import { number } from "./format.js";
 import { icon } from "./icons.js";
 
-export function searchBox(state) {
+export function searchBox(state, leave) {
   const found = () => (state.query ? [...state.steps.values()].filter((step) => state.matches(step)) : []);
   const result = h("output");
   const input = h("input", {
@@ -13,6 +13,11 @@ export function searchBox(state) {
     "aria-label": "Find a step",
     oninput: () => state.setQuery(input.value),
     onkeydown(event) {
+      if (event.key === "Escape") {
+        event.stopPropagation(); // the step that was found stays open
+        state.setQuery((input.value = ""));
+        return leave();
+      }
       const steps = found();
       if (event.key !== "Enter" || !steps.length) return;
       const at = steps.findIndex((step) => step.id === state.selected);

@@ -6,7 +6,7 @@ import { shortName } from "./format.js";
 export function stepLink(id, state) {
   return h(
     "button.step-link",
-    { type: "button", title: id, onclick: () => state.select(id) },
+    { type: "button", title: id, onclick: () => state.open(id) },
     shortName({ id }, 24),
   );
 }

@@ -1,8 +1,12 @@
 // Stepping through the revisions, with what failed and why the plan changed.
 
-import { assign, fill, h, redraw } from "./dom.js";
-import { SIGNS } from "./format.js";
+import { assign, h, redraw } from "./dom.js";
+import { SIGNS, number } from "./format.js";
 import { icon, iconButton } from "./icons.js";
+import { stepLink } from "./step-link.js";
+
+const MOST_ERRORS = 2;
+const MOST_NAMES = 12;
 
 export function stepper(state) {
   const back = iconButton("left", "Previous revision", () => state.setRevision(state.revision - 1));
@@ -25,7 +29,7 @@ export function revisionNote(state) {
     if (change !== "run" && change !== "revision") return;
     const chapter = state.run.chapters.find(({ revision }) => revision === state.revision);
     element.hidden = state.run.revisions.length < 2;
-    if (!element.hidden) fill(element, note(chapter, state));
+    if (!element.hidden) redraw(element, chapter, () => note(chapter, state));
   });
   return element;
 }
@@ -34,20 +38,13 @@ function note(chapter, state) {
   const marks = [...state.steps.values()].map((step) => step.mark);
   const counts = Object.keys(SIGNS).map((mark) => [mark, marks.filter((other) => other === mark).length]);
   const isFirst = chapter.revision === 1; // nothing led to it, so it shows what led away from it
-  const [failure] = (isFirst ? state.run.chapters.find(({ revision }) => revision === 2) : chapter).failures;
+  const { failures } = isFirst ? state.run.chapters.find(({ revision }) => revision === 2) : chapter;
   const reason = isFirst ? "The first plan, as it stood just before it was changed." : chapter.reason;
   return [
     h(
       ".note-text",
       null,
-      failure &&
-        h(
-          "p",
-          { "data-status": "failed", title: failure[1] },
-          icon("failed"),
-          h("b", null, failure[0]),
-          ` failed: ${failure[1]}`,
-        ),
+      failureLines(failures, state),
       chapter.information.map((text) => h("p", { title: text }, icon("partial"), text)),
       h("p", { title: reason }, icon("replan"), reason || chapter.title),
     ),
@@ -55,5 +52,23 @@ function note(chapter, state) {
       ([mark, times]) =>
         times > 0 && h("span.mark", { "data-mark": mark }, `${SIGNS[mark]} ${times} ${mark}`),
     ),
+  ];
+}
+
+/** The first failures with their errors, and the others by name. */
+function failureLines(failures, state) {
+  const line = (title, ...parts) => h("p", { "data-status": "failed", title }, icon("failed"), parts);
+  const others = failures.slice(MOST_ERRORS).map(([step]) => step);
+  return [
+    failures
+      .slice(0, MOST_ERRORS)
+      .map(([step, error]) => line(error, stepLink(step, state), " failed: ", error)),
+    others.length > 0 &&
+      line(
+        others.join(", "),
+        `${number(others.length)} more failed: `,
+        others.slice(0, MOST_NAMES).map((step, index) => [index > 0 && ", ", stepLink(step, state)]),
+        others.length > MOST_NAMES && ", …",
+      ),
   ];
 }

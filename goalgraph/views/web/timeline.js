@@ -72,7 +72,7 @@ export class Timeline {
 
   #update(change) {
     const { run, selected } = this.state;
-    if (change === "tab") return;
+    if (change === "tab" || change === "open") return;
     if (change === "run")
       [this.#attempts, this.#scale] = [attemptsOf(run), timeScale(run.timeline, run.seconds)];
     if (change !== "selection") {
@@ -151,10 +151,10 @@ export class Timeline {
       "data-status": status,
       "data-critical": Boolean(about.critical),
       "data-selected": step === state.selected,
-      "data-dimmed": !state.matches(about),
+      "data-dimmed": !state.leadsToMatch(about),
       // Rows are redrawn while a run is live, so the one that was pressed may be gone before a click ends.
       onpointerdown: (event) => event.button === 0 && event.pointerType === "mouse" && state.select(step),
-      onclick: () => state.select(step),
+      onclick: () => state.open(step),
     };
   }
 

@@ -14,21 +14,33 @@ const asText = (value) => (typeof value === "string" ? value : JSON.stringify(va
 
 export function showValue(value, depth = 0) {
   const source = imageSource(value);
-  if (source) return h("img.value-image", { src: source, alt: "An image from a tool" });
+  if (source) {
+    const image = h("img.value-image", { src: source, alt: "An image from a tool" });
+    return withOtherFields(image, value, ["type", "mimeType", "data"], depth);
+  }
   const table = asTable(value);
-  if (table) return showTable(table);
+  if (table) return withOtherFields(showTable(table), value, ["columns", "rows"], depth);
   if (typeof value === "string") return h(".value-text", null, value || '""');
   const entries = isObject(value) || Array.isArray(value) ? Object.entries(value) : [];
   const flat = JSON.stringify(value ?? null);
   if (!entries.length || (flat.length < 70 && (depth > 0 || Array.isArray(value))))
     return h("code.value-code", null, flat);
-  const fields = () =>
-    h(
-      "dl.fields",
-      null,
-      entries.map(([key, item]) => [h("dt", null, key), h("dd", null, showValue(item, depth + 1))]),
-    );
+  const fields = () => showFields(entries, depth);
   return depth < 3 ? fields() : disclosure(`${number(entries.length)} items`, fields);
+}
+
+function showFields(entries, depth) {
+  return h(
+    "dl.fields",
+    null,
+    entries.map(([key, item]) => [h("dt", null, key), h("dd", null, showValue(item, depth + 1))]),
+  );
+}
+
+/** What an object has besides its table or image, such as a warning, comes first, where it is seen. */
+function withOtherFields(element, value, shownKeys, depth) {
+  const others = isObject(value) ? Object.entries(value).filter(([key]) => !shownKeys.includes(key)) : [];
+  return others.length ? h(".value-parts", null, showFields(others, depth), element) : element;
 }
 
 /** Python, with its line numbers, since an error names its line. */
@@ -54,7 +66,7 @@ function asTable(value) {
   const note = typeof list.at(-1) === "string" && list.at(-1).startsWith("… ") ? list.at(-1) : null;
   const rows = note ? list.slice(0, -1) : list;
   if (given && rows.every(Array.isArray)) return { columns: value.columns.map(asText), rows, note };
-  if (!rows.length || !rows.every(isObject) || rows.some(imageSource)) return null;
+  if (given || !rows.length || !rows.every(isObject) || rows.some(imageSource)) return null;
   const columns = [...new Set(rows.flatMap(Object.keys))];
   if (!columns.length || columns.length > MOST_COLUMNS) return null;
   return {

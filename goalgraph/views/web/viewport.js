@@ -94,6 +94,8 @@ export class Viewport {
   }
 
   #wheel(event) {
+    const pageScrolls = getComputedStyle(this.element).touchAction !== "none";
+    if (pageScrolls && !event.ctrlKey && Math.abs(event.deltaY) >= Math.abs(event.deltaX)) return;
     event.preventDefault();
     const pixels = event.deltaY * (event.deltaMode ? 20 : 1);
     if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.#move(this.x - event.deltaX, this.y);

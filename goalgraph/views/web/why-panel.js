@@ -1,7 +1,7 @@
 // Where the time went, what would save most, and what a failure took down.
 
 import { h, redraw, section } from "./dom.js";
-import { count, duration, shortName } from "./format.js";
+import { count, duration } from "./format.js";
 import { icon } from "./icons.js";
 import { stepLink } from "./step-link.js";
 
@@ -24,7 +24,7 @@ function draw(why, state) {
   if (!path.seconds) return failures || h("p.quiet", null, "Nothing has run yet.");
   const longest = new Set(path.parts.toSorted((a, b) => b.seconds - a.seconds).slice(0, MOST_LINES));
   const waits = Object.entries(why.waits).filter(([kind]) => kind !== "input");
-  const waiting = why.steps.filter((step) => Object.keys(step.waits).length).slice(0, MOST_LINES);
+  const waiting = why.steps.filter((step) => heldUp(step).length).slice(0, MOST_LINES);
   return [
     failures,
     section(
@@ -93,15 +93,14 @@ function bars(lines) {
   return h(".bars", null, lines.map(bar));
 }
 
+/** Its waits once it had its inputs. To wait for those is what a plan asks for. */
+const heldUp = (step) => Object.entries(step.waits).filter(([kind]) => kind !== "input");
+
 function stepWaits(step, state) {
-  const reason = ([kind, seconds]) =>
-    `${duration(seconds)} for ${kind === "input" ? shortName({ id: step.last_input }, 24) : state.run.waitNames[kind]}`;
-  return h(
-    "p.waited",
-    null,
-    stepLink(step.id, state),
-    h("span.quiet", null, ` ${Object.entries(step.waits).map(reason).join("; ")}`),
+  const reasons = heldUp(step).map(
+    ([kind, seconds]) => `${duration(seconds)} for ${state.run.waitNames[kind]}`,
   );
+  return h("p.waited", null, stepLink(step.id, state), h("span.quiet", null, ` ${reasons.join("; ")}`));
 }
 
 function failure({ step, error, replan_abandoned: abandoned, skipped }, state) {
@@ -113,8 +112,8 @@ function failure({ step, error, replan_abandoned: abandoned, skipped }, state) {
       h("span.quiet", null, ` was skipped: it needs ${one.through}`),
     );
   return [
-    h("p.problem", null, icon("failed"), stepLink(step, state), ` failed: ${error}`),
-    abandoned !== null && h("p.reason", null, `The replan came to nothing: ${abandoned}`),
+    h("p.problem", null, icon("failed"), stepLink(step, state), " failed: ", error),
+    abandoned !== null && h("p.reason", null, "The replan came to nothing: ", abandoned),
     skipped.slice(0, MOST_LINES).map(fallen),
     skipped.length > MOST_LINES &&
       h("p.quiet", null, `and ${count(skipped.length - MOST_LINES, "more step")}`),
