@@ -43,7 +43,7 @@ def one_line(text: str, limit: int = 120) -> str:
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
 
 
-def with_images_named(value: Any) -> Any:
+def _with_images_named(value: Any) -> Any:
     """JSON data with a few words in place of each image, whose base64 would say nothing to a reader."""
 
     def words(uri: str) -> str:
@@ -57,12 +57,13 @@ def short_json(value: Any, limit: int = 120) -> str:
     """A value on one line, as JSON, so that 4 and "4" differ."""
     text = json.dumps(value[: limit * 4] if isinstance(value, str) else value, ensure_ascii=False)
     if '"data:image/' in text[: limit * 4]:
-        text = json.dumps(with_images_named(value), ensure_ascii=False)
+        text = json.dumps(_with_images_named(value), ensure_ascii=False)
     return one_line(text, limit)
 
 
-def full_text(value: Any) -> str:
+def full_text(value: Any, *, with_images: bool = False) -> str:
     """A whole value as printable text: a string as it is, and anything else as indented JSON."""
+    value = value if with_images else _with_images_named(value)
     return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2))
 
 

@@ -10,7 +10,7 @@ from goalgraph import arun, tool
 from goalgraph.models.protocol import request_tokens
 from goalgraph.testing import ScriptedModel, call
 from goalgraph.tools.define.values import json_form
-from tests.support.cli import goalgraph_process
+from tests.support.cli import goalgraph, goalgraph_process, write_goal
 from tests.support.model_server import ModelServer
 from tests.support.pictures import images_in, noise, opened, picture, uri
 
@@ -114,6 +114,14 @@ async def test_a_model_passes_an_image_on_by_its_mark():
 
 def test_a_tool_may_return_a_pillow_image():
     assert opened(json_form({"chart": Image.new("CMYK", (3, 2))})["chart"]).size == (3, 2)
+
+
+def test_the_terminal_names_an_image_but_prints_an_answer_whole(tmp_path):
+    (tmp_path / "a.png").write_bytes(picture())
+    plan = {"steps": [{"id": "a", "tool": "read_file", "args": {"path": "a.png"}}], "answer": "{{a}}"}
+    assert uri() in goalgraph("run", write_goal(tmp_path, plan=plan, model="none")).stdout
+    shown = goalgraph("show", "last", "a").stdout
+    assert "(a PNG image, 1 kB)" in shown and "base64" not in shown
 
 
 def test_the_command_line_takes_an_image_file(tmp_path):

@@ -22,7 +22,8 @@ def print_result(record: RunRecord, *, as_json: bool, summary: bool, hints: bool
         echo_json(result_json(record))
     elif record.answer is not None:
         spaced = hints and streams.real_stdout().isatty()
-        echo(f"\n{full_text(record.answer)}\n\n" if spaced else full_text(record.answer))
+        answer = full_text(record.answer, with_images=True)  # a program may be reading it
+        echo(f"\n{answer}\n\n" if spaced else answer)
     if summary and record.status != "succeeded":
         echo_err("\n" + result_text(record, answer=False, color=True), styled=True)
     elif hints:
