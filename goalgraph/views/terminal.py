@@ -12,9 +12,11 @@ from typing import Any
 
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, StepRecord
+from goalgraph.record.effects import undone_step
 from goalgraph.record.labels import labels_of
 from goalgraph.record.summary import open_questions, reported_steps
 from goalgraph.views.code import call_lines, check_lines, is_item, proposed_code, source_lines
+from goalgraph.views.effects import undo_labels
 from goalgraph.views.files import files_lines
 from goalgraph.views.formatting import (
     GLYPHS,
@@ -124,7 +126,7 @@ def outcome(step: StepRecord, limit: int = 100) -> str:
 def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) -> str:
     """The run in short: its status, its steps, what it waits for, and the answer."""
     lines = [headline(record)]
-    if record.status != "succeeded" and record.stop_reason:
+    if (record.status != "succeeded" or record.undoing) and record.stop_reason:
         lines.append(indented(printable(record.stop_reason)))
     if steps := _step_lines(record):
         lines += ["", *steps]
@@ -146,6 +148,8 @@ def result_text(record: RunRecord, *, answer: bool = True, color: bool = False) 
 
 def _question_lines(asked: Asked) -> list[str]:
     who = "The run" if asked.step is None else f"Step {one_line(asked.step)}"
+    if undone := undone_step(asked.step, asked.call):
+        who = f"The undo of step {one_line(undone)}"
     lines = [f"{paint(who + ' waits:', 'waiting')} {printable(asked.text)}"]
     if asked.tool:
         lines.append("  " + call_phrase(asked.tool, asked.args, 2000))
@@ -162,7 +166,9 @@ def _step_lines(record: RunRecord) -> list[str]:
         chosen = {step.id for step in ranked[:_MAX_STEPS]}
         shown = [step for step in steps if step.id in chosen]
     lines, labels = [], labels_of(record)
-    for step, line in zip(shown, table([_step_row(step) for step in shown], right=[2]), strict=True):
+    undos = undo_labels(record)
+    rows = [_step_row(step, undos.get(step.id)) for step in shown]
+    for step, line in zip(shown, table(rows, right=[2]), strict=True):
         spec = {} if is_item(record, step) else step.node.spec
         source, calls = source_lines(spec, _MAX_CODE_LINES), call_lines(step, _MAX_CALL_LINES)
         lines += [line, *(f"      {text}" for text in code_block(source, check_lines(spec), calls))]
@@ -171,8 +177,13 @@ def _step_lines(record: RunRecord) -> list[str]:
     return lines + omitted_line(len(steps) - len(shown))
 
 
-def _step_row(step: StepRecord) -> list[str]:
+def _step_row(step: StepRecord, undo: str | None) -> list[str]:
     took = "" if step.started is None or step.finished is None else duration(step.finished - step.started)
     status = "reused" if step.reused else step.status if step.in_plan else f"{step.status}, replaced"
     name = f"{paint(GLYPHS[step.status], step.status)} {one_line(step.id, 60)}"
-    return [name, paint(status, step.status), paint(took, "dim"), outcome(step)]
+    return [
+        name,
+        paint(status, step.status) + (paint(f", {undo}", "changed") if undo else ""),
+        paint(took, "dim"),
+        outcome(step),
+    ]

@@ -20,11 +20,12 @@ from goalgraph.record import Attempt, RunRecord
 from goalgraph.views.calls import QUEUES, CallLog, TimedCall, without_waits
 from goalgraph.views.simulate import Simulation, Task, simulate
 
-Kind = Literal["step", "planning", "replanning", "looking", "answering", "person", "message"]
+Kind = Literal["step", "planning", "replanning", "looking", "answering", "undoing", "person", "message"]
 _PHASES: dict[type[ev.Event], Kind] = {
     ev.PlanningStarted: "planning",
     ev.ReplanStarted: "replanning",
     ev.AnswerStarted: "answering",
+    ev.UndoStarted: "undoing",
 }
 
 
@@ -122,7 +123,7 @@ class _ActivityBuilder:
             self._end(None, event.at)
             self.phase = "answering"
             self._begin(self.phase, None, 0, event.at, {})
-        elif isinstance(event, ev.ReplanClashed | ev.ReplanAbandoned | ev.AnswerWritten):
+        elif isinstance(event, ev.ReplanClashed | ev.ReplanAbandoned | ev.AnswerWritten | ev.UndoFinished):
             self._end(None, event.at)
         elif isinstance(event, ev.PlanningSuspended):
             self._end(None, event.at)
@@ -220,6 +221,8 @@ class _ActivityBuilder:
         inputs: Iterable[str] = ()
         if isinstance(event, ev.ReplanStarted):
             inputs = event.failures
+        elif isinstance(event, ev.UndoStarted):
+            inputs = self.nodes
         elif isinstance(event, ev.AnswerStarted):
             inputs = self.nodes
             self.phase = "looking" if self.more else self.phase

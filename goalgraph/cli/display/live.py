@@ -116,6 +116,8 @@ class LiveDisplay(PlainDisplay):
                 looks = record.more and type(event) is ev.AnswerStarted
                 self._work[None] = _Activity("looking at the results" if looks else _RUN_PHASES[type(event)])
                 self._answer = []
+            case ev.UndoStarted():
+                self._work[None], self._answer = _Activity("undoing"), []
             case ev.ModelCalled(step=None, role="synthesizer") if record.more:
                 self._work[None] = _Activity("answering")
             case ev.PlanPatched(cause="stream" | "children"):

@@ -158,6 +158,13 @@ class Space:
 
         `untrusted` names the untrusted sources behind the text.
         """
+        fact, duplicate = self.merge(text, run_id, keep, untrusted)
+        return fact, duplicate is not None
+
+    def merge(
+        self, text: str, run_id: str | None, keep: float | None, untrusted: Sequence[str]
+    ) -> tuple[Entry, Entry | None]:
+        """The same, but returns the near-duplicate as it was."""
         text = _fact(text)
         vector = self._vector(text)
         with self._memory.current() as db:
@@ -165,14 +172,14 @@ class Space:
             if duplicate is None:
                 return self._write(
                     db, None, "fact", text, marked(untrusted), run_id, _expiry(keep), vector
-                ), False
+                ), None
             wordings = dict.fromkeys([*duplicate.data.get("earlier", []), duplicate.text])
             earlier = [wording for wording in wordings if wording != text][-_WORDINGS_KEPT:]
             # Remembering a fact again never shortens its life.
             ends = _expiry(keep)
             expires = None if duplicate.expires is None or ends is None else max(duplicate.expires, ends)
             data = ({"earlier": earlier} if earlier else {}) | marked(untrusted)
-            return self._write(db, duplicate, "fact", text, data, run_id, expires, vector), True
+            return self._write(db, duplicate, "fact", text, data, run_id, expires, vector), duplicate
 
     def update(
         self,
@@ -197,6 +204,27 @@ class Space:
             db.executemany("DELETE FROM entries WHERE id = ?", [(entry.id,) for entry in gone])
         self._memory.scrub()
         return gone
+
+    def revert(self, entry_id: int, before: Entry | None, after: Entry | None) -> None:
+        """Take back a change to a fact, where None is no fact. Raises InputError if it has changed since."""
+
+        def version(entry: Entry | None) -> tuple[str, str | None] | None:
+            return entry and (entry.text, entry.run_id)
+
+        vector = self._vector(before.text) if before else None
+        with self._memory.current() as db:
+            now = version(next(iter(self._select(db, "id = ?", entry_id)), None))
+            if now == version(before):
+                return
+            if now != version(after):
+                raise InputError(f"the fact {entry_id} has been changed since, so it is left as it is")
+            if before:
+                self._write(
+                    db, before, "fact", before.text, before.data, before.run_id, before.expires, vector
+                )
+                return
+            db.execute("DELETE FROM entries WHERE id = ?", (entry_id,))
+        self._memory.scrub()
 
     def add_episode(
         self, goal: str, data: dict[str, Any], fingerprint: str, run_id: str, keep: float | None

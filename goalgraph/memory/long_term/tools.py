@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
 from goalgraph.agent.prompting import as_data, bullets, paragraphs, prompt, section
 from goalgraph.errors import GoalgraphError, InputError, WorkError
+from goalgraph.events import BackupKept
 from goalgraph.memory.briefs import (
     Brief,
     ask_for_list,
@@ -26,6 +28,7 @@ from goalgraph.models.pool import ModelPool
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.plan.memory_settings import MemorySettings
+from goalgraph.record.effects import effect_id, undone_by
 from goalgraph.record.labels import Label, Labels, context_label, joined
 from goalgraph.record.scope import Recorder, Scope
 from goalgraph.record.types import RunRecord
@@ -42,6 +45,7 @@ Value = TypeVar("Value")
 _BRIEF_CHARACTERS = 9000
 _LEARNING_CHARACTERS = 40_000
 _MAX_LEARNT = 10
+_TARGET = "memory"
 
 
 class LongTermMemory:
@@ -64,10 +68,11 @@ class LongTermMemory:
             Args:
                 text: One sentence that is clear on its own.
             """
-            fact, merged = await _for_tool(
-                self.space.remember, _free_of_secrets(context, text), context.run_id, keep, _sources(context)
+            fact, duplicate = await _for_tool(
+                self.space.merge, _free_of_secrets(context, text), context.run_id, keep, _sources(context)
             )
-            return {"id": fact.id, "text": fact.text, "merged": merged}
+            _keep_backup(context, fact.id, duplicate, fact)
+            return {"id": fact.id, "text": fact.text, "merged": duplicate is not None}
 
         async def recall(
             context: Context, query: str, k: Annotated[int, Field(ge=1, le=100)] = 5
@@ -92,6 +97,7 @@ class LongTermMemory:
                 id: The fact's id, from `recall`.
                 text: The fact as it is now.
             """
+            before = await _for_tool(self.space.get, id)
             fact = await _for_tool(
                 self.space.update,
                 id,
@@ -100,6 +106,7 @@ class LongTermMemory:
                 keep,
                 _sources(context),
             )
+            _keep_backup(context, id, before, fact)
             return {"id": fact.id, "text": fact.text}
 
         async def forget(context: Context, id: int) -> dict[str, Any]:
@@ -109,10 +116,22 @@ class LongTermMemory:
                 id: The fact's id, from `recall`.
             """
             (fact,) = await _for_tool(self.space.forget, [id], "fact")
+            _keep_backup(context, id, fact, None)
             _pass_on_labels(context, [fact])
             return {"id": fact.id, "text": fact.text}
 
-        return [tool(remember), tool(idempotent=True)(recall), tool(update_memory), tool(forget)]
+        async def restore_memory(context: Context) -> None:
+            """Put a fact back as it was before a call changed it, unless it has been changed since."""
+            call = in_run(context)
+            kept = call.scope.record.backups.get(_TARGET, ())
+            backup = next((each.data for each in kept if each.effect == undone_by(call.call)), None)
+            if backup is None:
+                raise ToolError("the run has no record of the fact that the call changed")
+            before, after = (backup[key] and Entry(**backup[key]) for key in ("before", "after"))
+            await _for_tool(self.space.revert, backup["id"], before, after)
+
+        writes = tool(undo=tool(restore_memory, idempotent=True))
+        return [writes(remember), tool(idempotent=True)(recall), writes(update_memory), writes(forget)]
 
     async def _recall_for_planner(self, scope: Scope, models: RunModels) -> tuple[str, dict[str, Any]]:
         try:
@@ -160,7 +179,7 @@ class LongTermMemory:
                 episode |= marked(sorted(quoted))
             goal, keep = redact(record.goal.get("goal", "")), self._settings.expire
             await in_thread(self.space.add_episode, goal, episode, fingerprint, record.run_id, keep)
-        if self._settings.learn and record.status in ("succeeded", "partial"):
+        if self._settings.learn and record.status in ("succeeded", "partial") and not record.undoing:
             facts = await learn(scope, models, self.space, self._settings.expire, redact)
             data = [{"id": fact.id, "text": fact.text} for fact in facts]
             scope.note(
@@ -215,6 +234,13 @@ def _sources(context: Context) -> list[str]:
 def _pass_on_labels(context: Context, facts: Iterable[Entry]) -> None:
     for fact in facts:
         in_run(context).reads(label={source: [source, f"fact {fact.id}"] for source in fact.untrusted_from})
+
+
+def _keep_backup(context: Context, fact_id: int, before: Entry | None, after: Entry | None) -> None:
+    call = in_run(context)
+    data = {"id": fact_id, "before": before and asdict(before), "after": after and asdict(after)}
+    effect = effect_id(call.run_id, call.step, call.scope.attempt, call.call)
+    call.scope.emit(BackupKept(effect=effect, target=_TARGET, data=data))
 
 
 def _free_of_secrets(context: Context, text: str) -> str:

@@ -64,9 +64,8 @@ def keep_backup(
         backup.before, backup.after = sha256(old).hexdigest(), sha256(new).hexdigest()
         _keep_removed(call, backup, old, new)
     if backup.lost:
-        context.remark(
-            f"{path}: the write can't be undone, since {backup.lost}", warn=call.toolbox.goal.atomic
-        )
+        is_atomic = bool(call.scope.record.goal.get("atomic"))
+        context.remark(f"{path}: the write can't be undone, since {backup.lost}", warn=is_atomic)
     effect = effect_id(call.run_id, call.step, call.scope.attempt, call.call)
     _commit(call, ev.BackupKept(effect=effect, target=f"file:{path}", data=msgspec.to_builtins(backup)))
 

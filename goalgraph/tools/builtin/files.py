@@ -5,8 +5,6 @@ from __future__ import annotations
 import difflib
 import os
 import re
-import stat
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,10 +18,11 @@ from goalgraph.plan.bounds import MAX_OUTPUT_BYTES
 from goalgraph.plan.images import image_format, image_uri, open_image
 from goalgraph.plan.references import as_text
 from goalgraph.plan.text import decode_text, guessed_encoding, is_binary
+from goalgraph.tools.builtin.backups import keep_backup, missing_folders, restore_file
 from goalgraph.tools.builtin.changes import writing
 from goalgraph.tools.builtin.documents.document import Document, Unreadable
 from goalgraph.tools.builtin.documents.reading import MAX_DOCUMENT_BYTES, is_document, read_document
-from goalgraph.tools.builtin.workspace import Workspace, as_tool_error, matches, open_regular
+from goalgraph.tools.builtin.workspace import Workspace, as_tool_error, matches, open_regular, replace_file
 from goalgraph.tools.define.context import Context
 from goalgraph.tools.define.tool import ToolError, tool
 from goalgraph.wording import clipped, some_of
@@ -275,7 +274,7 @@ def _excerpt(line: str, place: int) -> str:
     return "…" * (start > 0) + line[start : start + _EXCERPT].strip() + "…" * (start + _EXCERPT < len(line))
 
 
-@tool(permission="sensitive")
+@tool(permission="sensitive", undo=restore_file)
 def write_file(context: Context, path: str, content: Any, append: bool = False) -> dict[str, Any]:
     """Write a text file in the workspace, replacing what was there. Folders are created as needed.
 
@@ -288,17 +287,18 @@ def write_file(context: Context, path: str, content: Any, append: bool = False) 
     real = workspace.locate(path)
     if real.is_dir() or path.endswith("/"):
         raise ToolError(f"{path!r} is a folder, not a file")
-    data = as_text(content).encode(errors="replace")
+    data, folders = as_text(content).encode(errors="replace"), missing_folders(real)
     with (
         as_tool_error(path),
         workspace.parent_of(real, create=True) as (folder, name),
         writing(context, workspace, real),
     ):
-        (_append if append else _replace)(folder, name, data)
+        keep_backup(context, workspace, real, data, append=append, folders=folders)
+        (_append if append else replace_file)(folder, name, data)
     return {"path": workspace.relative(real), "bytes": len(data)}
 
 
-@tool(permission="sensitive")
+@tool(permission="sensitive", undo=restore_file)
 def edit_file(
     context: Context, path: str, old: Annotated[str, Field(min_length=1)], new: str
 ) -> dict[str, Any]:
@@ -323,10 +323,12 @@ def edit_file(
         if text[start:end] == new:
             raise ToolError("`old` and `new` are the same, so nothing would change")
         try:
-            _replace(folder, name, (text[:start] + new + text[end:]).encode(encoding))
+            data = (text[:start] + new + text[end:]).encode(encoding)
         except UnicodeEncodeError as error:
             character = error.object[error.start]
             raise ToolError(f"{path!r} is in the encoding {encoding}, which has no {character!r}") from None
+        keep_backup(context, workspace, real, data)
+        replace_file(folder, name, data)
     return {"path": workspace.relative(real), "line": _line_at(text, start)}
 
 
@@ -376,23 +378,3 @@ def _append(folder: int | None, name: str, data: bytes) -> None:
         if b"\0" in head or head.decode(errors="replace").rstrip("\ufffd").count("\ufffd"):
             raise OSError("the file is in another encoding, which added text would damage; rewrite it whole")
         file.write(data)
-
-
-def _replace(folder: int | None, name: str, data: bytes) -> None:
-    """Replace a file atomically, so that a reader never sees half a file and a crash never leaves one."""
-    temporary = os.path.join(os.path.dirname(name), f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(open_regular(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-            with suppress(FileNotFoundError):
-                mode = stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode)
-                if not mode & stat.S_IWUSR:
-                    raise OSError("the file is read-only")
-                os.chmod(temporary if folder is None else file.fileno(), mode)
-        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary, dir_fd=folder)
-        raise

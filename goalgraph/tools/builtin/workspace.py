@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import unicodedata
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -225,6 +226,26 @@ def list_folder(folder: Path) -> list[os.DirEntry[str]]:
             return sorted(entries, key=lambda entry: entry.name)
     except OSError:
         return []
+
+
+def replace_file(folder: int | None, name: str, data: bytes) -> None:
+    """Replace a file atomically, so that a reader never sees half a file and a crash never leaves one."""
+    temporary = os.path.join(os.path.dirname(name), f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(open_regular(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                mode = stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode)
+                if not mode & stat.S_IWUSR:
+                    raise OSError("the file is read-only")
+                os.chmod(temporary if folder is None else file.fileno(), mode)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
 
 
 def open_regular(name: str, flags: int, folder: int | None) -> int:

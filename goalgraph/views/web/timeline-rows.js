@@ -1,6 +1,6 @@
 // The timeline's two arrangements: a row for each attempt, or all work packed into as few lanes as it needs.
 
-export const WORK = new Set(["step", "planning", "replanning", "looking", "answering"]);
+export const WORK = new Set(["step", "planning", "replanning", "looking", "answering", "undoing"]);
 
 /** The attempts with what the graph knows of their steps. The planner comes first, unless it did next to nothing. */
 export function attemptsOf(run) {
