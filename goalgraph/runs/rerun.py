@@ -21,6 +21,7 @@ from goalgraph.plan.references import follow
 from goalgraph.plan.scoping import mentions, nested
 from goalgraph.record import RunRecord
 from goalgraph.record.effects import INHERITED_TOPIC, EffectState, effects_of, steps_around
+from goalgraph.record.files import FILES_TOPIC
 from goalgraph.record.remarks import remarks_of
 from goalgraph.runs.goals import with_keys
 from goalgraph.runs.resources import RunKit
@@ -172,6 +173,11 @@ class Reuse:
             remarks = remarks_of(self._original, [step_id])
             events += (msgspec.structs.replace(note, at=0.0, step=step_id, attempt=0) for note in remarks)
         events += self._inherited_effects({**outputs, **children})
+        for note in self._original.notes:  # and the files that a reused step wrote are this run's too
+            if note.topic == FILES_TOPIC and note.step is not None:
+                top = outermost(self._original, note.step)[0]
+                if owner := next((s for s in (note.step, top) if s in outputs or s in children), None):
+                    events.append(msgspec.structs.replace(note, at=0.0, step=owner, attempt=0))
         state = {write.key: write.value for write in provenance.writes}
         events += inherited_notes(self._original, [outputs, children, state])
         return [*events, *inherited_state(self._kit, self._original, state)]

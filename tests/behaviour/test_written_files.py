@@ -30,3 +30,11 @@ async def test_files_are_listed_and_compared_whichever_tool_wrote_them(drive):
     result = await drive(steps)
     assert result.files == result.to_dict()["files"] == ["out/a.txt", "out/c.txt"]
     assert result.steps["d"].output.count("+two\n") == 2
+
+
+async def test_a_rerun_keeps_the_files_of_the_steps_that_it_reuses(open_engine):
+    steps = [{"id": "a", "tool": "write_file", "args": {"path": "a.txt", "content": "one"}}]
+    async with open_engine() as engine:
+        first = await (await engine.start({"goal": "a test", "plan": {"steps": steps}})).result()
+        again = await (await engine.rerun(first.run_id)).result()
+    assert (again.steps["a"].reused, again.files) == (True, ["a.txt"])

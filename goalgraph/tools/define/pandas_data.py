@@ -31,7 +31,8 @@ def _cells(series: Any) -> list[Any]:
 def _distinct(names: Iterable[Any]) -> list[Any]:
     """A repeated name gets a number, as when pandas reads a CSV file: `a`, `a.1`."""
     given = list(names)
-    taken, result = set(given), {}
+    taken = set(given)
+    result: dict[Any, None] = {}
     for name in given:
         free, number = name, 0
         while free in result or (number and free in taken):

@@ -20,7 +20,13 @@ function oneFile({ path, state: change, size, step, picture, text, diff }, state
   return h(
     ".file",
     null,
-    h(".change-head", null, h("b", null, path), h("span.quiet", null, facts.join(", ")), step && stepLink(step, state)),
+    h(
+      ".change-head",
+      null,
+      h("b", null, path),
+      h("span.quiet", null, facts.join(", ")),
+      step && stepLink(step, state),
+    ),
     picture && h("img.value-image", { src: picture, alt: path }),
     text && disclosure("Text", () => h("pre.file-text", { tabindex: 0 }, text)),
     diff && disclosure("Changes", () => h("pre.file-text", { tabindex: 0 }, diffLines(diff))),

@@ -3,13 +3,14 @@
 import { showAnswer } from "./answer.js";
 import { disclosure, h, redraw, section } from "./dom.js";
 import { effectList } from "./effects.js";
+import { filesSection } from "./files.js";
 import { SIGNS, count, duration } from "./format.js";
 import { icon } from "./icons.js";
 import { stepLink } from "./step-link.js";
 import { showSource } from "./values.js";
 
 export function runPanel(state) {
-  const [result, history] = [h("div"), h("div")];
+  const [result, files, history] = [h("div"), h("div"), h("div")];
   state.watch((change) => {
     if (change !== "run" && change !== "revision") return;
     const { answer, status, stopReason, warnings, effects, chapters } = state.run;
@@ -30,6 +31,7 @@ export function runPanel(state) {
           warnings.map((text) => h("p.remark", { "data-status": "waiting" }, text)),
         ),
     ]);
+    redraw(files, state.run.files, () => filesSection(state.run.files, state));
     redraw(
       history,
       chapters,
@@ -50,7 +52,7 @@ export function runPanel(state) {
       if (current && change === "revision" && innerWidth > 900) item.scrollIntoView({ block: "nearest" });
     }
   });
-  return h("div", null, result, history);
+  return h("div", null, result, files, history);
 }
 
 function chapter(one, state) {

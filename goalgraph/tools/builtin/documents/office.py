@@ -119,7 +119,7 @@ def _divide_slides(parts: dict[str, bytes], divider: str) -> list[str]:
 
 def _margins(parts: dict[str, bytes]) -> Iterable[str]:
     """The headers, footers and comments of a Word file, which anydoc leaves out."""
-    lines = {}
+    lines: dict[str, None] = {}
     for name, content in parts.items():
         if kind := _MARGINS.fullmatch(name):
             for paragraph in ElementTree.fromstring(content).iterfind(".//{*}p"):

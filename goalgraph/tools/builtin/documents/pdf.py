@@ -94,7 +94,7 @@ def _child(holder: Any, key: str) -> Any:
 def _annotations(page: Any) -> Iterator[str]:
     """What was typed into a form, and comments. Neither is a part of the page's own text."""
     annotations = page.annotations
-    lines = {}
+    lines: dict[str, None] = {}
     for entry in annotations if isinstance(annotations, list) else ():
         note = entry.get_object()
         if not isinstance(note, dict):
