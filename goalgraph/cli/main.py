@@ -40,6 +40,7 @@ COMMANDS = {
         "answer": ("decisions", "Answer a run's question"),
         "inform": ("decisions", "Give a run new information"),
         "cancel": ("decisions", "Stop a run for good"),
+        "undo": ("run", "Take back a run's effects"),
     },
     "Look into runs": {
         "runs": ("store", "List runs, the newest first"),

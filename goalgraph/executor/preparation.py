@@ -35,4 +35,5 @@ def settings_of(kit: Kit) -> Settings:
         step_timeout=limits.step_timeout,
         total_timeout=limits.total_timeout,
         resources=goal.resources,
+        atomic=goal.atomic,
     )

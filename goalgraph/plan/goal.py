@@ -105,6 +105,7 @@ class Goal(ToolKeys, MemoryKeys):
     replan: Literal["dependents", "always", "never"] = Field(
         "dependents", description="Which failed steps go to the replanner."
     )
+    atomic: bool = Field(False, description="All or nothing: a run that falls short undoes its effects.")
     output_schema: OutputSchema = Field(None, description="JSON Schema that the answer must fit.")
     expect: str | None = Field(
         None, description="A Python expression over the answer, as `output`. If false, the run is partial."

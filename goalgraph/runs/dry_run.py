@@ -9,6 +9,7 @@ import anyio
 
 from goalgraph import events as ev
 from goalgraph.errors import WorkError
+from goalgraph.executor.atomic import undo_warnings
 from goalgraph.executor.preparation import first_plan
 from goalgraph.plan.lint import lint
 from goalgraph.record import Recorder, RunRecord, Scope
@@ -39,6 +40,8 @@ class _DryRun(Recorder):
 
     def adopt(self, plan: ev.PlanPatched) -> None:
         self.emit(plan)
+        for warning in undo_warnings(self.kit, (step.node for step in self.record.plan_steps())):
+            self.emit(warning)
         read_only = {
             name
             for name, tool in self.kit.toolbox.tools.items()

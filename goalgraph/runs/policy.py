@@ -15,6 +15,7 @@ from goalgraph.plan.goal import Goal, Limits, Specialist
 from goalgraph.plan.model_settings import ModelChoice, ModelSettings, RoleModels
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.untrusted import combined
+from goalgraph.tools.define.tool import Tool
 
 _FREE_KEYS = {
     "goal",
@@ -42,10 +43,11 @@ class Policy:
     """Confines submitted goals to what the operator offers.
 
     The `operator` goal holds the tools, models, limits and workspace. `tools` are the names of its tools.
+    A goal that picks a tool gets its undo too, as named in `undos`.
     """
 
-    def __init__(self, operator: Goal, tools: Iterable[str]) -> None:
-        self.operator = operator
+    def __init__(self, operator: Goal, tools: Iterable[str], undos: Mapping[str, str] | None = None) -> None:
+        self.operator, self._undos = operator, undos or {}
         self.tools = list(tools)
         choices = [
             operator.model or os.environ.get("GOALGRAPH_MODEL"),
@@ -65,6 +67,7 @@ class Policy:
             "limits": self._limits(asked.limits, faults),
             "deny": list(dict.fromkeys([*operator.deny, *asked.deny, *self._unpicked(asked.tools, faults)])),
             "untrusted": combined(operator.untrusted, asked.untrusted),
+            "atomic": asked.atomic or operator.atomic,
             "review": asked.review or operator.review,
             "instructions": self._instructions(asked.instructions),
             "survey_omits": list(dict.fromkeys([*operator.survey_omits, *asked.survey_omits])),
@@ -101,6 +104,7 @@ class Policy:
                     did_you_mean(name, self.tools) or f"; it offers {', '.join(self.tools[:30]) or 'none'}"
                 )
                 faults.append(f"tools: the operator does not offer {name!r}{offered}")
+        kept |= {undo for name, undo in self._undos.items() if name in kept}
         return [name for name in self.tools if name not in kept]
 
     def _instructions(self, asked: str) -> str:
@@ -180,6 +184,18 @@ class Policy:
                         f"step {step['id']!r}: {key}", step[key], getattr(self.operator.limits, limit)
                     )
             yield from self._step_faults(step)
+
+
+def undo_names(tools: Iterable[Tool]) -> dict[str, str]:
+    """The name of each tool's undo, if that is one of the tools."""
+    tools = list(tools)
+    return {
+        tool.name: other.name
+        for tool in tools
+        if tool.undo is not None
+        for other in tools
+        if getattr(tool.undo, "function", tool.undo) in (other.name, other.label, other.function)
+    }
 
 
 def models_in(choice: ModelChoice) -> Iterator[ModelSettings]:

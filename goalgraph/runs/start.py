@@ -13,6 +13,7 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.errors import InputError, RunConflict
+from goalgraph.executor.atomic import undo_warnings
 from goalgraph.executor.preparation import first_plan
 from goalgraph.hashing import digest
 from goalgraph.journal.leases import StartKey, new_run_id
@@ -175,7 +176,12 @@ def start_events(start: Start, kit: RunKit, masker: SecretMasker) -> list[ev.Eve
     plan, follows = first_plan(kit), start.follows
     started = run_started(kit, masker, keep_plan=plan is None, after=follows.run_id if follows else None)
     inherited = _inherited_events(follows, kit) if follows else []
-    return [started, *kit.opening_notes(), *([plan] if plan else []), *inherited]
+    return [
+        started,
+        *kit.opening_notes(),
+        *([plan, *undo_warnings(kit, plan.nodes)] if plan else []),
+        *inherited,
+    ]
 
 
 def _inherited_events(earlier: RunRecord, kit: RunKit) -> list[ev.Event]:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, Query, Request
 
 from goalgraph.plan.goal import Goal
 from goalgraph.record import result_json
+from goalgraph.record.effects import step_concerned
 from goalgraph.record.summary import open_questions
 from goalgraph.runs.decisions import settle_unknown
 from goalgraph.runs.handle import RunHandle
@@ -44,7 +45,7 @@ async def _result(service: RunService, handle: RunHandle, wait: bool, status: in
 
 async def _concerns_the_plan(service: RunService, run: str, decision: schemas.Decision) -> bool:
     waiting = open_questions(await in_thread(service.record, run))
-    return any(asked.step is None and decision.step in (None, asked.question) for asked in waiting)
+    return any(step_concerned(asked) is None and decision.step in (None, asked.question) for asked in waiting)
 
 
 @router.post(
@@ -130,6 +131,16 @@ async def rerun(run: str, request: Request, service: ServiceDep, wait: Wait = Fa
         return JsonResponse(await service.engine.preview_rerun(run_id, body.from_steps, goal=goal))
     handle = await service.rerun(run_id, body.from_steps, goal, repeat=body.repeat)
     return await _result(service, handle, wait, 200 if wait else 202)
+
+
+@router.post("/{run}/undo", openapi_extra=describe_body(schemas.Resumption))
+async def undo(run: str, request: Request, service: ServiceDep, wait: Wait = False) -> JsonResponse:
+    """Take back the effects of a run that has stopped."""
+    body = await read_body(request, schemas.Resumption)
+    has_begun = (await in_thread(service.record, run)).undoing is not None
+    async with service.continuing(run, adds_work=not has_begun, undoes=True) as run_id:
+        handle = await service.engine.undo(run_id, retry=body.retry, skip=body.skip)
+    return await _result(service, handle, wait)
 
 
 @router.post("/{run}/cancel", openapi_extra=describe_body(schemas.Cancellation))

@@ -22,7 +22,7 @@ from goalgraph.plan.goal import Goal, Limits
 from goalgraph.record import RunRecord, result_json
 from goalgraph.runs.goals import json_data
 from goalgraph.runs.handle import RunHandle
-from goalgraph.runs.policy import Policy
+from goalgraph.runs.policy import Policy, undo_names
 from goalgraph.tools.define.tool import Tool
 from goalgraph.views.formatting import one_line
 from goalgraph.views.terminal import result_text
@@ -41,7 +41,7 @@ class GoalServer:
         self, engine: Engine, operator: Goal, tools: Sequence[Tool], *, role: str | None, follow: Follow
     ) -> None:
         self._engine, self._tools, self._role, self._follow = engine, tools, role, follow
-        self._policy = Policy(operator, [tool.name for tool in tools])
+        self._policy = Policy(operator, [tool.name for tool in tools], undo_names(tools))
         self._started: set[str] = set()
         self.server: Server[Any] = Server(
             "goalgraph", version=version("goalgraph"), on_list_tools=self._list, on_call_tool=self._call

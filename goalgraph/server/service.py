@@ -18,7 +18,7 @@ from goalgraph.record import RunRecord
 from goalgraph.runs import parking
 from goalgraph.runs.handle import RunHandle
 from goalgraph.runs.local import LiveRun
-from goalgraph.runs.policy import Forbidden, Policy
+from goalgraph.runs.policy import Forbidden, Policy, undo_names
 from goalgraph.server.answers import StreamedAnswers
 from goalgraph.server.waiting import OpenQuestions
 from goalgraph.threads import in_thread
@@ -38,7 +38,7 @@ class RunService:
         self, engine: Engine, operator: Goal, tools: list[Tool], *, capacity: int, role: str | None = None
     ) -> None:
         self.engine, self.tools = engine, tools
-        self.policy = Policy(operator, (tool.name for tool in tools))
+        self.policy = Policy(operator, (tool.name for tool in tools), undo_names(tools))
         self._capacity, self._role = capacity, role
         self._starting = 0
         self._cached_record = lru_cache(maxsize=4)(lambda run_id, events, status: engine.store.record(run_id))

@@ -18,6 +18,7 @@ from goalgraph.record import Revision, RunRecord, StepRecord, fold_event
 from goalgraph.record.labels import labels_of
 from goalgraph.record.summary import open_questions
 from goalgraph.views.code import call_lines, calls_of, check_lines, is_item, source_lines
+from goalgraph.views.effects import undo_labels
 from goalgraph.views.formatting import duration, one_line, status_counts, step_label
 from goalgraph.views.rounds import round_needs
 from goalgraph.views.simulate import Task, simulate
@@ -48,6 +49,7 @@ class Box(Struct, gc=False):
     checks: list[str] = []  # its `expect`, and a `when` that is code
     calls: list[str] = []  # a line for some of the calls that its code made
     call_count: int = 0
+    undo: str = ""  # how its effects stand, once the run has been undone
     untrusted: list[str] = []  # the untrusted sources behind its output
 
     @property
@@ -60,7 +62,7 @@ class Box(Struct, gc=False):
         took = "" if self.seconds is None else duration(self.seconds)
         calls = count(self.call_count, "call") if self.call_count else ""
         return " · ".join(
-            filter(None, [self.status, took, calls, "untrusted" * bool(self.untrusted), self.mark])
+            filter(None, [self.status, self.undo, took, calls, "untrusted" * bool(self.untrusted), self.mark])
         )
 
 
@@ -131,6 +133,9 @@ def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Graph:
             box.untrusted = sorted(labels.result(box.id))
     for step_id, needs in round_needs(record).items():
         boxes[step_id].needs = needs
+    for step_id, mark in undo_labels(record).items():
+        if step_id in boxes:
+            boxes[step_id].undo = mark
     if len(record.revisions) > 1:
         _mark_changes(boxes, record, record.revisions[-1])
     for box in boxes.values():

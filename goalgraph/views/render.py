@@ -72,7 +72,9 @@ def _text_row(box: Box, rail: str, started: bool) -> list[str]:
         rail,
         paint(SIGNS.get(box.mark, ""), box.mark),
         name,
-        paint(box.status, box.status) if started else "",
+        paint(box.status, box.status) + (paint(f", {box.undo}", "changed") if box.undo else "")
+        if started
+        else "",
         "" if box.seconds is None else duration(box.seconds),
         "  ".join(filter(None, [untrusted, remark, needs])),
     ]

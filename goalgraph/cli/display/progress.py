@@ -10,6 +10,7 @@ from typing import Any, Self
 from goalgraph import events as ev
 from goalgraph.cli.display.output import echo_err
 from goalgraph.record import RunRecord
+from goalgraph.record.effects import undone_step
 from goalgraph.record.shared_plan import shared_plan
 from goalgraph.views.code import call_line, is_item, source_lines
 from goalgraph.views.formatting import (
@@ -207,6 +208,13 @@ def _run_line(record: RunRecord, event: Any) -> str:
             reason = f"  {one_line(event.reason, 200)}" if event.reason else ""
             title = paint(f"Revision {revision.number}", "changed")
             return f"{title} ({listed or 'a new answer'}){reason}" + _unmet(event)
+        case ev.UndoStarted() if record.undoing:
+            return paint("Undoing the run's effects", "changed")
+        case ev.ToolReturned() if undone := undone_step(event.step, event.call):
+            is_done = event.outcome == "ok" and not event.unknown
+            call = call_line(record.own.tool_calls[event.call])
+            label = paint("undone", "dim") if is_done else paint("not undone", "failed")
+            return f"  {paint('↶', 'changed')} {one_line(undone, 60)} {label}  {call}"
         case ev.ReplanStarted():
             cause = f"{id_list(event.failures)} failed" if event.failures else "new information came"
             return f"{paint('Replanning', 'changed')} because {cause}"

@@ -8,6 +8,7 @@ from goalgraph.cli.display.output import echo, echo_err, echo_json
 from goalgraph.cli.process import streams
 from goalgraph.events import Asked
 from goalgraph.record import RunRecord, result_json
+from goalgraph.record.effects import SHORTFALLS, can_be_undone, effects_of, step_concerned
 from goalgraph.record.summary import open_questions
 from goalgraph.views.files import files_lines
 from goalgraph.views.formatting import full_text, printable, usage_phrase
@@ -24,7 +25,7 @@ def print_result(record: RunRecord, *, as_json: bool, summary: bool, hints: bool
         spaced = hints and streams.real_stdout().isatty()
         answer = full_text(record.answer, with_images=True)  # a program may be reading it
         echo(f"\n{answer}\n\n" if spaced else answer)
-    if summary and record.status != "succeeded":
+    if summary and (record.status != "succeeded" or record.undoing):
         echo_err("\n" + result_text(record, answer=False, color=True), styled=True)
     elif hints:
         usage = paint(f"; {usage_phrase(record.usage)}", "dim") if record.usage.model_calls else ""
@@ -46,6 +47,8 @@ def next_commands(record: RunRecord) -> list[tuple[str, str]]:
             for hint in _decision_commands(run, asked, several)
         ]
     commands = []
+    if record.undoing:
+        return _undo_commands(record)
     if record.status in ("interrupted", "timed_out"):
         limit = " --total-timeout 30m" if record.status == "timed_out" else ""
         commands.append((f"resume {run}{limit}", "go on; what is done is kept"))
@@ -61,6 +64,8 @@ def next_commands(record: RunRecord) -> list[tuple[str, str]]:
         commands.append((f"show {run} --planning", "what the model wrote"))
     if any(file.first["existed"] for file in record.files.by_path.values()):
         commands.append((f"show {run} --changes", "how it changed your files"))
+    if record.status in SHORTFALLS and can_be_undone(record):
+        commands.append((f"undo {run}", "take its effects back"))
     if len(record.revisions) > 1:
         commands.append((f"history {run}", "how the plan changed, and why"))
     if record.steps:
@@ -69,8 +74,24 @@ def next_commands(record: RunRecord) -> list[tuple[str, str]]:
     return commands
 
 
+def _undo_commands(record: RunRecord) -> list[tuple[str, str]]:
+    run, commands = record.run_id, []
+    if record.is_undoing:
+        return [(f"resume {run}", "go on with the undoing")]
+    if any(effect.state == "undo_failed" for effect in effects_of(record)):
+        commands.append((f"undo {run}", "try the failed undos again"))
+    if failed := next((step.id for step in record.plan_steps() if step.status == "failed"), None):
+        commands.append((f"show {run} {_quoted(failed)}", "what the step was given and what it tried"))
+    return [*commands, (f"rerun {run}", "run it again; no undone step is reused")]
+
+
 def _decision_commands(run: str, asked: Asked, named: bool) -> list[tuple[str, str]]:
-    step = _quoted(asked.step or asked.question)
+    step = _quoted(step_concerned(asked) or asked.question)
+    if asked.kind == "unknown_outcome" and asked.step is None:
+        return [
+            (f"undo {run} --retry {step}", "call the undo"),
+            (f"undo {run} --skip {step}", "leave it as it is"),
+        ]
     if asked.kind == "unknown_outcome":
         return [
             (f"resume {run} --retry {step}", "make the call again"),

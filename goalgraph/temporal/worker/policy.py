@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
 
 from goalgraph.plan.goal import Goal, Limits
@@ -19,8 +19,8 @@ class WorkerPolicy:
     `allow`. It also keeps its limits and its model's name, unless the operator has set these.
     """
 
-    def __init__(self, operator: Goal, tools: Sequence[str]) -> None:
-        self.operator, self.tools = operator, list(tools)
+    def __init__(self, operator: Goal, tools: Sequence[str], undos: Mapping[str, str] | None = None) -> None:
+        self.operator, self.tools, self._undos = operator, list(tools), undos
 
     def confine(self, asked: Goal) -> Goal:
         """The goal as this worker runs it. Raises InputError, listing all that the goal may not have."""
@@ -39,7 +39,7 @@ class WorkerPolicy:
                 )
         if asked.skills and _folder_names(asked.skills) == _folder_names(operator.skills):
             asked = asked.model_copy(update={"skills": operator.skills})  # the worker's own copies
-        policy = Policy(operator.model_copy(update=changes), tools)
+        policy = Policy(operator.model_copy(update=changes), tools, self._undos)
         if not policy.models:
             choices = [asked.model, *(agent.model for agent in asked.agents.values())]
             names = (settings.name for choice in choices for settings in models_in(choice))

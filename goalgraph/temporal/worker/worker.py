@@ -23,6 +23,7 @@ from goalgraph.journal.store import Store
 from goalgraph.models.protocol import Progress
 from goalgraph.plan.goal import Goal
 from goalgraph.runs.goals import read_goal
+from goalgraph.runs.policy import undo_names
 from goalgraph.runs.resources import Resources
 from goalgraph.temporal.shared import manifests
 from goalgraph.temporal.shared import messages as msg
@@ -90,7 +91,9 @@ class Worker:
             self._client = await self.backend.connect()
             await stack.enter_async_context(resources)
             async with resources.open_kit(self._operator, role=self._role, only_check=True) as kit:
-                self.policy = WorkerPolicy(self._operator, list(kit.toolbox.tools))
+                self.policy = WorkerPolicy(
+                    self._operator, list(kit.toolbox.tools), undo_names(kit.toolbox.tools.values())
+                )
             self._context = WorkerContext(
                 resources, self.policy, queue, self._takeover, self._deps, self._role
             )

@@ -10,7 +10,13 @@ const ROW = 24;
 const LANE = 17;
 const PACKED_FROM = 30; // attempts
 const NARROWEST = 3; // pixels; of the bars that would share them, one is drawn
-const PHASES = { planning: "plan", replanning: "replan", looking: "look", answering: "answer" };
+const PHASES = {
+  planning: "plan",
+  replanning: "replan",
+  looking: "look",
+  answering: "answer",
+  undoing: "undo",
+};
 const LEGEND = { planning: "planning", model: "model", tool: "tool", wait: "waiting", person: "person" };
 const percent = (share) => `${share * 100}%`;
 
