@@ -79,6 +79,7 @@ class _Step:
     said: Label = field(default_factory=dict)  # what its error, remarks and warnings may quote
     has_remarks: bool = False
     running: dict[str, Label] = field(default_factory=dict)  # its calls of sources that are in flight
+    effects: dict[str, ev.ToolCalled] = field(default_factory=dict)  # its calls in flight that may write
     answer: Any = None  # the template over its children
 
     @property
@@ -114,6 +115,7 @@ class Labels:
         self._steps: dict[str, _Step] = {}
         self._children: dict[str, dict[str, None]] = {}
         self._inherited: dict[str, Any] = {}
+        self._unsafe: set[str] = set()  # tools that may write although they are idempotent
         self._position = 0
         launches = (n for n, e in enumerate(record.events) if isinstance(e, ev.RunStarted | ev.RunResumed))
         self._present_launch = len(record.events) if has_ended else max(launches, default=0)
@@ -198,6 +200,7 @@ class Labels:
         step = self._steps.get(getattr(event, "step", None) or "")
         match event:
             case ev.RunStarted() | ev.RunResumed():
+                self._unsafe.update(name for name, stored in event.tools.items() if "permission" in stored)
                 had = entries_of(event.goal.get("untrusted"))
                 lacked = [entry for entry in entries_of(self._sources) if entry not in had]
                 self._unguarded = None
@@ -283,11 +286,12 @@ class Labels:
             case ev.ToolCalled():
                 if self._is_source(event.tool):
                     step.running[event.call] = origin(event.tool)
-                if not event.idempotent and (label := joined(step.seen, *step.running.values())):
-                    path = event.args.get("path")
-                    key = event.tool, path if isinstance(path, str) else None
-                    self.writes[key] = joined(self.writes.get(key), through(label, event.tool))
+                if not event.idempotent or event.tool in self._unsafe:
+                    step.effects[event.call] = event
+                    self._written(event, joined(step.seen, *step.running.values()))
             case ev.ToolReturned():
+                if called := step.effects.pop(event.call, None):  # it may have copied what it read
+                    self._written(called, event.untrusted)
                 source = step.running.pop(event.call, None)
                 has_run = event.outcome not in ("invalid", "refused")
                 self._see(step, event.untrusted, source if has_run else None, self._from_children(step))
@@ -304,6 +308,12 @@ class Labels:
                 self._say(step, step.seen, self.inputs(step.node.id), self._from_children(step))
             case ev.StepSkipped() if event.cause is None and not is_code_condition(spec.get("when")):
                 self._say(step, self.of(step.node.id, references(spec.get("when"))))
+
+    def _written(self, call: ev.ToolCalled, label: Label | None) -> None:
+        if label:
+            path = call.args.get("path")
+            key = call.tool, path if isinstance(path, str) else None
+            self.writes[key] = joined(self.writes.get(key), through(label, call.tool))
 
     def _first_seen(self, step: _Step) -> Label:
         """What a step reads in any case. Its `when` and `expect` pass nothing on to its output."""

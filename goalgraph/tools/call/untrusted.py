@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from goalgraph.plan.mcp_settings import tool_prefix
 from goalgraph.plan.references import references
 from goalgraph.plan.untrusted import entries_of, tool_entries
 from goalgraph.record.labels import Label, Labels, joined, origin, path_text, through
@@ -37,7 +38,7 @@ def exempt_arguments(tool: Tool) -> set[str]:
 
 def reads_files(tool: Tool) -> bool:
     is_reader = tool.idempotent and tool.name not in ("calculator", *_WEB)
-    return tool.name in BUILTINS and (is_reader or tool.name in _COMMANDS)
+    return tool.name in BUILTINS and (is_reader or tool.name in (*_COMMANDS, "edit_file"))
 
 
 class Concern(NamedTuple):
@@ -66,8 +67,9 @@ class UntrustedGuard:
         self._goal, self._tools = goal, tools
         self._entries = tool_entries(goal.untrusted)
         self._has_usual = True in entries_of(goal.untrusted)
-        self._servers = tuple(f"{name}." for name in goal.mcp_servers)
+        self._servers = tuple(map(tool_prefix, goal.mcp_servers))
         self._labels: Labels | None = None
+        self._written: dict[str, set[str]] = {}  # a memo of `_places`
 
     def is_source(self, tool: Tool) -> bool:
         is_usual = reads_files(tool) or tool.name in (*_WEB, "search_documents")
@@ -111,12 +113,14 @@ class UntrustedGuard:
         found = [origin(tool.name)] if self.is_source(tool) else []
         if labels.writes and isinstance(args, dict):
             named = self._places(args.values())
-            reads_any = reads_files(tool) and tool.name != "read_file"
+            reads_any = reads_files(tool) and tool.name not in ("read_file", "edit_file")
             for (writer, path), label in labels.writes.items():
                 if path is None:
                     is_read = writer in BUILTINS and reads_files(tool)
                 else:
-                    is_read = reads_any or not named.isdisjoint(self._places([path]))
+                    if path not in self._written:
+                        self._written[path] = self._places([path])
+                    is_read = reads_any or not named.isdisjoint(self._written[path])
                 if is_read:
                     found.append(through(label, tool.name))
         return joined(*found)
