@@ -68,7 +68,9 @@ class TeamState:
     def entries(self, kind: str) -> list[Any]:
         """The entries of this kind, in the order in which they were written."""
         prefix = f"{self._prefix}/{kind}/"
-        return [value for key, value in self._record.state.items() if key.startswith(prefix)]
+        keys = [key for key in self._record.state if key.startswith(prefix)]
+        self._context.reads(keys=keys)
+        return [self._record.state[key] for key in keys]
 
     def written(self, kind: str) -> Any:
         """The entry that this same call wrote before it was suspended or interrupted, or None."""
@@ -137,6 +139,7 @@ async def leave_team(context: Context) -> None:
 async def close_team(context: Context) -> dict[str, Any]:
     """The members' outputs by name."""
     team = TeamState(context)
+    in_run(context).reads(steps=[team.step(name).id for name in team.seats])
     _warn_of_unread(team, context)
     if errors := [
         f"{name}: {team.step(name).error}" for name in team.seats if team.step(name).status != "done"

@@ -169,8 +169,11 @@ class TrackedContext(CallContext):
     def untrusted(self) -> Label:
         return self.tracker.label()
 
-    def reads(self, *, step: str | None = None, label: Label | None = None) -> None:
-        self.tracker.steps += [step] if step else []
+    def reads(
+        self, *, steps: Iterable[str] = (), keys: Iterable[str] = (), label: Label | None = None
+    ) -> None:
+        self.tracker.steps += steps
+        self.tracker.keys += keys
         self.tracker.carried = joined(self.tracker.carried, label)
 
     def _read_state(self, key: str) -> Any:

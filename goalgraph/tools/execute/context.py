@@ -6,7 +6,7 @@ import asyncio
 import json
 import math
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, wait
 from pathlib import Path
 from time import monotonic
@@ -107,8 +107,14 @@ class CallContext(Context):
         """The label of all that the call has been given or has read. Use it on the event loop's thread."""
         return {}
 
-    def reads(self, *, step: str | None = None, label: dict[str, list[str]] | None = None) -> None:
-        """Say that the result will quote this step's output or error, or stored text with this label."""
+    def reads(
+        self,
+        *,
+        steps: Iterable[str] = (),
+        keys: Iterable[str] = (),
+        label: dict[str, list[str]] | None = None,
+    ) -> None:
+        """Say that the result may quote these steps, these keys of the state, or text with this label."""
 
     def _report(self, event: ev.ToolProgressed) -> None:
         if not self.ended:
