@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from base64 import b64encode
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path, PurePath
 from threading import Lock
 from typing import NamedTuple
@@ -35,6 +36,8 @@ _MAX_SHOWN_VERSIONS = 50  # of one file, since a fan-out may append to it thousa
 _MAX_WATCHED = 50_000
 _MAX_REMEMBERED_BYTES = 32 * 2**20
 _MAX_DIFFED_LINES = 5000
+# A file tool that runs beside a command writes under such a name first.
+_TEMPORARY = re.compile(r"(?:^|/)\.[0-9a-f]{32}\.tmp$")
 _PICTURES = {
     **{f".{kind}": f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")},
     ".jpg": "image/jpeg",
@@ -123,7 +126,7 @@ def _snapshot(workspace: Workspace, known: dict[str, _Version]) -> dict[str, _Ve
 
 def _changes_since(call: CallContext, workspace: Workspace, before: dict[str, _Version]) -> list[FileChange]:
     after, changes, pending = _versions(workspace), [], 0
-    for path in sorted(before.keys() | after.keys()):
+    for path in filterfalse(_TEMPORARY.search, sorted(before.keys() | after.keys())):
         old = before.get(path)
         new = after.get(path) or _version(workspace, path)
         if (old and old.stamp) != (new and new.stamp) and not _is_own_output(workspace.root / path):

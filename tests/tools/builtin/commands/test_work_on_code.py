@@ -66,6 +66,12 @@ async def test_what_commands_write_is_listed_and_compared(run, tmp_path):
     )
 
 
+async def test_the_temporary_file_of_a_parallel_write_is_no_change(run, tmp_path):
+    (tmp_path / f".{'a' * 32}.tmp").write_text("half")
+    await run.call("shell", command=f"mv .{'a' * 32}.tmp .{'b' * 32}.tmp")
+    assert run.record.files.by_path == {}
+
+
 async def test_python_names_its_packages(run):
     assert "It has the standard library, numpy, pandas" in run.toolbox.tools["python"].description
     error = (await run.call("python", code="import no_such_package")).error
