@@ -106,7 +106,7 @@ def view(run: str, service: ServiceDep, known: str = "") -> Response:
 def view_details(run: str, service: ServiceDep, step: str | None = None) -> JsonResponse:
     details = StepDetails(service.record(run))
     return JsonResponse(
-        shortened_details(details.of_planning() if step is None else details.of_step(step), MAX_PER_VALUE)
+        shortened_details(details.of_planning() if step is None else details.over_time(step), MAX_PER_VALUE)
     )
 
 

@@ -62,6 +62,19 @@ class StepDetails:
             "transcript": [self._attempt(step_id, attempt) for attempt in step.attempts.values()],
         }
 
+    def over_time(self, step_id: str) -> dict[str, Any]:
+        """The step's details, with what the page needs to show them as they were at an earlier revision."""
+        details, step = self.of_step(step_id), self._record.steps[step_id]
+        for entry, attempt in zip(details["transcript"], step.attempts.values(), strict=True):
+            entry["started"] = attempt.spans[0][0] if attempt.spans else None
+            entry["finished"] = attempt.spans[-1][1] if attempt.spans else None
+        details["earlier_definitions"] = [
+            {"until": revision.number - 1, "definition": old.spec, "needs": old.needs}
+            for revision in self._record.revisions
+            if (old := revision.replaced.get(step_id)) and old is not step.node
+        ]
+        return details
+
     def of_planning(self) -> dict[str, Any]:
         """The details of the work outside any step: planning, replanning and answering."""
         own = self._record.own

@@ -30,7 +30,7 @@ from goalgraph.views.history import PlanningRound, planning_rounds
 from goalgraph.views.markdown import markdown_tree
 from goalgraph.views.questions import questions_data
 from goalgraph.views.timeline import Row, activities_of, timeline
-from goalgraph.views.why import WAITS, explain
+from goalgraph.views.why import WAITS, explain, held_up
 
 _WEB = files("goalgraph.views") / "web"
 _IMPORT = re.compile(r'(?<=from ")\./([\w-]+\.js)(?=";)')
@@ -43,7 +43,7 @@ def report_html(record: RunRecord, revision: int | None = None) -> str:
     check_revision(record, revision)
     details = StepDetails(record)
     limit = max(_MIN_PER_VALUE, min(MAX_PER_VALUE, _DETAILS_CHARACTERS // (5 * len(record.steps) + 1)))
-    steps = [(step, shortened_details(details.of_step(step), limit)) for step in record.steps]
+    steps = [(step, shortened_details(details.over_time(step), limit)) for step in record.steps]
     run = page_data(record) | {"revision": revision}
     if record.status == "running" and not run["timeline"]:
         run["status"] = "pending"  # the plan of a goal file
@@ -110,7 +110,7 @@ def page_data(record: RunRecord) -> dict[str, Any]:
     activities = activities_of(record)
     rows = timeline(record, activities)
     why = explain(record, activities, rows)
-    why["steps"] = sorted(why["steps"], key=lambda step: -sum(step["waits"].values()))[:_MAX_WAITING]
+    why["steps"] = sorted(why["steps"], key=held_up, reverse=True)[:_MAX_WAITING]
     why["failures"] = why["failures"][:_MAX_WAITING]
     started = record.started
     models = started.models if started else {}
@@ -235,7 +235,7 @@ def shortened_details(details: dict[str, Any], limit: int) -> dict[str, Any]:
         return {key: part(key, value) for key, value in data.items()}
 
     def part(key: str, value: Any) -> Any:
-        if key in ("transcript", "entries", "sent"):
+        if key in ("transcript", "entries", "sent", "earlier_definitions"):
             return [trimmed(item) for item in value]
         if key == "inputs":  # an output is shown again with each step that needs it, so keep these small
             each = max(limit // 10 // max(len(value), 1), 200)
@@ -244,7 +244,9 @@ def shortened_details(details: dict[str, Any], limit: int) -> dict[str, Any]:
             ]
         if key == "reply" and value:
             return trimmed(value)
-        return value[-20:] if key == "progress" else value if key == "id" else shortened(value, limit)
+        return (
+            value[-20:] if key == "progress" else value if key in ("id", "needs") else shortened(value, limit)
+        )
 
     return trimmed(details)
 

@@ -23,16 +23,33 @@ export function drawCard(card, { step, x, y, width, height, unfolded }, state) {
   redraw(card, [step, summary, unfolded, troubled.length, troubled[0]], () => [
     face(step, summary, state),
     step.mark && h("span.mark", { "data-mark": step.mark }, `${SIGNS[step.mark]} ${step.mark}`),
-    step.checks && h("span.checks", null, step.checks.map((line) => line.split(" ")[0]).join(" · ")),
+    (step.checks || step.untrusted) && tags(step),
     troubled.length > 0 && troubleButton(troubled, state),
     children.length > 0 && foldButton(step, children.length, unfolded, state),
   ]);
 }
 
+function tags({ checks = [], untrusted }) {
+  return h(
+    "span.tags",
+    null,
+    untrusted && h("span", { "data-status": "waiting" }, "untrusted"),
+    checks.length > 0 && h("span.checks", null, checks.map((line) => line.split(" ")[0]).join(" · ")),
+  );
+}
+
 function face(step, summary, state) {
   const took = step.status === "done" || step.seconds ? duration(step.seconds ?? 0) : "";
   const isSource = step.code && !step.described;
-  const about = [step.id, !isSource && step.action, step.code, step.checks, step.calls, step.problem];
+  const about = [
+    step.id,
+    !isSource && step.action,
+    step.code,
+    step.checks,
+    step.calls,
+    step.problem,
+    step.untrusted && `untrusted, from ${step.untrusted.join(", ")}`,
+  ];
   const title = about.flat().filter(Boolean).join("\n");
   const action = step.problem || summary || step.action;
   return h(

@@ -51,7 +51,15 @@ export class RunState {
   /** Whether the step has all the words of the query. A word that is a status asks for that status alone. */
   matches(step) {
     if (!this.query) return true;
-    const about = [step.id, step.action, step.status, step.problem, step.code, step.checks];
+    const about = [
+      step.id,
+      step.action,
+      step.status,
+      step.problem,
+      step.code,
+      step.checks,
+      step.untrusted && "untrusted",
+    ];
     const text = about.flat().join(" ").toLowerCase();
     const has = (word) => (this.#statuses.has(word) ? step.status === word : text.includes(word));
     return this.query.split(/\s+/).every(has);

@@ -1,5 +1,6 @@
 // One step in full, or the planner's own calls.
 
+import { asOf } from "./as-of.js";
 import { disclosure, h, redraw, section } from "./dom.js";
 import { count, duration, joined, tokens } from "./format.js";
 import { statusPill } from "./icons.js";
@@ -15,12 +16,13 @@ export function stepPanel(state, loadDetails) {
   let shown;
   state.watch(async (change) => {
     const id = state.selected;
-    if (change !== "run" && change !== "selection") return;
+    if (!["run", "revision", "selection"].includes(change)) return;
     if (id === undefined) {
       return redraw(element, null, () => h("p.quiet", null, "Choose a step in the graph or the timeline."));
     }
-    const details = await loadDetails(id).catch((error) => ({ unavailable: error.message }));
+    const newest = await loadDetails(id).catch((error) => ({ unavailable: error.message }));
     if (id !== state.selected) return;
+    const details = asOf(newest, state);
     const opened = id === shown ? [...element.querySelectorAll("details")].map((part) => part.open) : [];
     redraw(element, details, () => draw(details, state));
     element.querySelectorAll("details").forEach((part, index) => (part.open ||= opened[index]));
@@ -57,23 +59,54 @@ function draw(details, state) {
   return [
     h("h2.step-title", null, details.id),
     h(".step-facts", null, statusPill(details.status), h("span.quiet", null, facts)),
-    spent,
+    details.later && laterNote(details, state),
+    !details.later && spent,
     description && h("p.description", null, description),
     disclosure("As the plan has it", () => showValue(details.definition)),
     when?.code && section("Runs when", showSource(when.code)),
     code && section("Code", showSource(code)),
     expect && section("Expects", showSource(expect)),
     problem && section(details.error ? "Error" : "Why it did not finish", h("p.problem", null, problem)),
+    details.untrusted_paths && untrusted(details, state),
     details.stop_reason && section("Why it stopped", h("p.remark", null, details.stop_reason)),
-    details.status === "done" && section("Output", h(".output", null, showValue(details.output))),
+    details.status === "done" &&
+      details.output !== undefined &&
+      section("Output", h(".output", null, showValue(details.output))),
     code ? [attempts, inputs(details, state)] : [inputs(details, state), attempts],
   ];
+}
+
+function laterNote({ revision, later }, state) {
+  const onclick = () => state.setRevision(Infinity);
+  return h(
+    "p.remark.later",
+    null,
+    `As it stood in revision ${revision}. `,
+    h("button.step-link", { type: "button", onclick }, `In the newest it is ${later}.`),
+  );
+}
+
+/** Each way by which a stranger's text has reached the step's output. */
+function untrusted({ untrusted_paths: paths }, state) {
+  function stop(place, index) {
+    const step = place.match(/^step (.*)/s)?.[1];
+    return [index > 0 && " → ", state.steps.has(step) ? stepLink(step, state) : place];
+  }
+  return section(
+    "Untrusted text behind it",
+    paths.map((path) => h("p.remark", { "data-status": "waiting" }, path.map(stop))),
+  );
 }
 
 function inputs(details, state) {
   if (!details.inputs.length && !details.bindings) return null;
   const input = ({ step, status, output }) =>
-    h(".input", null, stepLink(step, state), status === "done" ? showValue(output, 1) : statusPill(status));
+    h(
+      ".input",
+      null,
+      stepLink(step, state),
+      status === "done" && output !== undefined ? showValue(output, 1) : statusPill(status),
+    );
   return section(
     "Inputs",
     details.bindings && showValue(details.bindings),
