@@ -7,6 +7,8 @@ from typing import Any
 
 from goalgraph import events as ev
 from goalgraph.record import RunRecord
+from goalgraph.record.effects import undone_step
+from goalgraph.record.labels import path_text
 from goalgraph.record.summary import open_questions, question_json
 from goalgraph.views.code import proposed_code
 
@@ -19,6 +21,10 @@ def questions_data(record: RunRecord) -> list[dict[str, Any]]:
 
 def _question(record: RunRecord, asked: ev.Asked) -> dict[str, Any]:
     data = question_json(asked) | {"run": record.run_id, "code": list(proposed_code(asked.proposal))}
+    for path in map(path_text, asked.untrusted_paths):  # the page draws them apart from the text
+        data["text"] = data["text"].replace(f": {path}", "").replace(f"; {path}", "")
+    if undone_step(asked.step, asked.call):
+        data["undoes"] = True
     if asked.kind in ("approval", "review"):
         # An edit is text all the way, because JavaScript would change numbers and the order of keys.
         data["source"] = _source(asked.args if asked.proposal is None else asked.proposal)

@@ -9,14 +9,14 @@ const GATEWAY_ERRORS = [502, 503, 504];
 export const connection = new EventTarget();
 const tell = (state) => connection.dispatchEvent(new Event(state));
 
-/** An error without a `status` means that no reply came, so the request may or may not have been taken. */
+/** An error with the `status` 0 means that no reply came, so the request may or may not have been taken. */
 async function send(path, options) {
   const sent = token();
   const headers = { Authorization: `Bearer ${sent}`, ...options.headers };
   const response = await fetch(path, { ...options, headers }).catch(() => options.signal?.throwIfAborted());
   if (!response || GATEWAY_ERRORS.includes(response.status)) {
     tell("down");
-    throw new Error("The server does not answer.");
+    throw Object.assign(new Error("The server does not answer."), { status: 0 });
   }
   tell("up");
   if (response.ok) return response;

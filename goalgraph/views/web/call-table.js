@@ -5,6 +5,7 @@ import { assign, fill, h } from "./dom.js";
 import { count, number } from "./format.js";
 import { icon } from "./icons.js";
 import { isNumber } from "./json.js";
+import { untrustedPaths } from "./questions.js";
 import { hold, steady } from "./steady.js";
 import { showValue } from "./values.js";
 
@@ -39,6 +40,7 @@ export class CallTable {
       list.links.run && heading("Run"),
       heading("Step"),
       this.names.map(argument),
+      first.untrusted_from && heading("Reached by"),
       h("td"),
     );
     this.element = h(
@@ -105,6 +107,7 @@ export class CallTable {
       links.run && cell("Run", links.run(question)),
       cell("Step", question.step !== null && links.step(question)),
       this.names.map(argument),
+      this.first.untrusted_from && cell("Reached by", untrustedPaths(question)),
       h("td", null, h(".button-row", null, question.kind === "approval" && approve(), more)),
     );
     this.#body.append(line, opened);

@@ -38,7 +38,7 @@ export class Follower {
       } catch (error) {
         if (signal.aborted) return;
         if (error.status) onerror(error);
-        else console.warn(error);
+        else if (error.status !== 0) reportError(error);
         if (error.status === 401 || error.status === 404) return;
         await pause(IDLE_POLL);
       }

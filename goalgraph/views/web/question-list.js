@@ -122,8 +122,10 @@ export class QuestionList {
 
 /** Calls are alike if they differ only in the values of their arguments. */
 function likeness(question) {
-  const { kind, tool, text, args } = question;
-  return tool ? JSON.stringify([kind, tool, text, Object.keys(args ?? {}).sort()]) : keyOf(question);
+  const { kind, tool, text, args, undoes, untrusted_from: sources } = question;
+  return tool
+    ? JSON.stringify([kind, tool, text, undoes, sources, Object.keys(args ?? {}).sort()])
+    : keyOf(question);
 }
 
 function subject(questions) {

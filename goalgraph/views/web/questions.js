@@ -32,7 +32,10 @@ export function questions(state) {
 
 /** `links.step(question)` names its step, and `links.run(question)` its run where there are several. */
 export function questionCard(question, links, controls) {
-  const subject = question.step === null ? "The plan" : ["Step ", links.step(question)];
+  const subject =
+    question.step === null
+      ? "The plan"
+      : [question.undoes ? "The undo of step " : "Step ", links.step(question)];
   return h(
     "section.question",
     { "data-status": "waiting" },
@@ -42,12 +45,19 @@ export function questionCard(question, links, controls) {
       h("h2", null, icon("waiting"), subject, ` ${TITLES[question.kind]}`),
       links.run && h("p.quiet", null, "In ", links.run(question)),
       h(".value-text", { dir: "auto" }, question.text),
+      untrustedPaths(question),
       question.tool && [h("code.value-code", null, question.tool), showArguments(question.args ?? {})],
       "proposal" in question && h(".returned", null, showValue(question.proposal)),
       question.code.map(([step, lines]) => [h("p.quiet", null, `The code of ${step}`), showSource(lines)]),
     ),
     controls,
   );
+}
+
+/** The ways by which a stranger's text has reached the call. */
+export function untrustedPaths({ untrusted_paths: paths }) {
+  const line = (path) => h("p", null, h("b", null, "Untrusted: "), path.join(" → "));
+  return paths?.length > 0 && h(".remark.untrusted-paths", { "data-status": "failed" }, paths.map(line));
 }
 
 /** Each by its name, even if together they look like a table or an image. */

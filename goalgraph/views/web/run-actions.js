@@ -9,6 +9,7 @@ import { warning } from "./notices.js";
 import { hold, steady } from "./steady.js";
 
 const CANCELLABLE = ["running", "waiting", "interrupted"];
+const ELSEWHERE = "Its tools may not be on offer here. Rerun it or follow it up on the command line.";
 const MOST_LISTED = 12;
 
 /** `onchanged` is to fetch the run anew. */
@@ -25,10 +26,12 @@ export function runActions(state, onchanged) {
     if (change !== "run") return;
     const { id, status, own, undoable, resumable } = state.run;
     const stopped = status !== "running";
+    const ended = stopped && status !== "waiting"; // a rerun beside a waiting run could make its calls twice
     redraw(element, [status, undoable, resumable], () => [
       resumable && steady(button("Resume"), resume),
-      own && stopped && button("Run again", () => rerunDialog(state)),
-      own && stopped && status !== "waiting" && h("a.plain", { href: `#after/${id}` }, "Follow up"),
+      own && ended && button("Run again", () => rerunDialog(state)),
+      own && ended && h("a.plain", { href: `#after/${id}` }, "Follow up"),
+      !own && ended && h("span.quiet", { title: ELSEWHERE }, "Started elsewhere"),
       undoable && stopped && button("Undo", () => undoDialog(state.run, act)),
       CANCELLABLE.includes(status) && button("Cancel run", () => cancelDialog(state.run, act)),
     ]);
@@ -78,7 +81,7 @@ function undoDialog({ effects }, act) {
 }
 
 function rerunDialog(state) {
-  const { id, status, revisions } = state.run;
+  const { id, status, revisions, resumable } = state.run;
   const steps = revisions.at(-1).flatMap((group) => group.steps);
   const ids = (list) => list.filter((step) => step.mark !== "removed").map((step) => step.id);
   const top = ids(steps.filter((step) => step.parent === undefined));
@@ -110,7 +113,12 @@ function rerunDialog(state) {
   onchange();
   confirmDialog({
     title: "Run again, as a new run",
-    content: [h("label.button-row", null, "What to run", select), preview],
+    content: [
+      resumable &&
+        h("p.remark", null, "This run can also be resumed. Doing both would do its remaining steps twice."),
+      h("label.button-row", null, "What to run", select),
+      preview,
+    ],
     yes: "Start",
     act: async () => (location.hash = (await post(`runs/${id}/rerun`, { from: from() })).run_id),
   });

@@ -90,7 +90,7 @@ export class RunList {
     const open = lists.has(batch);
     return [
       h(
-        "button.row",
+        "button.run-row",
         {
           type: "button",
           title: `${goal}\n${tally}\n${moment(created)}`,
@@ -109,7 +109,7 @@ export class RunList {
 
   #link({ run_id: id, goal, input, status, seconds, created }) {
     return h(
-      "a.row",
+      "a.run-row",
       {
         href: `#${id}`,
         title: `${input || goal}\n${moment(created)}`,
