@@ -53,8 +53,13 @@ class MemorySettings(Form):
         None, description='How long what this goal writes is kept, such as "30d". Default: for good.'
     )
     episodes: Count = Field(3, le=20, description="Earlier runs that the planner is shown at most.")
-    facts: Count = Field(5, le=100, description="Facts that the planner is shown at most.")
+    facts: Count = Field(
+        5, le=100, description="Facts that the planner is shown at most, beside pinned ones."
+    )
     learn: bool = Field(False, description="A model draws facts from the run when it has ended.")
+    reconcile: bool = Field(
+        True, description="After a run that wrote facts, a model finds the older ones that they replace."
+    )
 
 
 class MemoryKeys(Form):

@@ -33,6 +33,13 @@ expire_option = click.option(
 embeddings_option = click.option(
     "--embeddings", metavar="NAME", help="As the goal key: local, local/REPO, a litellm name or none."
 )
+tag_option = click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="A tag of the fact. Repeatable."
+)
+tag_filter = click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="Only facts with this tag. Repeatable."
+)
+date_option = click.option("--date", metavar="DAY", help="The day from which it holds, such as 2026-03-31.")
 
 
 @contextmanager
@@ -80,7 +87,8 @@ def _print(entries: list[Entry], as_json: bool) -> None:
         if entry.kind == "episode":
             text = f"{clipped(text, 100)} ({data['status']}, {len(data['failures'])} failed)"
         until = f" (until {data['expires'][:10]})" if data["expires"] else ""
-        echo(f"{entry.id:>4}  {entry.kind:<7}  {data['updated'][:10]}  {text}{until}")
+        marks = " (pinned)" * entry.pinned + "".join(f" #{tag}" for tag in entry.tags)
+        echo(f"{entry.id:>4}  {entry.kind:<7}  {entry.date or data['updated'][:10]}  {text}{until}{marks}")
 
 
 @click.group(
@@ -109,11 +117,15 @@ def spaces(as_json: bool) -> None:
 @memory.command("list", epilog=examples("goalgraph memory list shop --kind episode"))
 @space_argument
 @click.option("--kind", type=click.Choice(["fact", "episode"]), help="Only entries of this kind.")
+@tag_filter
 @json_option
-def list_entries(space: str, kind: Kind | None, as_json: bool) -> None:
+def list_entries(space: str, kind: Kind | None, tags: tuple[str, ...], as_json: bool) -> None:
     """List a space's entries, newest first."""
+    from goalgraph.memory.long_term.facts import checked_tags
+
+    wanted = set(checked_tags(tags))
     with _space(space) as opened:
-        _print(opened.entries(kind), as_json)
+        _print([entry for entry in opened.entries(kind) if wanted.issubset(entry.tags)], as_json)
 
 
 @memory.command(epilog=examples("goalgraph memory show shop 3"))
@@ -132,25 +144,51 @@ def show(space: str, entry_id: int, as_json: bool) -> None:
     echo(describe(entry) if entry.kind == "episode" else entry.text)
     for wording in entry.data.get("earlier", []):
         echo(f"Earlier wording: {wording}")
-    for name, value in entry.to_dict().items():
-        if value and name in ("run_id", "updated", "expires"):
+    for old in entry.to_dict().get("history", []):
+        echo(f"Replaced: {old['text']} ({old['date']})")
+    shown = entry.to_dict() | {"tags": ", ".join(entry.tags), "pinned": "yes" * entry.pinned}
+    for name, value in shown.items():
+        if value and name in ("run_id", "updated", "expires", "date", "tags", "pinned"):
             echo(f"{name.removesuffix('_id').capitalize()}: {value}")
 
 
 @memory.command(epilog=examples('goalgraph memory remember shop "The sale ends on Friday." --expire 7d'))
 @space_argument
 @click.argument("text")
+@tag_option
+@date_option
+@click.option("--pin", is_flag=True, help="Show it to every run, whatever its goal.")
+@click.option(
+    "--replaces", metavar="ID", type=int, multiple=True, help="A fact that this one makes untrue. Repeatable."
+)
 @expire_option
 @embeddings_option
 @json_option
-def remember(space: str, text: str, expire: float | None, embeddings: str | None, as_json: bool) -> None:
-    """Store a fact. A near-duplicate is merged with it."""
+def remember(
+    space: str,
+    text: str,
+    tags: tuple[str, ...],
+    date: str | None,
+    pin: bool,
+    replaces: tuple[int, ...],
+    expire: float | None,
+    embeddings: str | None,
+    as_json: bool,
+) -> None:
+    """Store a fact. One with the same words is merged with it."""
+    from goalgraph.memory.long_term.facts import Details
+
     with _space(space, embeddings, may_be_new=True) as opened:
-        fact, merged = opened.remember(text, keep=expire)
+        fact, merged = opened.remember(text, None, expire, (), Details(date, tags, pin), replaces)
+        related = [each for each, _ in opened.recall(text, 4) if each.id != fact.id]
     if as_json:
         echo_json({**fact.to_dict(), "merged": merged})
     else:
         echo(f"Merged into fact {fact.id}" if merged else f"Remembered as fact {fact.id}")
+        if related and not (merged or replaces):
+            echo_err("If it makes one of these untrue, run this again with --replaces ID:")
+            for each in related:
+                echo_err(f"{each.id:>4}  {' '.join(each.text.split())}")
 
 
 @memory.command(epilog=examples('goalgraph memory recall shop "which currency?"'))
@@ -158,12 +196,21 @@ def remember(space: str, text: str, expire: float | None, embeddings: str | None
 @click.argument("query")
 @click.option("-k", "most", type=click.IntRange(1, 1000), default=5, help="How many at most. Default: 5.")
 @click.option("--kind", type=click.Choice(["fact", "episode"]), default="fact", help="Default: fact.")
+@tag_filter
 @embeddings_option
 @json_option
-def recall(space: str, query: str, most: int, kind: Kind, embeddings: str | None, as_json: bool) -> None:
+def recall(
+    space: str,
+    query: str,
+    most: int,
+    kind: Kind,
+    tags: tuple[str, ...],
+    embeddings: str | None,
+    as_json: bool,
+) -> None:
     """Find the entries that bear on a query, best first."""
     with _space(space, embeddings) as opened:
-        found = opened.recall(query, most, kind)
+        found = opened.recall(query, most, kind, tags=tags)
     if as_json:
         echo_json([{**entry.to_dict(), "score": score} for entry, score in found])
     elif found:
@@ -175,13 +222,29 @@ def recall(space: str, query: str, most: int, kind: Kind, embeddings: str | None
 @memory.command(epilog=examples('goalgraph memory update shop 1 "Prices are in Swiss francs."'))
 @space_argument
 @click.argument("entry_id", metavar="ID", type=int)
-@click.argument("text")
+@click.argument("text", required=False)
+@tag_option
+@date_option
+@click.option("--pin/--unpin", default=None, help="Whether every run is shown it.")
 @expire_option
 @json_option
-def update(space: str, entry_id: int, text: str, expire: float | None, as_json: bool) -> None:
-    """Replace a fact's text."""
+def update(
+    space: str,
+    entry_id: int,
+    text: str | None,
+    tags: tuple[str, ...],
+    date: str | None,
+    pin: bool | None,
+    expire: float | None,
+    as_json: bool,
+) -> None:
+    """Change a fact's text, tags, date or pin. The old text goes to its history."""
+    from goalgraph.memory.long_term.facts import Details
+
+    if text is None and pin is None and not (tags or date or expire):
+        raise click.UsageError("say what to change: a TEXT, --tag, --date, --pin, --unpin or --expire")
     with _space(space) as opened:
-        fact = opened.update(entry_id, text, keep=expire)
+        fact = opened.update(entry_id, text, None, expire, (), Details(date, tags or None, pin))
     if as_json:
         echo_json(fact.to_dict())
     else:

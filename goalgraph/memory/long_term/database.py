@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import json
-import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from goalgraph.errors import InputError
 from goalgraph.journal.database import Database, Schema
+from goalgraph.memory.long_term.facts import (
+    MAX_FACT_CHARACTERS,
+    MAX_PINNED,
+    Details,
+    checked_tags,
+    checked_text,
+    is_same_fact,
+)
 from goalgraph.memory.retrieval.embeddings import EMBEDDING_BATCH, Embedder, stacked
 from goalgraph.memory.retrieval.ranking import best_first, fuse_rankings, highest
-from goalgraph.memory.retrieval.words import keyword_text, match_expression, storable, terms, written_words
+from goalgraph.memory.retrieval.words import keyword_text, match_expression, storable, terms
 
 Kind = Literal["fact", "episode"]
 
 MEMORY_FILE = "memory.db"
-MAX_FACT_CHARACTERS = 4000
 _RELATED = 0.3  # the cosine below which an entry is not recalled for its meaning
 _CANDIDATES = 50
 _WORDINGS_KEPT = 5
 _LAST_TIME = 253_402_300_799  # the end of the year 9999
-_COLUMNS = "id, kind, text, data, run_id, created, updated, expires"
+_COLUMNS = "id, kind, text, data, run_id, created, updated, expires, date, tags, pinned"
 _FORMAT_1 = (
     """CREATE TABLE entries (
         id INTEGER PRIMARY KEY AUTOINCREMENT, space TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
@@ -39,15 +45,22 @@ _FORMAT_1 = (
     "CREATE VIRTUAL TABLE keywords USING fts5(text, tokenize='porter ascii')",
     "CREATE TRIGGER forgetting AFTER DELETE ON entries BEGIN DELETE FROM keywords WHERE rowid = old.id; END",
 )
-_SCHEMA = Schema("the long-term memory", int.from_bytes(b"gmem"), (_FORMAT_1,), ("secure_delete = ON",))
-
-_SAME_MEANING = 0.93
-_IGNORED_WORDS = frozenset(("a", "an", "the", "s", "is", "are", "that", "very", "really", "each", "every"))
-_NEGATING_WORDS = frozenset(
-    ("no", "not", "never", "none", "t", "cannot", "without", "only", "except", "unless", "other")
+_FORMAT_2 = (
+    "ALTER TABLE entries ADD COLUMN date TEXT",
+    "ALTER TABLE entries ADD COLUMN tags TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE entries ADD COLUMN pinned INTEGER NOT NULL DEFAULT 0",
+    "UPDATE entries SET date = date(updated, 'unixepoch', 'localtime') WHERE kind = 'fact'",
+    """CREATE TABLE history (
+        fact INTEGER NOT NULL, replaced_by INTEGER NOT NULL, replaced REAL NOT NULL, expires REAL,
+        entry TEXT NOT NULL
+    )""",
+    "CREATE INDEX history_by_fact ON history (fact)",
+    "CREATE INDEX history_by_expiry ON history (expires) WHERE expires IS NOT NULL",
 )
-# Numbers with their signs, names in code, and symbols, which the words alone don't tell apart.
-_EXACT = re.compile(r"[-+]?\b\w*?\d(?:[\w.,:/-]*\w)?|\b\w++(?:[./@]\w+)+|[^\w\s.,;:!?'\"‘’“”()–—-]")
+_SCHEMA = Schema(
+    "the long-term memory", int.from_bytes(b"gmem"), (_FORMAT_1, _FORMAT_2), ("secure_delete = ON",)
+)
+_NO_DETAILS = Details()
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,10 @@ class Entry:
     created: float
     updated: float
     expires: float | None
+    date: str | None = None  # the day from which a fact holds
+    tags: tuple[str, ...] = ()
+    pinned: bool = False
+    history: tuple[dict[str, Any], ...] = ()  # the rows of the facts that it has replaced, newest first
 
     @property
     def untrusted_from(self) -> list[str]:
@@ -69,12 +86,19 @@ class Entry:
 
     def to_dict(self) -> dict[str, Any]:
         times = {name: _iso(getattr(self, name)) for name in ("created", "updated", "expires")}
+        details = {
+            "date": self.date,
+            "tags": [*self.tags],
+            "pinned": self.pinned,
+            "history": [_shown(old) for old in self.history],
+        }
         return {
             "id": self.id,
             "kind": self.kind,
             "text": self.text,
             "run_id": self.run_id,
             **times,
+            **(details if self.kind == "fact" else {}),
             **self.data,
         }
 
@@ -100,7 +124,12 @@ class MemoryDatabase(Database):
     def current(self) -> Iterator[sqlite3.Connection]:
         """A write transaction that starts by deleting expired entries."""
         with self.writing() as db:
-            db.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
+            now = {"now": time.time()}
+            db.execute(
+                "DELETE FROM history WHERE fact IN (SELECT id FROM entries WHERE expires <= :now)", now
+            )
+            db.execute("DELETE FROM history WHERE expires <= :now", now)
+            db.execute("DELETE FROM entries WHERE expires <= :now", now)
             yield db
 
     def scrub(self) -> None:
@@ -132,99 +161,190 @@ class Space:
         with self._memory.current() as db:
             return self._select(db, "kind = coalesce(?, kind) ORDER BY updated DESC, id DESC", kind)
 
+    def pinned(self) -> list[Entry]:
+        with self._memory.current() as db:
+            return self._select(db, "pinned ORDER BY id")
+
+    def written_by(self, run_id: str) -> list[Entry]:
+        """The facts that this run was the last to write, oldest first."""
+        with self._memory.current() as db:
+            return self._select(db, "kind = 'fact' AND run_id = ? ORDER BY updated, id", run_id)
+
     def get(self, entry_id: int) -> Entry:
         with self._memory.current() as db:
             return self._get(db, entry_id)
 
     def recall(
-        self, query: str, most: int, kind: Kind = "fact", *, failed: bool = False
+        self, query: str, most: int, kind: Kind = "fact", *, failed: bool = False, tags: Sequence[str] = ()
     ) -> list[tuple[Entry, float]]:
         """The entries that share a word with the query or are near it in meaning, best first.
 
-        With `failed`, only episodes in which something failed.
+        With `failed`, only episodes in which something failed. With `tags`, only facts that have them all.
         """
         query = storable(query[:MAX_FACT_CHARACTERS])
         if not most or not terms(query):
             return []
         vector = self._vector(query)
         with self._memory.current() as db:
-            scores, _ = self._related(db, kind, query, vector, max(most, _CANDIDATES), failed)
+            scores = self._related(
+                db, kind, query, vector, max(most, _CANDIDATES), failed, checked_tags(tags)
+            )
             return [(self._get(db, found), round(scores[found], 4)) for found in best_first(scores)[:most]]
 
     def remember(
-        self, text: str, run_id: str | None = None, keep: float | None = None, untrusted: Sequence[str] = ()
-    ) -> tuple[Entry, bool]:
-        """Store a fact for `keep` seconds. Returns it, and whether it was merged into a near-duplicate.
-
-        `untrusted` names the untrusted sources behind the text.
-        """
-        fact, duplicate = self.merge(text, run_id, keep, untrusted)
-        return fact, duplicate is not None
-
-    def merge(
-        self, text: str, run_id: str | None, keep: float | None, untrusted: Sequence[str]
-    ) -> tuple[Entry, Entry | None]:
-        """The same, but returns the near-duplicate as it was."""
-        text = _fact(text)
-        vector = self._vector(text)
-        with self._memory.current() as db:
-            duplicate = self._find_duplicate(db, text, vector)
-            if duplicate is None:
-                return self._write(
-                    db, None, "fact", text, marked(untrusted), run_id, _expiry(keep), vector
-                ), None
-            wordings = dict.fromkeys([*duplicate.data.get("earlier", []), duplicate.text])
-            earlier = [wording for wording in wordings if wording != text][-_WORDINGS_KEPT:]
-            # Remembering a fact again never shortens its life.
-            ends = _expiry(keep)
-            expires = None if duplicate.expires is None or ends is None else max(duplicate.expires, ends)
-            data = ({"earlier": earlier} if earlier else {}) | marked(untrusted)
-            return self._write(db, duplicate, "fact", text, data, run_id, expires, vector), duplicate
-
-    def update(
         self,
-        entry_id: int,
         text: str,
         run_id: str | None = None,
         keep: float | None = None,
         untrusted: Sequence[str] = (),
+        details: Details = _NO_DETAILS,
+        replaces: Sequence[int] = (),
+    ) -> tuple[Entry, bool]:
+        """Stores a fact for `keep` seconds, in place of those in `replaces`.
+
+        Returns it, and whether it was merged into one that says the same. `untrusted` names the untrusted
+        sources behind the text.
+        """
+        fact, duplicate = self.merge(text, run_id, keep, untrusted, details, replaces)
+        return fact, duplicate is not None
+
+    def merge(
+        self,
+        text: str,
+        run_id: str | None,
+        keep: float | None,
+        untrusted: Sequence[str],
+        details: Details = _NO_DETAILS,
+        replaces: Sequence[int] = (),
+    ) -> tuple[Entry, Entry | None]:
+        """The same, but returns the fact that it was merged into, as that was."""
+        text, details = checked_text(text), details.checked()
+        vector = self._vector(text)
+        with self._memory.current() as db:
+            replaced = [self._get(db, entry_id, "fact") for entry_id in dict.fromkeys(replaces)]
+            twin = self._find_duplicate(db, text)
+            data, expires = marked(untrusted), _expiry(keep)
+            details = replace(details, date=details.date or _today())
+            if twin:
+                wordings = dict.fromkeys([*twin.data.get("earlier", []), twin.text])
+                earlier = [wording for wording in wordings if wording != text][-_WORDINGS_KEPT:]
+                data |= {"earlier": earlier} if earlier else {}
+                # Remembering a fact again never shortens its life, makes it older, or takes a tag or pin
+                # away.
+                expires = None if twin.expires is None or expires is None else max(twin.expires, expires)
+                details = Details(
+                    max(twin.date or "", details.date or ""),
+                    checked_tags([*_tags_for(twin, untrusted), *(details.tags or ())]),
+                    details.pinned or _is_pinned_for(twin, untrusted),
+                )
+            fact = self._write(db, twin, "fact", text, data, run_id, expires, vector, details)
+            for old in replaced:
+                fact = fact if old.id == fact.id else self._replace(db, old, fact)
+            self._check_pins(db)
+            return fact, twin
+
+    def update(
+        self,
+        entry_id: int,
+        text: str | None,
+        run_id: str | None = None,
+        keep: float | None = None,
+        untrusted: Sequence[str] = (),
+        details: Details = _NO_DETAILS,
     ) -> Entry:
-        text = _fact(text)
+        """Changes a fact's text or details. A text that said something else goes into its history."""
+        keeps_text = text is None
+        text, details = checked_text(self.get(entry_id).text if text is None else text), details.checked()
         vector = self._vector(text)
         with self._memory.current() as db:
             old = self._get(db, entry_id, "fact")
-            return self._write(
-                db, old, "fact", text, marked(untrusted), run_id, _expiry(keep) or old.expires, vector
+            is_same = is_same_fact(old.text, text)
+            if keeps_text:
+                untrusted = sorted({*untrusted, *old.untrusted_from})
+            details = Details(
+                details.date or (old.date if is_same else _today()),
+                _tags_for(old, untrusted) if details.tags is None else details.tags,
+                _is_pinned_for(old, untrusted) if details.pinned is None else details.pinned,
             )
+            data, writer = (old.data, old.run_id) if keeps_text else ({}, run_id)
+            data = data | marked(untrusted)
+            fact = self._write(
+                db, old, "fact", text, data, writer, _expiry(keep) or old.expires, vector, details
+            )
+            if not is_same:
+                _add_to_history(db, old, old.id)
+            self._check_pins(db)
+            return self._get(db, fact.id)
+
+    def supersede(self, old: Entry, new: Entry) -> bool:
+        """Moves `old` into the history of `new`. Does nothing if either has changed since it was read."""
+        with self._memory.current() as db:
+            found = {each.id: each for each in self._select(db, "id IN (?, ?)", old.id, new.id)}
+            if len(found) < 2 or any(found[each.id].updated != each.updated for each in (old, new)):
+                return False
+            self._replace(db, found[old.id], found[new.id])
+            return True
+
+    def _replace(self, db: sqlite3.Connection, old: Entry, new: Entry) -> Entry:
+        """`new` takes over the history, the tags and the pin of `old`."""
+        _add_to_history(db, old, new.id)
+        db.execute("UPDATE history SET fact = ? WHERE fact = ?", (new.id, old.id))
+        db.execute("DELETE FROM entries WHERE id = ?", (old.id,))
+        tags = json.dumps(list(dict.fromkeys([*new.tags, *_tags_for(old, new.untrusted_from)])))
+        pinned = new.pinned or _is_pinned_for(old, new.untrusted_from)
+        db.execute("UPDATE entries SET tags = ?, pinned = ? WHERE id = ?", (tags, pinned, new.id))
+        return self._get(db, new.id)
+
+    def _check_pins(self, db: sqlite3.Connection) -> None:
+        pinned = self._select(db, "pinned ORDER BY updated")
+        if len(pinned) > MAX_PINNED:
+            ids = ", ".join(str(fact.id) for fact in pinned[:MAX_PINNED])
+            raise InputError(f"a space has {MAX_PINNED} pinned facts at most; first unpin one of {ids}")
 
     def forget(self, entry_ids: list[int], kind: Kind | None = None) -> list[Entry]:
-        """Deletes these entries. If any id is unknown, none is deleted."""
+        """Deletes these entries and their history. If any id is unknown, none is deleted."""
         with self._memory.current() as db:
             gone = [self._get(db, entry_id, kind) for entry_id in dict.fromkeys(entry_ids)]
             db.executemany("DELETE FROM entries WHERE id = ?", [(entry.id,) for entry in gone])
+            db.executemany("DELETE FROM history WHERE fact = ?", [(entry.id,) for entry in gone])
         self._memory.scrub()
         return gone
 
     def revert(self, entry_id: int, before: Entry | None, after: Entry | None) -> None:
-        """Take back a change to a fact, where None is no fact. Raises InputError if it has changed since."""
+        """Take back a change to a fact, where None is no fact. Raises InputError if it has changed since.
+
+        The facts that it has replaced since then come back.
+        """
 
         def version(entry: Entry | None) -> tuple[str, str | None] | None:
             return entry and (entry.text, entry.run_id)
 
-        vector = self._vector(before.text) if before else None
+        def details(entry: Entry | None) -> tuple[Any, ...] | None:
+            return entry and (entry.date, [*entry.tags], entry.pinned, len(entry.history))
+
         with self._memory.current() as db:
-            now = version(next(iter(self._select(db, "id = ?", entry_id)), None))
-            if now == version(before):
+            now = next(iter(self._select(db, "id = ?", entry_id)), None)
+            if (version(now), details(now)) == (version(before), details(before)):
                 return
-            if now != version(after):
+            if version(now) != version(after):
                 raise InputError(f"the fact {entry_id} has been changed since, so it is left as it is")
-            if before:
-                self._write(
-                    db, before, "fact", before.text, before.data, before.run_id, before.expires, vector
-                )
-                return
             db.execute("DELETE FROM entries WHERE id = ?", (entry_id,))
-        self._memory.scrub()
+            db.execute("DELETE FROM history WHERE fact = ?", (entry_id,))
+            if before:
+                self._restore(db, before, before.history)
+            gained = [old for old in (now.history if now else ()) if not before or old not in before.history]
+            for old in gained:
+                fact = Entry(**old["entry"])
+                if old["replaced_by"] == entry_id != fact.id:
+                    self._restore(db, fact, _history_of(fact.id, gained))
+        if before is None:
+            self._memory.scrub()
+
+    def _restore(self, db: sqlite3.Connection, fact: Entry, history: Sequence[dict[str, Any]]) -> None:
+        """It has no vector until the next search embeds it."""
+        details = Details(fact.date, fact.tags, fact.pinned)
+        self._write(db, fact, "fact", fact.text, fact.data, fact.run_id, fact.expires, None, details)
+        _write_history(db, fact.id, history)
 
     def add_episode(
         self, goal: str, data: dict[str, Any], fingerprint: str, run_id: str, keep: float | None
@@ -246,7 +366,7 @@ class Space:
         rows = db.execute(
             f"SELECT {_COLUMNS} FROM entries WHERE space = ? AND {condition}", (self.name, *values)
         )
-        return [Entry(row[0], row[1], row[2], json.loads(row[3]), *row[4:]) for row in rows]
+        return [_entry(db, row) for row in rows.fetchall()]
 
     def _get(self, db: sqlite3.Connection, entry_id: int, kind: Kind | None = None) -> Entry:
         found = abs(entry_id) < 2**63 and self._select(
@@ -268,6 +388,7 @@ class Space:
         run_id: str | None,
         expires: float | None,
         vector: bytes | None,
+        details: Details = _NO_DETAILS,
     ) -> Entry:
         now = time.time()
         if old:
@@ -281,9 +402,12 @@ class Space:
             old.created if old else now,
             now,
             expires,
+            details.date,
+            json.dumps([*(details.tags or ())]),
+            bool(details.pinned),
         )
         entry_id = db.execute(
-            f"INSERT INTO entries ({_COLUMNS}, space, embedder, vector) VALUES (?{', ?' * 10})",
+            f"INSERT INTO entries ({_COLUMNS}, space, embedder, vector) VALUES (?{', ?' * 13})",
             (*row, self.name, self._model(vector), vector),
         ).lastrowid
         db.execute("INSERT INTO keywords (rowid, text) VALUES (?, ?)", (entry_id, keyword_text(text)))
@@ -318,70 +442,102 @@ class Space:
         vector: bytes | None,
         most: int,
         failed: bool = False,
-    ) -> tuple[dict[int, float], dict[int, float]]:
-        """The fused scores of the related entries, and the cosines of those that are near in meaning."""
+        tags: Sequence[str] = (),
+    ) -> dict[int, float]:
+        """The fused scores of the related entries."""
         wanted = "space = ? AND kind = ?" + " AND json_array_length(data, '$.failures')" * failed
+        wanted += " AND ? IN (SELECT value FROM json_each(tags))" * len(tags)
         by_words = db.execute(
             "SELECT id FROM keywords CROSS JOIN entries ON id = keywords.rowid "
             f"WHERE keywords MATCH ? AND {wanted} ORDER BY rank, updated DESC LIMIT ?",
-            (match_expression(terms(text)), self.name, kind, most),
+            (match_expression(terms(text)), self.name, kind, *tags, most),
         ).fetchall()
         rows = db.execute(
             f"SELECT id, vector FROM entries WHERE {wanted} AND embedder = ? ORDER BY updated DESC",
-            (self.name, kind, self._model(vector)),
+            (self.name, kind, *tags, self._model(vector)),
         ).fetchall()
         cosines: dict[int, float] = {}
         if vector and rows:
             similarity = stacked([blob for _, blob in rows]) @ stacked([vector])[0]
             cosines = {rows[n][0]: float(similarity[n]) for n in highest(similarity, most)}
         near = [entry_id for entry_id, cosine in cosines.items() if cosine >= _RELATED]
-        return fuse_rankings([[entry_id for (entry_id,) in by_words], near]), cosines
+        return fuse_rankings([[entry_id for (entry_id,) in by_words], near])
 
-    def _find_duplicate(self, db: sqlite3.Connection, text: str, vector: bytes | None) -> Entry | None:
-        scores, cosines = self._related(db, "fact", text, vector, _CANDIDATES)
-        candidates = (self._get(db, entry_id) for entry_id in best_first(scores))
-        return next(
-            (fact for fact in candidates if _is_duplicate(text, fact.text, cosines.get(fact.id))), None
+    def _find_duplicate(self, db: sqlite3.Connection, text: str) -> Entry | None:
+        candidates = (
+            self._get(db, entry_id)
+            for entry_id in best_first(self._related(db, "fact", text, None, _CANDIDATES))
         )
+        return next((fact for fact in candidates if is_same_fact(text, fact.text)), None)
 
 
-def _fact(text: str) -> str:
-    text = storable(text).strip()
-    if not terms(text):
-        raise InputError("a fact needs at least one word")
-    if len(text) > MAX_FACT_CHARACTERS:
-        raise InputError(f"a fact has {MAX_FACT_CHARACTERS} characters at most; this one has {len(text)}")
-    return text
+def _entry(db: sqlite3.Connection, row: Sequence[Any]) -> Entry:
+    entry_id, kind, text, data, run_id, created, updated, expires, day, tags, pinned = row
+    rows = db.execute(
+        "SELECT replaced_by, replaced, entry FROM history WHERE fact = ? "
+        "ORDER BY json_extract(entry, '$.date') DESC, replaced DESC",
+        (entry_id,),
+    )
+    history = tuple({"replaced_by": by, "replaced": at, "entry": json.loads(old)} for by, at, old in rows)
+    times = (created, updated, expires)
+    return Entry(
+        entry_id,
+        kind,
+        text,
+        json.loads(data),
+        run_id,
+        *times,
+        day,
+        tuple(json.loads(tags)),
+        bool(pinned),
+        history,
+    )
+
+
+def _add_to_history(db: sqlite3.Connection, old: Entry, fact_id: int) -> None:
+    entry = asdict(replace(old, history=()))
+    _write_history(db, fact_id, [{"replaced_by": fact_id, "replaced": time.time(), "entry": entry}])
+
+
+def _write_history(db: sqlite3.Connection, fact_id: int, history: Sequence[dict[str, Any]]) -> None:
+    rows = [
+        (fact_id, old["replaced_by"], old["replaced"], old["entry"]["expires"], json.dumps(old["entry"]))
+        for old in history
+    ]
+    db.executemany("INSERT INTO history VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def _history_of(fact_id: int, history: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The rows that belong to a fact which was replaced: those that it had replaced, and so on back."""
+    ids = {fact_id}
+    while more := {old["entry"]["id"] for old in history if old["replaced_by"] in ids} - ids:
+        ids |= more
+    return [old for old in history if old["replaced_by"] in ids]
+
+
+def _shown(old: dict[str, Any]) -> dict[str, Any]:
+    entry = Entry(**old["entry"])
+    shown = {
+        "text": entry.text,
+        "date": entry.date,
+        "run_id": entry.run_id,
+        "replaced": _iso(old["replaced"]),
+    }
+    return shown | marked(entry.untrusted_from)
+
+
+def _tags_for(old: Entry, untrusted: Sequence[str]) -> Sequence[str]:
+    """The tags that a fact hands on to one with these sources. Untrusted ones must not become trusted."""
+    return old.tags if set(old.untrusted_from) <= set(untrusted) else ()
+
+
+def _is_pinned_for(old: Entry, untrusted: Sequence[str]) -> bool:
+    return old.pinned and set(old.untrusted_from) <= set(untrusted)
+
+
+def _today() -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(time.time()))
 
 
 def _expiry(keep: float | None) -> float | None:
     return None if keep is None else min(time.time() + keep, _LAST_TIME)
-
-
-def _is_duplicate(one: str, other: str, similarity: float | None) -> bool:
-    """Whether two facts have the same significant words, or one only adds words that keep the meaning.
-
-    In doubt they are not duplicates, because storing a fact twice costs less than losing one. `similarity` is
-    the cosine of their embeddings, if there are any. It never outweighs a changed word: embeddings barely
-    tell "staging" from "production", or "five" from "six".
-    """
-    if sorted(_EXACT.findall(one.casefold())) != sorted(_EXACT.findall(other.casefold())):
-        return False
-    first, second = _significant_words(one), _significant_words(other)
-    subject, _, rest = other.partition(" is ")
-    if first in (second, _significant_words(rest) + _significant_words(subject)):
-        return True
-    if similarity is None or similarity < _SAME_MEANING:
-        return False
-    shorter, longer = sorted((first, second), key=len)
-    remaining = iter(longer)
-    return all(word in remaining for word in shorter) and _NEGATING_WORDS.isdisjoint({*longer} - {*shorter})
-
-
-def _significant_words(text: str) -> list[str]:
-    # A capital A within a sentence is a name, as in "plan A".
-    return [
-        word.casefold()
-        for position, word in enumerate(written_words(text))
-        if word.casefold() not in _IGNORED_WORDS or (position and word == "A")
-    ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
@@ -20,8 +21,10 @@ from goalgraph.memory.briefs import (
     outputs_of,
     trim_to_fit,
 )
-from goalgraph.memory.long_term.database import MAX_FACT_CHARACTERS, Entry, Space, marked
+from goalgraph.memory.long_term.contradictions import fact_line, replace_contradicted
+from goalgraph.memory.long_term.database import Entry, Space, marked
 from goalgraph.memory.long_term.episodes import describe, episode_of, most_useful
+from goalgraph.memory.long_term.facts import MAX_FACT_CHARACTERS, Details
 from goalgraph.memory.retrieval.words import terms
 from goalgraph.models.calls import RunModels
 from goalgraph.models.pool import ModelPool
@@ -45,6 +48,7 @@ Value = TypeVar("Value")
 _BRIEF_CHARACTERS = 9000
 _LEARNING_CHARACTERS = 40_000
 _MAX_LEARNT = 10
+_HISTORY_SHOWN = 5
 _TARGET = "memory"
 
 
@@ -62,51 +66,69 @@ class LongTermMemory:
         keep = self._settings.expire
 
         # Tools that write are not marked idempotent, so that a plan that is still streaming can't run them.
-        async def remember(context: Context, text: str) -> dict[str, Any]:
+        async def remember(
+            context: Context,
+            text: str,
+            tags: list[str] | None = None,
+            date: str | None = None,
+            pinned: bool = False,
+            replaces: list[int] | None = None,
+        ) -> dict[str, Any]:
             """Store one lasting fact in long-term memory, for later runs. Returns its id.
 
             Args:
                 text: One sentence that is clear on its own.
+                date: The day from which it holds, as YYYY-MM-DD. Default: today.
+                pinned: Show it to every later run. Only for the few basics, such as where the user lives.
+                replaces: The ids of known facts that this one makes untrue.
             """
+            text, details = _free_of_secrets(context, text), _details(context, date, tags, pinned)
             fact, duplicate = await _for_tool(
-                self.space.merge, _free_of_secrets(context, text), context.run_id, keep, _sources(context)
+                self.space.merge, text, context.run_id, keep, _sources(context), details, replaces or ()
             )
             _keep_backup(context, fact.id, duplicate, fact)
             return {"id": fact.id, "text": fact.text, "merged": duplicate is not None}
 
         async def recall(
-            context: Context, query: str, k: Annotated[int, Field(ge=1, le=100)] = 5
+            context: Context,
+            query: str,
+            k: Annotated[int, Field(ge=1, le=100)] = 5,
+            tags: list[str] | None = None,
         ) -> list[dict[str, Any]]:
-            """Find facts that earlier runs stored in long-term memory. Returns {id, text, updated, score}.
+            """Find facts that earlier runs stored in long-term memory.
+
+            Returns {id, text, updated, score, date, tags, history}. `history` has what was true before.
 
             Args:
                 query: What the facts are about.
                 k: How many facts to return at most.
+                tags: Only facts that have all of these tags.
             """
-            found = await _for_tool(self.space.recall, query, k)
+            found = await _for_tool(partial(self.space.recall, tags=tags or ()), query, k)
             _pass_on_labels(context, (fact for fact, _ in found))
-            return [
-                {"id": fact.id, "text": fact.text, "updated": fact.to_dict()["updated"], "score": score}
-                for fact, score in found
-            ]
+            return [_recalled(fact, score) for fact, score in found]
 
-        async def update_memory(context: Context, id: int, text: str) -> dict[str, Any]:
-            """Replace a fact in long-term memory that has changed or was wrong.
+        async def update_memory(
+            context: Context,
+            id: int,
+            text: str | None = None,
+            tags: list[str] | None = None,
+            date: str | None = None,
+            pinned: bool | None = None,
+        ) -> dict[str, Any]:
+            """Change a fact in long-term memory. What you leave out stays. The old text goes to its history.
 
             Args:
                 id: The fact's id, from `recall`.
                 text: The fact as it is now.
             """
+            text, details = text and _free_of_secrets(context, text), _details(context, date, tags, pinned)
             before = await _for_tool(self.space.get, id)
             fact = await _for_tool(
-                self.space.update,
-                id,
-                _free_of_secrets(context, text),
-                context.run_id,
-                keep,
-                _sources(context),
+                self.space.update, id, text, context.run_id, keep, _sources(context), details
             )
             _keep_backup(context, id, before, fact)
+            _pass_on_labels(context, [fact] if text is None else [])
             return {"id": fact.id, "text": fact.text}
 
         async def forget(context: Context, id: int) -> dict[str, Any]:
@@ -141,7 +163,7 @@ class LongTermMemory:
             facts, episodes = [], []
         most = brief_size(models, _BRIEF_CHARACTERS)
         each = most // (3 if episodes else 1) // max(len(facts), 1)
-        known = bullets(f"(id {fact.id}) {clipped(fact.text, max(each, 80))}" for fact in facts)
+        known = bullets(fact_line(fact, max(each, 300 if fact.pinned else 80)) for fact in facts)
         each = max(most - len(known), 0) // max(len(episodes), 1)
         told = [
             as_data(f"run {entry.run_id}", clipped(describe(entry), max(each, 300))) for entry in episodes
@@ -159,7 +181,9 @@ class LongTermMemory:
         }
 
     def _relevant(self, goal: str) -> tuple[list[Entry], list[Entry]]:
-        facts = [fact for fact, _ in self.space.recall(goal, self._settings.facts)]
+        pinned, most = self.space.pinned(), self._settings.facts
+        recalled = self.space.recall(goal, most and most + len(pinned))
+        facts = pinned + [fact for fact, _ in recalled if not fact.pinned][:most]
         episodes = most_useful(self.space, goal, self._settings.episodes)
         if self.guard is None:
             return facts, episodes
@@ -185,6 +209,8 @@ class LongTermMemory:
             scope.note(
                 f"Remembered {count(len(facts), 'fact')} in {self.space.name!r}", topic="learnt", data=data
             )
+        if self._settings.reconcile and not record.undoing:
+            await replace_contradicted(scope, models, self.space)
 
 
 async def learn(
@@ -217,9 +243,11 @@ async def learn_afterwards(
         models = await pool.for_run(goal)
         if not models.has("synthesizer"):
             raise InputError("drawing facts from a run needs a model: name one with --model")
-        return await learn(
-            Scope(Recorder(record)), models, space, keep, Redactor(models.secrets).redact_message
-        )
+        scope = Scope(Recorder(record))
+        facts = await learn(scope, models, space, keep, Redactor(models.secrets).redact_message)
+        await replace_contradicted(scope, models, space)
+        learnt = {fact.id for fact in facts}
+        return [fact for fact in await in_thread(space.written_by, record.run_id) if fact.id in learnt]
 
 
 def _in_run(labels: Labels) -> Label:
@@ -233,7 +261,9 @@ def _sources(context: Context) -> list[str]:
 
 def _pass_on_labels(context: Context, facts: Iterable[Entry]) -> None:
     for fact in facts:
-        in_run(context).reads(label={source: [source, f"fact {fact.id}"] for source in fact.untrusted_from})
+        earlier = (source for old in fact.history for source in Entry(**old["entry"]).untrusted_from)
+        sources = (*fact.untrusted_from, *earlier)
+        in_run(context).reads(label={source: [source, f"fact {fact.id}"] for source in sources})
 
 
 def _keep_backup(context: Context, fact_id: int, before: Entry | None, after: Entry | None) -> None:
@@ -241,6 +271,18 @@ def _keep_backup(context: Context, fact_id: int, before: Entry | None, after: En
     data = {"id": fact_id, "before": before and asdict(before), "after": after and asdict(after)}
     effect = effect_id(call.run_id, call.step, call.scope.attempt, call.call)
     call.scope.emit(BackupKept(effect=effect, target=_TARGET, data=data))
+
+
+def _details(context: Context, date: str | None, tags: list[str] | None, pinned: bool | None) -> Details:
+    return Details(date, tags and [_free_of_secrets(context, tag) for tag in tags], pinned)
+
+
+def _recalled(fact: Entry, score: float) -> dict[str, Any]:
+    history = [
+        {"text": old["text"], "date": old["date"]} for old in fact.to_dict()["history"][:_HISTORY_SHOWN]
+    ]
+    found = {"id": fact.id, "text": fact.text, "updated": fact.to_dict()["updated"], "score": score}
+    return {**found, "date": fact.date, "tags": [*fact.tags], "history": history}
 
 
 def _free_of_secrets(context: Context, text: str) -> str:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -82,9 +83,22 @@ def test_a_near_duplicate_is_merged_and_its_earlier_wording_kept(memory):
 @pytest.mark.parametrize(
     ("one", "other", "same"),
     [
-        ("The user prefers metric units.", "The user prefers to use metric units.", True),
+        ("The user prefers metric units.", "The user prefers to use metric units.", False),
         ("Backups run every night.", "Backups run each night.", True),
-        ("The capital of France is Paris.", "Paris is the capital of France.", True),
+        ("The capital of France is Paris.", "Paris is the capital of France.", False),
+        ("Every admin is a user.", "Every user is an admin.", False),
+        (
+            "Der Kunde möchte per E-Mail kontaktiert werden.",
+            "Der Kunde möchte nicht per E-Mail kontaktiert werden.",
+            False,
+        ),
+        ("Das Licht ist an.", "Das Licht ist.", False),
+        ("Es ist schon.", "Es ist schön.", False),
+        ("用户喜欢咖啡。", "用户不喜欢咖啡。", False),
+        ("用户喜欢咖啡。", "用户喜欢咖啡", True),
+        ("The link carries 5 Mb a second.", "The link carries 5 MB a second.", False),
+        ("Logs are in /srv/Logs.", "Logs are in /srv/logs.", False),
+        ("No, refunds are given.", "No refunds are given.", False),
         ("The limit is 5 requests a second.", "The limit is 50 requests a second.", False),
         ("The limit is five requests a second.", "The limit is six requests a second.", False),
         ("The freezer is set to -18 degrees.", "The freezer is set to 18 degrees.", False),
@@ -103,7 +117,7 @@ def test_a_near_duplicate_is_merged_and_its_earlier_wording_kept(memory):
         ),
     ],
 )
-def test_the_real_model_merges_rewordings_and_nothing_else(memory, tmp_path, one, other, same):
+def test_the_real_model_merges_only_what_is_surely_the_same(memory, tmp_path, one, other, same):
     space = Space(memory, "s", real_embedder(tmp_path))
     space.remember(one)
     assert space.remember(other)[1] is same
@@ -179,7 +193,10 @@ def test_format_1_opens_in_every_release(tmp_path):
         assert shop.get(2).to_dict()["expires"] == "9999-12-31T23:59:59+00:00"
         ((episode, _),) = shop.recall("price of tea", 5, "episode")
         assert "Error: RuntimeError: 503\n  Cure: Use the mirror.\n    price: mirror {}" in describe(episode)
-        assert shop.remember("A new fact.")[0].id == 5
+        old = shop.get(1)
+        assert (old.date, old.tags, old.pinned) == (date.fromtimestamp(old.updated).isoformat(), (), False)
+        new, _ = shop.remember("Prices are in francs.", replaces=[1])
+        assert (new.id, new.to_dict()["history"][0]["text"]) == (5, "Prices are in euros!")
 
 
 def test_another_programs_database_is_left_alone(tmp_path):
