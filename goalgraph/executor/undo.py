@@ -91,8 +91,11 @@ class _Undoer:
     async def _call(self, effect: Effect, name: str, undo: Tool | None, args: dict[str, Any]) -> None:
         scope, call_id = self._scope, effect.undo_call(self._number)
         while self._may_call(call_id):
+            call, guard = UndoCall(self._toolbox, scope, call_id, args, None, None), self._toolbox.untrusted
+            if guard and args.get("result") is not None and guard.names_source(effect.tool):
+                call.result_from = effect.tool
             try:
-                returned = await UndoCall(self._toolbox, scope, call_id, args, None, None).run(name, undo)
+                returned = await call.run(name, undo)
             except Suspended as suspended:
                 raise Suspended([*suspended.questions, *self._questions]) from None
             if returned.outcome == "ok" and reads_like_failure(returned.value):
@@ -102,10 +105,12 @@ class _Undoer:
                 return
 
     def _may_call(self, call_id: str) -> bool:
+        """Whether the call is new, has its result, or got no reply and is to be made again."""
         past = self._scope.past.tool_calls.get(call_id)
+        if past is None or not got_no_reply(past):
+            return True
         try:
-            is_lost = past is not None and got_no_reply(past)
-            return not (past and is_lost) or ask_about_unknown(self._scope, past).decision == "approve"
+            return ask_about_unknown(self._scope, past).decision == "approve"
         except Suspended as suspended:
             self._questions += suspended.questions
             return False

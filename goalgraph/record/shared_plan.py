@@ -50,7 +50,9 @@ def verdict(record: RunRecord) -> Verdict:
     said = next(note.text for note in reversed(record.notes) if note.topic == TOPIC)
     if not record.revisions or record.revisions[0].patch.reason != said:  # a reviewer changed or refused it
         return "none"
-    if record.status in ("interrupted", "cancelled") or (record.undoing and record.undoing.by_hand):
+    if record.status in ("interrupted", "cancelled"):
+        return "none"
+    if record.undoing and (record.undoing.by_hand or record.is_undoing):  # a run counts once
         return "none"
     taken_over = any(
         attempt.model_calls

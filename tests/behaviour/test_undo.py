@@ -1,5 +1,7 @@
 """An atomic run that falls short undoes its effects, and so does `undo` by hand."""
 
+import asyncio
+
 import pytest
 
 from goalgraph.errors import RunConflict
@@ -219,3 +221,22 @@ async def test_an_inherited_effect_is_undone_once_in_the_whole_family(open_engin
         assert stage.log == UNDONE
         await ended(engine.rerun(first.run_id))
     assert stage.log == [*UNDONE, *DONE]
+
+
+async def test_a_cancel_while_the_replanner_works_is_undone_in_full(open_engine, stage):
+    async def thinking(request):
+        stage.reached.set()
+        await asyncio.Event().wait()
+
+    async with open_engine(ScriptedModel(replanner=thinking)) as engine:
+        handle = await engine.start(order(replan="always", model=None))
+        await stage.reached.wait()
+        result = await handle.cancel()
+    assert (result.status, stage.log) == ("cancelled", UNDONE)
+
+
+async def test_a_strangers_value_reaches_no_undo_unasked(drive, stage):
+    result = await drive(order()["plan"]["steps"], atomic=True, untrusted=["book"])
+    (asked,) = result.waiting
+    assert (asked["tool"], asked["untrusted_from"]) == ("cancel_booking", ["book"])
+    assert stage.log == UNDONE[:3]

@@ -124,7 +124,7 @@ def undo(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any) 
     from goalgraph.cli.process.exit import undo_exit_status
     from goalgraph.cli.runner import resume_keys, run_and_exit, workspace_of
 
-    keys = resume_keys(flags) | {"retry": retry, "skip": skip}
+    keys: dict[str, Any] = resume_keys(flags) | {"retry": retry, "skip": skip}
     run_and_exit(
         flags, lambda engine: engine.undo(run, **keys), workspace_of(run), status_of=undo_exit_status
     )

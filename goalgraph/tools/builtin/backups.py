@@ -14,7 +14,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -149,7 +149,10 @@ class _File:
             return None
         with self._workspace.open(self._path) as file:
             file.seek(offset)
-            return file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            digest = sha256()
+            while block := file.read(2**20):
+                digest.update(block)
+        return digest.hexdigest()
 
     def revert(self, backup: _Backup) -> bool:
         """Take a write back. False if the file is not as that write left it."""

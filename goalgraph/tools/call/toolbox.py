@@ -282,7 +282,7 @@ class GuardedCall:
         if tool.permission != "safe" or not tool.idempotent:
             self._check_redaction()
         if toolbox.untrusted:
-            self._concern = toolbox.untrusted.concern(self.scope, tool, self.args)
+            self._concern = self._untrusted_concern(toolbox.untrusted)
         may_ask = tool.permission != "safe" or toolbox.confirm or self.scope.record.effects_of_failures
         if (may_ask or self._doubt or self._concern or self._repeats_stopped) and self._get_approval():
             self._validate()
@@ -295,6 +295,9 @@ class GuardedCall:
         if tool.deprecated:
             text = f"the tool {tool.name} is deprecated: {tool.deprecated}"
             warn_once(self.scope, "deprecated", tool.name, text)
+
+    def _untrusted_concern(self, guard: UntrustedGuard) -> Concern | None:
+        return guard.concern(self.scope, self.tool, self.args)
 
     def _check_access(self) -> None:
         if reason := self.toolbox.tools.withheld(self.tool):
