@@ -214,7 +214,7 @@ def _path_lines(parts: list[dict[str, Any]]) -> list[str]:
 def _part_name(part: dict[str, Any]) -> str:
     step = one_line(part["step"] or "", 200)
     if part["kind"] in WAITS:
-        return f"({WAITS[part['kind']]}, for {step or 'the plan'})"
+        return f"({WAITS[part['kind']]}, for {step or 'the run'})"
     return step or ("(looking at the results)" if part["kind"] == "looking" else f"({part['kind']})")
 
 

@@ -317,7 +317,7 @@ class Space:
         """
 
         def version(entry: Entry | None) -> tuple[str, str | None] | None:
-            return entry and (entry.text, entry.run_id)
+            return None if entry is None else (entry.text, entry.run_id)
 
         def details(entry: Entry | None) -> tuple[Any, ...] | None:
             return entry and (entry.date, [*entry.tags], entry.pinned, len(entry.history))

@@ -60,7 +60,7 @@ function face(step, summary, state) {
     h(
       "span.facts",
       null,
-      joined(step.status, took, step.call_count && count(step.call_count, "call")),
+      joined(step.status, step.undo, took, step.call_count && count(step.call_count, "call")),
       step.critical && [icon("critical"), h("span.unseen", null, "on the critical path")],
     ),
   );
