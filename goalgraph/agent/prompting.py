@@ -24,9 +24,9 @@ def prompt(package: str, name: str) -> str:
     return (files(f"goalgraph.{package}") / "prompts" / f"{name}.txt").read_text("utf-8").strip()
 
 
-def worked_examples(package: str) -> list[Message]:
-    """Chat turns from `examples_small.txt`, in which each paragraph's last line is the reply."""
-    examples = (example.rpartition("\n") for example in prompt(package, "examples_small").split("\n\n"))
+def worked_examples(package: str, size: str = "small") -> list[Message]:
+    """Chat turns from `examples_SIZE.txt`, in which each paragraph's last line is the reply."""
+    examples = (example.rpartition("\n") for example in prompt(package, f"examples_{size}").split("\n\n"))
     return [message for asked, _, reply in examples for message in (user(asked), assistant(reply))]
 
 

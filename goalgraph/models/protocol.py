@@ -66,7 +66,8 @@ class Traits(NamedTuple):
     context_tokens: int = 32_768
     small: bool = False  # it needs short prompts, worked examples and tight schemas
     vision: bool = False  # it can see `image_url` parts, in user and tool messages
-    local: bool = False  # it runs on this machine: slowly, and held to its schema by a grammar
+    local: bool = False  # it runs on this machine, and may take minutes for a reply
+    compact: bool = False  # not small, but it plans with fewer kinds of step, held to them by a grammar
 
 
 class ToolSpec(Protocol):

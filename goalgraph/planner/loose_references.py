@@ -34,6 +34,8 @@ def refuse_loose_references(steps: Sequence[Step], answer: Any, known: Collectio
     finder = _Finder(goal)
     names = {*known, *(step.id for step in steps), "context"}
     faults = [*finder.in_steps(steps, names), *(f"answer: {f}" for f in finder.in_value(answer, names))]
+    if isinstance(answer, str) and answer in names and steps:
+        faults.append(f"answer: {_fault(answer, answer)}")
     if faults:
         raise InputError("the plan is not valid", list(dict.fromkeys(faults)))
 

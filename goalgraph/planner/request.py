@@ -24,6 +24,7 @@ from goalgraph.agent.signatures import signatures
 from goalgraph.agent.skills import skills_on_offer
 from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.models.protocol import Message
+from goalgraph.planner.compact import compact_plan_schema
 from goalgraph.planner.replies import SmallSchemas, plan_schema
 from goalgraph.planner.survey import survey
 from goalgraph.record.shapes import noted_shapes
@@ -75,6 +76,12 @@ async def plan_request(
 ) -> tuple[list[Message], dict[str, Any]]:
     """The opening messages, and the schema of the reply."""
     agents = list(kit.goal.open_agents)
+    template = not (objective.written_answer or objective.output_schema)
+    if conversation.traits.compact:
+        tools = planning_tools(conversation, kit, objective.text)
+        note = _answer_note(objective, kit) if template else ""
+        opening = await compact_opening(conversation, kit, tools, objective, note)
+        return opening, compact_plan_schema(kit, tools, template=template)
     if not conversation.traits.small:
         return await full_plan_request(conversation, kit, objective), plan_schema(agents, list(kit.skills))
     tools, known = planning_tools(conversation, kit, objective.text), objective.known(conversation, kit)
@@ -88,11 +95,28 @@ async def plan_request(
             ],
         )
     )
-    template = not (objective.written_answer or objective.output_schema)
     return (
         [system(prompt("planner", "planner_small")), *worked_examples("planner"), user(request)],
         SmallSchemas(tools, agents).plan(kit.goal.limits.max_steps, template=template),
     )
+
+
+async def compact_opening(
+    conversation: Conversation, kit: Kit, tools: Sequence[Tool], objective: Objective, *more: str
+) -> list[Message]:
+    """A plan's and a repair's begin alike, since a processor takes minutes to read a prompt that is new."""
+    scope = conversation.scope
+    listed = section("Tools", signatures(tools, noted_shapes(scope.record), kit.goal.allow))
+    request = user(
+        listed,
+        capabilities(kit, scope.record, (), small=True),
+        skills_on_offer(kit.skills),
+        await survey(scope, kit),
+        objective.known(conversation, kit),
+        f"Goal: {objective.text}",
+        *more,
+    )
+    return [system(prompt("planner", "planner_compact")), *worked_examples("planner", "compact"), request]
 
 
 async def full_plan_request(conversation: Conversation, kit: Kit, objective: Objective) -> list[Message]:

@@ -21,6 +21,7 @@ from goalgraph.planner.replies import holds_steps, without_blanks
 from goalgraph.planner.review import Proposal, reviewed
 from goalgraph.replanner.request import (
     PatchRequest,
+    compact_patch_request,
     earlier_tries,
     failures_section,
     patch_request,
@@ -43,6 +44,8 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
     try:
         if conversation.traits.small and not replan.started.information:
             request = small_patch_request(kit, record, replan.errors)
+        elif conversation.traits.compact and replan.errors and not replan.started.information:
+            request = await compact_patch_request(conversation, kit, replan)
         else:
             request = await patch_request(
                 conversation,

@@ -24,8 +24,9 @@ from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
+from goalgraph.planner.compact import compact_repair_schema
 from goalgraph.planner.replies import SmallSchemas, steps_schema
-from goalgraph.planner.request import capabilities, step_rules
+from goalgraph.planner.request import capabilities, compact_opening, run_objective, step_rules
 from goalgraph.planner.survey import survey
 from goalgraph.record.fold import effects_of_failure
 from goalgraph.wording import clipped
@@ -72,6 +73,24 @@ async def patch_request(
         "unmet": {"type": "string"},
     }
     return [instructions, request], closed_object(fields, optional=("drop", "answer", "more", "unmet"))
+
+
+async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Replan) -> PatchRequest:
+    """The repair that a compact model can make: another step in the place of each that failed."""
+    scope, tools = conversation.scope, planning_tools(conversation, kit, kit.goal.goal)
+    opening = await compact_opening(
+        conversation,
+        kit,
+        tools,
+        await run_objective(scope, kit),
+        information_section(scope.record),
+        unknown_outcomes_section(scope.record),
+        plan_state(conversation, scope.record, replan.statuses, replan.errors),
+        earlier_tries(scope.record, replan),
+        failures_section(conversation.excerpts, scope.record, replan.errors),
+        prompt("replanner", "replanner_compact"),
+    )
+    return opening, compact_repair_schema(kit, tools, list(replan.errors))
 
 
 def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> PatchRequest:

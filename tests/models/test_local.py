@@ -186,6 +186,32 @@ async def test_a_folder_without_usable_weights_is_refused(weights, cache, tmp_pa
     assert not servers()
 
 
+def test_a_smollm3_is_converted_under_its_own_name_and_at_the_bits_asked_for(weights, tmp_path):
+    import gguf
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    from goalgraph.models.local import conversion
+
+    sizes = dict.fromkeys(("hidden_size", "intermediate_size", "max_position_embeddings", "vocab_size"), 32)
+    ones = ("num_attention_heads", "num_hidden_layers", "rms_norm_eps", "bos_token_id", "eos_token_id")
+    config = {"model_type": "smollm3", "no_rope_layer_interval": 4, **sizes, **dict.fromkeys(ones, 1)}
+    stages = [{"type": "Split", "pattern": {"Regex": conversion._SMAUG_SPLIT}}, {"type": "ByteLevel"}]
+    tokenizer = {"pre_tokenizer": {"pretokenizers": stages}, "model": {"vocab": {"a": 0}, "merges": ["a a"]}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (tmp_path / "chat_template.jinja").write_text("{% generation %}\n{{ text }}{%- endgeneration %}")
+    names = ("model.embed_tokens.weight", "model.layers.0.mlp.up_proj.weight")
+    save_file({name: np.ones((32, 32), np.float32) for name in names}, tmp_path / "model.safetensors")
+    conversion.convert(tmp_path, "mine", tmp_path / "mine.gguf", lambda _: None, "q4_0")
+    made = gguf.GGUFReader(tmp_path / "mine.gguf")
+    keys = ("general.architecture", "tokenizer.ggml.pre", "tokenizer.chat_template")
+    assert [made.fields[key].contents() for key in keys] == ["smollm3", "smaug-bpe", "{{ text }}"]
+    assert [tensor.tensor_type.name for tensor in made.tensors] == ["Q8_0", "Q4_0"]
+    with pytest.raises(InputError, match="Q4_0 or Q8_0, not to Q2_K"):
+        conversion.check_quantisation("Q2_K", "mine")
+
+
 async def test_a_missing_file_is_not_looked_for_on_the_hub(weights):
     for source in ("./absent", "models/absent.gguf"):
         with pytest.raises(InputError, match="there is no"):

@@ -19,6 +19,7 @@ def plan(value, answer="{{use}}", **keys):
         plan("$1 * 2", depends_on=["order"]),
         plan({"deep": ["{item.id}"]}, for_each=[{"id": 7}]),
         plan("{{order.id}}", "It is {use}."),
+        plan("{{order.id}}", "use"),
     ],
 )
 async def test_a_reference_in_another_notation_goes_back_for_repair(faulty):

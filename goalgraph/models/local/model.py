@@ -33,7 +33,7 @@ FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 _DEFAULT_MEMORY = 5.5e9  # 2.5 GB of weights, 2.4 GB of cache for the context, and working room
 _CONTEXT_TOKENS = 16_384
-_SMALL, _TOY = 2e9, 1e9  # parameters
+_COMPACT, _SMALL, _TOY = 7e9, 2e9, 1e9  # parameters
 _FREE = Rates(0.0, 0.0)
 
 SLOTS = 4  # requests that are decoded together
@@ -74,6 +74,7 @@ class LocalModels:
         loaded = self._loaded[key]
         served = await loaded.process.served()
         name, small = f"local/{loaded.source}", served.parameters < _SMALL
+        compact = _SMALL <= served.parameters < _COMPACT
         warning = None
         if served.parameters < _TOY:
             warning = (
@@ -102,7 +103,7 @@ class LocalModels:
         )
         return Route(
             ServedModel(name, settings, send, loaded.dialect, _FREE, {}),
-            Traits(native_tools, served.context_tokens, small, local=True),
+            Traits(native_tools, served.context_tokens, small, local=True, compact=compact),
             self._limiters.setdefault((loaded.process, concurrency), RateLimiter(concurrency)),
             _FREE,
             settings.max_tokens,
