@@ -36,11 +36,12 @@ async def engine():
         yield engine
 
 
-async def test_it_plans_a_sub_agent_where_text_has_to_be_read(engine):
+async def test_a_sub_agent_reads_what_no_call_can_pick_out(engine):
     goal = "Read the tickets and find the customer who asks for a refund. How much did that customer pay?"
     result = await ended(engine.start(goal, tools=[list_tickets, order_total]))
     assert result.status == "succeeded" and "184.5" in result.answer
-    assert any({"tool", "code"}.isdisjoint(step.node.spec) for step in result.record.steps.values())
+    attempts = [attempt for step in result.record.steps.values() for attempt in step.attempts.values()]
+    assert any(attempt.model_calls for attempt in attempts)  # planned as one, or taking over a faulty call
 
 
 async def test_it_plans_the_demo(engine):

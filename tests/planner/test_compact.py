@@ -30,7 +30,10 @@ async def test_the_grammar_leaves_out_the_faults_that_such_a_model_makes():
     fine = [
         PLAN,
         {**PLAN, "steps": [LIMA, {**add, "args": {"a": "{{a}}", "b": 1}}]},
-        {**PLAN, "steps": [LIMA, {"id": "b", "description": "Judge", "depends_on": ["a"], "tools": ["echo"]}]},
+        {
+            **PLAN,
+            "steps": [LIMA, {"id": "b", "description": "Judge", "depends_on": ["a"], "tools": ["echo"]}],
+        },
         {"steps": [], "answer": "Hello."},
         {"steps": [], "unmet": "No tool can."},
     ]
