@@ -95,7 +95,9 @@ def view(run: str, service: ServiceDep, known: str = "") -> Response:
         "after": summary.after,
         "own": summary.origin == ORIGIN,
         "atomic": bool(record.goal.get("atomic")),
-        "undoable": can_be_undone(record) and not (record.is_undoing and record.awaits_people),
+        "undoable": (summary.origin == ORIGIN or record.undoing is not None)
+        and can_be_undone(record)
+        and not (record.is_undoing and record.awaits_people),
         "resumable": record.status in ("interrupted", "timed_out")
         and not (record.is_final or record.awaits_people),
     }

@@ -19,7 +19,8 @@ from goalgraph.record.labels import labels_of
 from goalgraph.record.summary import open_questions
 from goalgraph.views.code import call_lines, calls_of, check_lines, is_item, source_lines
 from goalgraph.views.effects import undo_labels
-from goalgraph.views.formatting import duration, one_line, status_counts, step_label
+from goalgraph.views.formatting import call_phrase, duration, one_line, status_counts, step_label
+from goalgraph.views.questions import edited_arguments
 from goalgraph.views.rounds import round_needs
 from goalgraph.views.simulate import Task, simulate
 from goalgraph.views.timeline import Activity, activities_of, critical_path
@@ -128,6 +129,7 @@ def _past_records(record: RunRecord) -> Iterator[RunRecord]:
 
 def _picture(record: RunRecord, revisions: int, critical: list[str]) -> Graph:
     boxes = {step.id: _box(record, step, step.node) for step in _steps(record)}
+    _show_edits(boxes, record)
     if labels := labels_of(record):
         for box in boxes.values():
             box.untrusted = sorted(labels.result(box.id))
@@ -171,6 +173,14 @@ def _box(record: RunRecord, step: StepRecord, node: Node) -> Box:
         box.described = bool(box.code and node.spec.get("description"))
     box.calls, box.call_count = call_lines(step, _MAX_CALL_LINES), len(calls_of(step))
     return box
+
+
+def _show_edits(boxes: dict[str, Box], record: RunRecord) -> None:
+    """Label a direct call whose arguments a person has edited with those that it ran with."""
+    for (step_id, attempt, tool), args in edited_arguments(record).items():
+        step = record.steps.get(step_id or "")
+        if step and step.id in boxes and step.attempt == attempt and step.node.spec.get("tool") == tool:
+            boxes[step.id].action = f"edited: {call_phrase(tool, args)}"
 
 
 def _mark_changes(boxes: dict[str, Box], record: RunRecord, revision: Revision) -> None:

@@ -55,10 +55,10 @@ def outcomes(record: RunRecord) -> dict[str, str]:
     }
 
 
-def edited_arguments(record: RunRecord) -> dict[tuple[str | None, int], dict[str, Any]]:
-    """The arguments that a person put in place of a call's own, by step and attempt."""
+def edited_arguments(record: RunRecord) -> dict[tuple[str | None, int, str], dict[str, Any]]:
+    """The arguments that a person put in place of a call's own, by step, attempt and tool."""
     return {
-        (question.asked.step, question.asked.attempt): question.answered.value
+        (question.asked.step, question.asked.attempt, question.asked.tool or ""): question.answered.value
         for question in record.questions.values()
         if question.asked.kind == "approval"
         and question.answered
