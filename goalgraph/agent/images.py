@@ -110,6 +110,8 @@ class Images:
                 'If it can see, set "vision": true in its settings'
             )
         advice = f"{self._helper} can" if self._helper else "don't guess what it shows"
+        if self._who == "executor":
+            advice += ". To give it to a tool, write this whole mark as the argument"
         return f"{facts.words}. Not shown: you can't see images; {advice}"
 
     async def attached(self, messages: list[Message]) -> list[Message]:

@@ -226,7 +226,7 @@ class _Surveyor:
         return "\n".join([*(lines[path] for path in sorted(lines)), *rest])
 
     async def _tables(self, workspace: Workspace, files: list[str]) -> dict[str, str]:
-        """What to add to the line of each file that holds tables. Those that take too long go without."""
+        """What to add to the line of each file that holds tables."""
         if "query_table" in self._tools:
             from goalgraph.tools.builtin.tables.survey import is_table_file
 
@@ -239,10 +239,9 @@ class _Surveyor:
         texts: dict[str, str] = {}
         first_with: dict[str, str] = {}
         room = _MOST_TABLE_CHARACTERS
+        paths = [path for path in paths[:_MOST_TABLE_FILES] if await self._may_read(reader, path)]
         with anyio.move_on_after(_TABLE_SECONDS):
-            for path in paths[:_MOST_TABLE_FILES]:
-                if not await self._may_read(reader, path):
-                    continue
+            for path in paths:
                 text = await in_thread(_shared_tables_text, workspace, path, self._kit.goal)
                 if text and first_with.setdefault(text, path) != path:
                     text = f": the same columns as {first_with[text]}"
@@ -250,7 +249,7 @@ class _Surveyor:
                     text = text[: room // 2].rpartition("\n")[0]
                     text += "\n  … and more tables" if text else ""
                 texts[path], room = text, max(room - len(text), 0)
-        return texts
+        return dict.fromkeys(paths, ": its columns were not read in time") | texts
 
     async def _may_name(self, path: str) -> bool:
         """Whether `list_files`, if the run has it, would list the file, and another tool could read it."""
