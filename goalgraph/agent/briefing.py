@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
 from goalgraph.agent.remarks import input_remarks
 from goalgraph.agent.schemas import schema_request
 from goalgraph.agent.skills import skills_in_use
+from goalgraph.agent.untrusted import inline_data, shown_context
 from goalgraph.plan.references import ABSENT, Reference, follow, parse, references
 from goalgraph.tools.call.stopped_commands import was_stopped
 from goalgraph.wording import clipped
@@ -35,9 +36,8 @@ def background(conversation: Conversation, kit: Kit) -> str:
     """The run's date, which a small model would only work into its reply, and the context."""
     day = kit.goal.clock(conversation.scope.record.started)
     most = min(max(_MOST_CONTEXT, conversation.excerpts.most), conversation.room_for_outputs // 2)
-    context = (
-        "" if kit.goal.context is None else conversation.excerpts.show("context", kit.goal.context, most=most)
-    )
+    shown = shown_context(kit.goal)
+    context = "" if shown is None else conversation.excerpts.show("context", shown, most=most)
     return paragraphs(
         "" if conversation.traits.small else f"Today is {day:%A, %Y-%m-%d}.", section("Context", context)
     )
@@ -92,10 +92,10 @@ def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audien
         information_section(conversation.scope.record, until=conversation.next_call_time),
         skills_in_use(kit.skills, step.skills),
         section("Outputs of earlier steps", excerpts.show_all(unquoted, conversation.room_for_outputs)),
-        input_remarks(excerpts, conversation.scope),
+        input_remarks(excerpts, conversation.scope, kit.toolbox.untrusted),
         section("What is needed from them", bullets(needs)),
         section("This item", [excerpts.show(name, value) for name, value in (task.bindings or {}).items()]),
-        section("Your task", description(excerpts, kit, task) or "Do what the call below was for."),
+        section("Your task", description(conversation, kit, task) or "Do what the call below was for."),
         section("Expected output", step.expected_output),
         f"A tool that is likely to help: {step.tool_hint}" if step.tool_hint else "",
         schema_request(step.output_schema, "The output"),
@@ -106,9 +106,13 @@ def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audien
     )
 
 
-def description(excerpts: Excerpts, kit: Kit, task: Task) -> str:
-    """The step's own words in full. What they quote is marked as data, unless it is a short phrase."""
+def description(conversation: Conversation, kit: Kit, task: Task) -> str:
     known = {"context": kit.goal.context, **task.inputs, **(task.bindings or {})}
+    return quoting(conversation.scope, kit, conversation.excerpts, task.step.description, known)
+
+
+def quoting(scope: Scope, kit: Kit, excerpts: Excerpts, template: str, known: dict[str, Any]) -> str:
+    """A step's own words in full. What they quote is marked as data, unless it is a short trusted phrase."""
 
     def piece(part: str | Reference) -> str:
         if isinstance(part, str):
@@ -116,7 +120,24 @@ def description(excerpts: Excerpts, kit: Kit, task: Task) -> str:
         value = follow(part, lambda name: ABSENT if known.get(name) is None else known[name])
         text = excerpts.text_of(value)
         if len(text) <= _MOST_INLINE and "\n" not in text:
-            return text
+            return inline_data(str(part)[2:-2], text) if _is_data(scope, kit, part) else text
         return f"\n{excerpts.show(str(part)[2:-2], value)}\n"
 
-    return "".join(map(piece, parse(task.step.description)))
+    return "".join(map(piece, parse(template)))
+
+
+def _is_data(scope: Scope, kit: Kit, reference: Reference) -> bool:
+    """Whether a short value is untrusted or may be a tool's."""
+    record, step_id = scope.record, scope.step
+    guard = kit.toolbox.untrusted
+    if guard and step_id is not None and guard.labels(record).of(step_id, [reference]):
+        return True
+    while reference.name == "item" and step_id is not None:
+        node = record.steps[step_id].node
+        if "for_each" in node.spec:
+            return any(each.name in record.steps for each in references(node.spec["for_each"]))
+        step_id = node.parent
+    if (source := record.steps.get(reference.name)) is None:
+        return False
+    is_said = source.node.spec.keys().isdisjoint(("tool", "code", "steps", "subgoal", "for_each"))
+    return not is_said or source.reused or any(each.tool_calls for each in source.attempts.values())

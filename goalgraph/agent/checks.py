@@ -33,7 +33,7 @@ async def check_output(scope: Scope, kit: Kit, task: Task, output: Any, key: str
     conversation = Conversation(scope, kit, "executor", f"verify-{key}", retries=step.retries)
     call = f"A call of {step.tool} with {clipped(to_json(step.args), 1000)}" if step.tool else ""
     request = user(
-        section("The step", description(conversation.excerpts, kit, task) or call),
+        section("The step", description(conversation, kit, task) or call),
         section("Expected output", step.expected_output),
         section("Its output", conversation.excerpts.show(step.id, output)),
     )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from goalgraph.agent.excerpts import Excerpts
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord, StepRecord
+    from goalgraph.tools.call.untrusted import UntrustedGuard
 
 _TITLE = "What tools left out, converted or assumed. Allow for it, and mention what could change the answer"
 _MOST_SHOWN = 30
@@ -34,7 +35,7 @@ def remarks_section(excerpts: Excerpts, record: RunRecord, step_ids: Iterable[st
     return _section(excerpts, remarks_of(record, record.steps if step_ids is None else set(step_ids)))
 
 
-def input_remarks(excerpts: Excerpts, scope: Scope) -> str:
+def input_remarks(excerpts: Excerpts, scope: Scope, guard: UntrustedGuard | None) -> str:
     """The remarks of every step whose data went into this step, through however many others."""
     record = scope.record
     if not record.remarks or scope.step is None:
@@ -51,11 +52,15 @@ def input_remarks(excerpts: Excerpts, scope: Scope) -> str:
         source = record.steps.get(pending.pop())
         if source is None or source.id in sources:
             continue
-        # A schema can make an output trusted again, and a remark may quote a stranger's text.
-        if not (record.goal.get("untrusted") and "output_schema" in source.node.spec):
-            sources.add(source.id)
-            pending += _data_read_by(source)
-    return remarks_section(excerpts, record, sources)
+        sources.add(source.id)
+        pending += _data_read_by(source)
+    notes: Iterable[ev.Noted] = remarks_of(record, sources)
+    if guard:
+        # A schema can make an output trusted again, while a remark behind it quotes a stranger's text.
+        labels = guard.labels(record)
+        given = labels.inputs(scope.step).keys()
+        notes = (note for note in notes if labels.seen(note.step or "").keys() <= given)
+    return _section(excerpts, notes)
 
 
 def _data_read_by(step: StepRecord) -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.prompting import bullets, prompt, section
+from goalgraph.agent.prompting import as_data, bullets, prompt, section
 from goalgraph.plan.references import Reference
 from goalgraph.plan.untrusted import Field, context_fields, masked
 from goalgraph.tools.call.untrusted import exempt_arguments, is_guarded
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from goalgraph.tools.define.tool import Tool
 
 _KINDS = {str: "string", dict: "object", list: "array", bool: "boolean", int: "number", float: "number"}
+
+
+def inline_data(source: str, line: str) -> str:
+    """One line, marked as data within a sentence."""
+    return as_data(source, line).replace("\n", "")
 
 
 def kind_of(value: Any) -> str:

@@ -12,7 +12,7 @@ from goalgraph.events import Node, StepDone, StepSkipped
 from goalgraph.executor import children
 from goalgraph.executor.conditions import is_per_item, is_true, why_false
 from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_for
-from goalgraph.plan.bounds import MAX_SUBGOAL_DEPTH
+from goalgraph.plan.bounds import MAX_OUTPUT_BYTES, MAX_SUBGOAL_DEPTH
 from goalgraph.plan.references import Lookup, as_text, fill, fill_arguments
 from goalgraph.plan.scoping import is_code_condition
 from goalgraph.plan.steps import Step
@@ -147,6 +147,8 @@ async def _delegate(scope: Scope, kit: Kit, task: Task) -> Any:
 
 
 async def _subgoal(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
+    from goalgraph.agent.briefing import quoting
+    from goalgraph.agent.excerpts import Excerpts
     from goalgraph.planner.planning import plan_subgoal
 
     record = scope.record
@@ -156,7 +158,9 @@ async def _subgoal(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
     if sum("subgoal" in spec and "for_each" not in spec for spec in above) > MAX_SUBGOAL_DEPTH:
         raise WorkError(f"subgoals are nested more than the limit of {MAX_SUBGOAL_DEPTH} deep")
     inputs = {**inputs_of(record, node, lookup), **(bindings_of(record, node) or {})}
-    plan = await plan_subgoal(scope, kit, _text(node, "subgoal", lookup), inputs)
+    template = node.spec["description" if node.spec["subgoal"] is True else "subgoal"]
+    known, whole = {"context": kit.goal.context, **inputs}, Excerpts(MAX_OUTPUT_BYTES, readable=False)
+    plan = await plan_subgoal(scope, kit, quoting(scope, kit, whole, template, known), inputs)
     return children.run_plan(scope, kit, "subgoal", plan, inputs)
 
 

@@ -23,6 +23,7 @@ from goalgraph.agent.remarks import input_remarks
 from goalgraph.agent.signatures import signatures
 from goalgraph.agent.skills import skills_on_offer
 from goalgraph.agent.tool_choice import planning_tools
+from goalgraph.agent.untrusted import planning_rules
 from goalgraph.models.protocol import Message
 from goalgraph.planner.compact import compact_plan_schema
 from goalgraph.planner.replies import SmallSchemas, plan_schema
@@ -60,7 +61,7 @@ class Objective:
             background(conversation, kit),
             self.advice,
             section("Known from earlier steps", inputs),
-            input_remarks(excerpts, conversation.scope),
+            input_remarks(excerpts, conversation.scope, kit.toolbox.untrusted),
         )
 
 
@@ -110,6 +111,7 @@ async def compact_opening(
     request = user(
         listed,
         capabilities(kit, scope.record, (), small=True),
+        planning_rules(kit, tools),
         skills_on_offer(kit.skills),
         await survey(scope, kit),
         objective.known(conversation, kit),
@@ -155,6 +157,7 @@ def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: b
         "" if kit.models.has("synthesizer") else 'There is no writer in this run: a plan needs an "answer".',
         _limits(kit.limits),
         sandbox_limits(kit, tools),
+        planning_rules(kit, tools),
     )
 
 

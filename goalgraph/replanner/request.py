@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from goalgraph import events as ev
 from goalgraph.agent.briefing import background, information_section, unknown_outcomes_section
 from goalgraph.agent.prompting import (
+    as_data,
     bullets,
     paragraphs,
     prompt,
@@ -21,6 +22,7 @@ from goalgraph.agent.prompting import (
 from goalgraph.agent.remarks import remarks_section
 from goalgraph.agent.schemas import closed_object
 from goalgraph.agent.tool_choice import planning_tools
+from goalgraph.agent.untrusted import inline_data
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
@@ -174,7 +176,7 @@ def _steps_to_show(record: RunRecord, statuses: Mapping[str, str], failures: Col
 
 
 def written_step(node: ev.Node) -> str:
-    bound = f" with {clipped(to_json(node.bindings), 300)}" if node.bindings else ""
+    bound = f" with {inline_data('item', clipped(to_json(node.bindings), 300))}" if node.bindings else ""
     return clipped(to_json({**node.spec, "id": node.id}), 2000) + bound
 
 
@@ -197,7 +199,8 @@ def failures_section(excerpts: Excerpts, record: RunRecord, errors: Mapping[str,
             )
             title = "These calls of it were made, and to repeat one needs a person's approval"
             reports.append(section(title, excerpts.show(f"calls of {step_id}", took)))
-        reports.append(section("Its last calls, of which those that are ok have taken effect", bullets(made)))
+        listed = as_data(f"last calls of {step_id}", bullets(made)) if made else ""
+        reports.append(section("Its last calls, of which those that are ok have taken effect", listed))
         room = excerpts.most // min(len(errors), _MOST_FAILURES)
         reports.append(section("What its sub-agent had found", _findings(excerpts, step, room)))
     if len(errors) > _MOST_FAILURES:
@@ -225,6 +228,7 @@ def earlier_tries(record: RunRecord, replan: Replan) -> str:
 
 def _try(replan: Replan) -> str:
     cause = clipped(to_json(replan.errors or replan.started.information), 500)
+    cause = inline_data("errors", cause) if replan.errors else cause
     match replan.ended:
         case ev.PlanPatched(nodes=nodes, reason=reason):
             steps = clipped(to_json([node.spec for node in nodes]), 1500)

@@ -66,7 +66,8 @@ async def test_a_long_task_stays_whole_and_a_long_output_in_it_is_an_excerpt(too
     ]
     await run_goal(model, tools, plan={"steps": steps, "answer": "{{s}}"})
     text = last_text(model.requests[0])
-    assert f'{rules}Sum up \n<data source="page">' in text and f"</data>\n for Jo. {rules}" in text
+    assert f'{rules}Sum up \n<data source="page">' in text
+    assert f'</data>\n for <data source="name">Jo</data>. {rules}' in text
     assert text.count("x") < 35_000
 
 

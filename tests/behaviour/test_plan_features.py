@@ -156,7 +156,7 @@ async def test_a_subgoal_is_planned_as_a_graph_within_the_parents_slots(drive, s
     steps = [step("topic", "owls"), {"id": "sub", "subgoal": "Study {{topic}}"}]
     result = await drive(steps, model=model, answer="{{sub}}", limits={"max_parallel": 1})
     assert (result.answer, result.steps["sub/x"].parent, stage.most_running) == ("owls+y", "sub", 1)
-    assert "Study owls" in model.asked("planner")[0].text
+    assert 'Study <data source="topic">owls</data>' in model.asked("planner")[0].text
 
 
 async def test_subgoals_stop_at_three_deep(drive):
