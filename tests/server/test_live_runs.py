@@ -131,11 +131,11 @@ def test_a_typed_goal_survives_back(page, tmp_path):
     with served(tmp_path, model=ScriptedModel(planner={"steps": [], "answer": "Hello"})) as client:
         visit(page, client)
         goal = page.get_by_label("Goal", exact=True)
-        goal.fill("Say hello")
+        goal.press_sequentially("Say hello")
         page.get_by_role("link", name="Waiting").click()
         page.go_back()
         expect(goal).to_have_value("Say hello")
-        button(page, "Run").click()
+        goal.press("Control+Enter")
         expect(page.locator(".answer")).to_have_text("Hello")
         page.go_back()
         expect(goal).to_have_value("Say hello")

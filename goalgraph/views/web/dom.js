@@ -16,7 +16,8 @@ export function svg(tag, properties, ...children) {
 
 export function assign(element, properties) {
   for (const [name, value] of Object.entries(properties ?? {})) {
-    if (name.startsWith("on")) element[name] = value;
+    // A handler's result is dropped, since `false` would cancel the event, such as the typing of a letter.
+    if (name.startsWith("on")) element[name] = value && ((event) => void value(event));
     else if (name === "style") Object.assign(element.style, value);
     else if (value === null || value === undefined || (value === false && !name.startsWith("aria-"))) {
       element.removeAttribute(name);

@@ -15,7 +15,9 @@ export function steady(control, onclick) {
     if (control.getAttribute("aria-disabled") === "true" || event.detail > 1) event.preventDefault();
     else onclick(event);
   };
-  control.onkeydown = (event) => event.repeat && event.key !== "Tab" && event.preventDefault();
+  control.onkeydown = (event) => {
+    if (event.repeat && event.key !== "Tab") event.preventDefault();
+  };
   timer ??= setInterval(checkAll, 100);
   return control;
 }
