@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from goalgraph.record.types import RunRecord
     from goalgraph.tools.define.tool import Tool
 
+_OWN_TOOLS = ("goalgraph.tools.builtin.", "goalgraph.memory.")
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -112,6 +114,7 @@ async def compact_opening(
         listed,
         capabilities(kit, scope.record, (), small=True),
         planning_rules(kit, tools),
+        _undo_note(kit, tools),
         skills_on_offer(kit.skills),
         await survey(scope, kit),
         objective.known(conversation, kit),
@@ -147,9 +150,11 @@ def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: b
     )
     if small:
         listed = [section("Tools", tool_list(tools, brief=True)), section("Agents", specialists)]
+        listed.append(_undo_note(kit, tools, small=True))
         return "\n".join(filter(None, listed))
     return paragraphs(
         section("Tools", signatures(tools, noted_shapes(record), goal.allow)) or "There are no tools.",
+        _undo_note(kit, tools),
         section('Specialists. Give a sub-agent step to one with "agent": "name"', specialists),
         skills_on_offer(kit.skills),
         section("Resources for locks, with their slots", to_json(goal.resources) if goal.resources else ""),
@@ -159,6 +164,21 @@ def capabilities(kit: Kit, record: RunRecord, tools: Sequence[Tool], *, small: b
         sandbox_limits(kit, tools),
         planning_rules(kit, tools),
     )
+
+
+def _undo_note(kit: Kit, tools: Sequence[Tool], *, small: bool = False) -> str:
+    """Which effects can be taken back. The built-ins' own undos are worth a word only under `atomic`."""
+    acting = [tool for tool in tools if tool.has_effect]
+    undoable = [tool for tool in acting if tool.undo is not None]
+    is_users = (not str(getattr(tool.function, "__module__", "")).startswith(_OWN_TOOLS) for tool in undoable)
+    if not (acting and kit.goal.atomic) and not any(is_users):
+        return ""
+    parts = [f"Tools that have an undo: {', '.join(tool.name for tool in undoable) or 'none'}."]
+    if len(undoable) < len(acting):
+        parts.append("Put an effect that can't be undone last: it depends on every other step that may fail.")
+    if kit.goal.atomic and not small:
+        parts.append("If the run falls short, its effects are undone for you. Plan no steps for that.")
+    return " ".join(parts)
 
 
 def _limits(limits: Limits) -> str:

@@ -240,3 +240,26 @@ async def test_a_strangers_value_reaches_no_undo_unasked(drive, stage):
     (asked,) = result.waiting
     assert (asked["tool"], asked["untrusted_from"]) == ("cancel_booking", ["book"])
     assert stage.log == UNDONE[:3]
+
+
+async def test_the_planner_hears_of_undos_only_where_there_are_any(drive):
+    said = {}
+    without = {"deny": ["book", "charge", "hold", "pledge"]}
+    for name, keys in {"atomic": {"atomic": True}, "undos": {}, "none": without}.items():
+        model = ScriptedModel(planner={"steps": [step("look", "look")], "answer": "{{look}}"})
+        await drive(model=model, **keys)
+        said[name] = str(model.asked("planner")[0].messages)
+    assert "Tools that have an undo: book, charge, hold, pledge. Put an effect that can" in said["undos"]
+    assert "undone for you" in said["atomic"]
+    assert "undone for you" not in said["undos"]
+    assert "undo" not in said["none"]
+
+
+async def test_a_file_is_restored(open_engine, stage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(stage, "tools", lambda: [*Shop().tools(), "write_file"])
+    (tmp_path / "a.txt").write_text("old")
+    steps = step("write", "write_file", path="a.txt", content="new"), step("last", "fail", "write")
+    async with open_engine() as engine:
+        result = await ended(engine.start(goal_of(*steps, atomic=True, allow=["write_file"])))
+    assert (states(result), (tmp_path / "a.txt").read_text()) == ([("write", "undone")], "old")
