@@ -89,7 +89,7 @@ def step_json(step: StepRecord) -> dict[str, Any]:
 
 
 def question_json(asked: Asked) -> dict[str, Any]:
-    data = {
+    data: dict[str, Any] = {
         "id": asked.question,
         "kind": asked.kind,
         "step": step_concerned(asked),
