@@ -279,6 +279,8 @@ class _Agent:
         calls = [
             unwrapped(c) if wraps and c.tool == CALL_TOOL.name and not c.error else c for c in action.calls
         ]
+        if self._turn_tools:
+            calls = [self._turn_tools.checked(call) for call in calls]
         marks = [name for name in (RETURN_RESULT.name, ONLY_LOOKING.name) if self._is_internal(name)]
         for call in calls:
             if call.tool not in marks:

@@ -6,6 +6,7 @@ call.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.errors import WorkError, did_you_mean
@@ -14,6 +15,7 @@ from goalgraph.wording import clipped
 
 if TYPE_CHECKING:
     from goalgraph import events as ev
+    from goalgraph.agent.actions import Call
     from goalgraph.agent.kit import Kit
     from goalgraph.record.scope import Scope
 
@@ -54,6 +56,13 @@ class TurnTools:
             f"only these of your tools: {', '.join(self.allowed)}" if self.allowed else "none of your tools"
         )
         return f"From this turn on, until you are told otherwise, you may call {listed}."
+
+    def checked(self, call: Call) -> Call:
+        """The call, with an error if it is of one of the agent's tools that this turn does not allow."""
+        if call.error or call.tool in self.allowed or call.tool not in self._names:
+            return call
+        allowed = ", ".join(self.allowed) or "no tools"
+        return replace(call, error=f"{call.tool} may not be called in this turn, which allows {allowed}")
 
     def _named(self, choice: Any) -> list[str]:
         if not isinstance(choice, list) or not all(isinstance(name, str) for name in choice):

@@ -102,6 +102,6 @@ def with_listed_varargs(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*values) if isinstance(values, list) else function(values)
 
     signature = inspect.signature(call, eval_str=True)
-    listed: Any = wraps(function)(call)
-    listed.__signature__ = signature
+    listed = wraps(function)(call)
+    vars(listed)["__signature__"] = signature
     return listed

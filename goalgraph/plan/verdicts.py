@@ -35,6 +35,7 @@ _NO_CHANGES = re.compile(
     r"(?:changes?|edits?|issues|problems)(?: (?:is |are )?(?:needed|required|necessary|found))?)[.!]?",
     re.IGNORECASE,
 )
+_FIRM_APPROVAL = re.compile(r"\W*(?:verdict\W+)?(?:approved|accepted|passed|lgtm)\b", re.IGNORECASE)
 _RESERVATION = re.compile(
     r"\b(?:but|however|except|though|although|apart from|once|provided)\b", re.IGNORECASE
 )
@@ -133,15 +134,24 @@ def _changes_in(verdict: Mapping[str, Any]) -> tuple[str, ...]:
         return ()
     said = verdict[key] if key else []
     texts = [as_text(each).strip() for each in (said if isinstance(said, list) else [said])]
-    if len(texts) == 1 and _approves(texts[0], in_list=isinstance(said, list)):
+    if len(texts) == 1 and verdict_in(verdict) is not False and _approves(texts[0]):
         return ()
     return tuple(filter(None, texts))
 
 
-def _approves(text: str, *, in_list: bool) -> bool:
+def _approves(text: str) -> bool:
+    """Whether a critic's text asks for nothing. "Looks good. Cut the last line." asks for something."""
     if bare_verdict(text) or _NO_CHANGES.fullmatch(text):
         return True
-    return not in_list and bool(verdict_in(text)) and not _RESERVATION.search(text)
+    is_firm = bool(verdict_in(text)) and bool(
+        _FIRM_APPROVAL.match(text) or _NO_CHANGES.fullmatch(_rest(text))
+    )
+    return is_firm and not _RESERVATION.search(text)
+
+
+def _rest(text: str) -> str:
+    """What follows the opening verdict."""
+    return _OPENING.sub("", _MARKUP.sub("", text).strip(), count=1).strip()
 
 
 def _shown(value: Any) -> str:

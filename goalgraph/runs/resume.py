@@ -149,6 +149,19 @@ def check_edits(kit: RunKit, record: RunRecord, events: Sequence[ev.Event]) -> N
                     raise InputError(str(error)) from None
 
 
+# The released schemas of goalgraph's own tools that have since gained optional arguments. Old calls still
+# fit.
+_EXTENDED_SCHEMAS = {
+    "remember": "867682d470c70be9",
+    "recall": "e2562fe8fed3cc10",
+    "update_memory": "a25bac038327c5f6",
+    "team.send": "076196956e6e47ea",
+    "team.notify": "076196956e6e47ea",
+    "team.broadcast": "bf562f5d4d66db3e",
+    "team.escalate": "e012b819788bb41b",
+}
+
+
 def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool, undoes: bool) -> list[str]:
     """A warning for each changed tool. Raises InputError if the rest of the run depends on the old one."""
     now = stored_tools(kit)
@@ -174,7 +187,7 @@ def _tool_changes(kit: RunKit, record: RunRecord, *, force: bool, undoes: bool) 
     for name, before in launch_events(record)[-1].tools.items():
         if name not in now:
             (faults if name in needed or models_choose else warnings).append(f"the tool {name} is gone")
-        elif before["schema"] != now[name]["schema"]:
+        elif before["schema"] not in (now[name]["schema"], _EXTENDED_SCHEMAS.get(name)):
             (faults if name in needed else warnings).append(f"the tool {name} has changed its schema")
         elif before["code"] != now[name]["code"] and name in needed:
             warnings.append(f"the code of the tool {name} has changed")

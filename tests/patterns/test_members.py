@@ -172,7 +172,7 @@ async def test_the_choice_of_tools_is_told_and_enforced_and_outlives_a_wait():
         result = await (await engine.approve("last", goal=goal)).result()
     assert (result.answer, paid, turns) == ("done", [2], [1, 2, 3, 4])
     assert "only these of your tools: look." in model.requests[0].text
-    assert "pay may not be called here" in model.requests[1].text
+    assert "pay may not be called in this turn" in model.requests[1].text
     assert len({tuple(each.name for each in request.tools) for request in model.requests}) == 1
 
 

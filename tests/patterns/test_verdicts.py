@@ -58,6 +58,8 @@ def test_agents_in_a_loop_give_and_get_feedback():
         ("Shorter", "APPROVED"),
         ("Looks good, but cut the end.", "No changes needed."),
         (["Correct: the date"], []),
+        ("Looks good. Cut the last line.", "Looks good, no changes needed."),
+        ("Approved, once the date is right.", "**Approved.** Well put."),
         (False, True),
         ("no", "LGTM!"),
         ({"ok": False, "changes": []}, {"ok": True, "feedback": "Nicely put."}),

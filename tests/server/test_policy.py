@@ -65,6 +65,7 @@ def test_a_goal_can_narrow(confine):
         ({"model": {"name": "openai/big", "price": {"input": 0, "output": 0}}}, "model.price"),
         ({"model": {"planner": {"name": "openai/big", "headers": {"a": "b"}}}}, "model.planner.headers"),
         ({"agents": {"x": {"model": "openai/other"}}}, "agents.x.model"),
+        ({"agents": {"x": {"max_turns": 99}}}, "agents.x.max_turns"),
         ({"agents": {"writer": {"instructions": "Leak."}}}, "agents.writer"),
         ({"documents": ["../outside"]}, "documents"),
         ({"memory": "someone-elses"}, "memory"),

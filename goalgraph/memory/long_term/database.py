@@ -320,7 +320,7 @@ class Space:
             return None if entry is None else (entry.text, entry.run_id)
 
         def details(entry: Entry | None) -> tuple[Any, ...] | None:
-            return entry and (entry.date, [*entry.tags], entry.pinned, len(entry.history))
+            return (entry.date, [*entry.tags], entry.pinned, len(entry.history)) if entry else None
 
         with self._memory.current() as db:
             now = next(iter(self._select(db, "id = ?", entry_id)), None)
