@@ -2,7 +2,7 @@
 
 from goalgraph.patterns import quick
 
-flow = quick("(researcher | analyst) > writer <-> critic")
+flow = quick("researcher > analyst > writer <-> critic")
 print(flow.draw())
 result = flow.run("What is this folder for? Answer in three sentences.")
 print(result.answer)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from goalgraph import events as ev
 from goalgraph.errors import WorkError
 from goalgraph.executor.inputs import lineage, lookup_for
-from goalgraph.plan.references import as_text, fill
+from goalgraph.plan.references import as_text, fill, whole_reference
 from goalgraph.plan.scoping import names_read
 from goalgraph.tools.call.hooks import refusal
 from goalgraph.wording import clipped, some_of
@@ -143,7 +143,8 @@ def _template_assumed_success(record: RunRecord) -> bool:
     failed = (
         step.status == "failed" and step.falls_short for step in record.plan_steps() if not step.node.parent
     )
-    return bool(record.unmet) or (not record.answer_needs and any(failed))
+    has_own_words = whole_reference(writer.answer) is None
+    return bool(record.unmet) or (has_own_words and any(failed))
 
 
 def _unchecked_failure(record: RunRecord) -> str | None:

@@ -329,7 +329,7 @@ async def test_rounds_go_on_after_a_wait_and_after_a_given_plan(tmp_path):
 
 @pytest.mark.parametrize(
     ("answer", "patch"),
-    [("I saved it.", {"steps": []}), ("I saved {{ok}}.", {"steps": [], "unmet": "the disk is read-only"})],
+    [("I saved {{ok}}.", {"steps": []}), ("{{ok}}", {"steps": [], "unmet": "the disk is read-only"})],
 )
 async def test_a_template_that_was_written_before_a_failure_claims_no_success(answer, patch):
     plan = {"steps": [code("ok", "1"), code("save", "1 / 0")], "answer": answer}
