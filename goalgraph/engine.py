@@ -44,9 +44,30 @@ _USERS_STORE: Any = object()
 class Engine:
     """Starts, resumes and steers runs. Use it as `async with Engine(...) as engine`.
 
-    `run` is a run id, a unique prefix or "last". `**keys` are goal-file keys that override the goal's.
     Leaving the block interrupts the runs that are still live, which can then be resumed.
-    With `backend="temporal://HOST:PORT"`, Temporal's workers do the new runs, which outlive the engine.
+
+    Args:
+        store: A folder or a `.db` file. None keeps runs in memory for as long as the engine is held. The
+            default is the user's store, as on the command line.
+        tools: Functions, objects with `@tool` methods, modules, built-in names and Python files, offered to
+            every run. With any, a goal no longer gets the default built-ins.
+        model: A name, settings, a `Model`, or these by role, for goals that name none. The default is the
+            environment's.
+        hooks: Your own checks on each goal, call and answer.
+        on_question: A function, sync or async, that gets each `Asked` event and may decide it on the spot.
+        listeners: Functions `(record, event)`, called on the event loop for every event of every run. One
+            that raises is dropped.
+        record: A file to which the models' replies are saved.
+        replay: Such a file, from which the replies are taken. No model is called.
+        backend: `temporal://HOST:PORT` has Temporal's workers do the new runs, which outlive the engine.
+        max_runs: How many runs execute at once. The others are stored and queue in order, and their timeout
+            has not begun.
+        local_fallback: Use the `local` model when no other is chosen.
+        progress: A function `(text, fraction)`, called during downloads and indexing.
+
+    Attributes:
+        store: The stored runs, to list, export and delete.
+        registry: The engine's tools. Live runs see a change at their next call.
     """
 
     def __init__(
@@ -145,9 +166,23 @@ class Engine:
         load_code: bool = True,
         **keys: Any,
     ) -> RunHandle:
-        """Begin a run. `after` names a run to follow up; a `key` used before gives that run's handle.
+        """Begin a run, and return its handle once the run is in the store.
 
-        `output_type` is the type of `result.output`. `workspace` is the folder of a goal without a file.
+        Args:
+            goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`.
+            deps: Anything, for the tools' `Context`. It is never stored or shown to a model.
+            role: The caller's role, which limits the tools. Resumes and reruns keep it.
+            after: A run to follow up. The models are told what it found, and its settings and shared state
+                are kept.
+            key: An idempotency key. The same key and goal give the first run's handle, in any process. With
+                another goal it is refused.
+            origin: A label by which to list the run.
+            load_code: False for a goal from someone else. It may then name no Python file, module or program.
+            **keys: Goal-file keys, which override the goal's. There are two more: `output_type` is the type
+                of `result.output`, and `workspace` is the folder of a goal that has no file.
+
+        Raises:
+            InputError: The goal was refused, and nothing ran.
         """
         self._require_open()
         request = await self._start_request(
@@ -164,7 +199,11 @@ class Engine:
                 await asyncio.sleep(POLL_SECONDS)
 
     async def attach(self, run: str) -> RunHandle:
-        """A handle on any run: live here, live in another process, or stopped."""
+        """A handle on any run: live here, live in another process, or stopped.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+        """
         run_id = await self._resolve(run)
         return self._local.live.get(run_id) or await self._stored(run_id)
 
@@ -179,7 +218,17 @@ class Engine:
         deps: Any = None,
         **keys: Any,
     ) -> RunHandle:
-        """Go on with a run. `retry` and `skip` name steps with a call whose outcome is unknown."""
+        """Go on with a run that has stopped. Steps that are done are not done again.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            retry: Steps with a call whose outcome is unknown. The call is made again.
+            skip: Such steps, which go on with null for the call's result.
+            force: Go on although a tool that the run needs is gone or has changed, or a secret is lost.
+            goal: The goal again, for what is not stored: its secrets and a pattern's tools.
+            deps: What the tools get as `Context.deps`. It is never stored, so give it again.
+            **keys: Goal-file keys to change, such as `limits`.
+        """
         run_id = await self._resolve(run)
         backend = await self._backend_of(run_id)
         if handle := await backend.rejoin(run_id, only_check=bool(retry or skip or keys)):
@@ -195,29 +244,62 @@ class Engine:
     async def approve(
         self, run: str, step: str | None = None, *, all: bool = False, edit: Any = None, **options: Any
     ) -> RunHandle:
-        """Approve a call or a plan, as it was shown or as in `edit`. The options are those of `resume`."""
+        """Approve a call or a plan, and go on with the run.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            step: The step that waits, or a question's id. It may be left out if only one question fits.
+            all: Decide every open question that fits, except about a call whose outcome is unknown.
+            edit: The arguments or the plan to use in place of those that were shown.
+            **options: The options of `resume`.
+        """
         return await self.deliver(run, partial(decide, "approve", step, all, value=edit), **options)
 
     async def reject(
         self, run: str, step: str | None = None, *, all: bool = False, reason: str = "", **options: Any
     ) -> RunHandle:
-        """Refuse a call, a plan or a question. A sub-agent is told the reason."""
+        """Refuse a call, a plan or a question, and go on with the run.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            step: The step that waits, or a question's id. It may be left out if only one question fits.
+            all: Decide every open question that fits, except about a call whose outcome is unknown.
+            reason: Why. A sub-agent is told it.
+            **options: The options of `resume`.
+        """
         return await self.deliver(run, partial(decide, "reject", step, all, reason=reason), **options)
 
     async def answer(
         self, run: str, value: Any, step: str | None = None, *, all: bool = False, **options: Any
     ) -> RunHandle:
-        """Answer an `ask` step, or say what to change in a plan under review."""
+        """Answer an `ask` step, or say what to change in a plan under review.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            value: The answer.
+            step: The step that waits, or a question's id. It may be left out if only one question fits.
+            all: Decide every open question that fits, except about a call whose outcome is unknown.
+            **options: The options of `resume`.
+        """
         return await self.deliver(run, partial(decide, "answer", step, all, value=value), **options)
 
     async def inform(self, run: str, text: str, **options: Any) -> RunHandle:
-        """Give a run new information, which goes to the replanner."""
+        """Give a run new information, which goes to the replanner.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            text: The information.
+            **options: The options of `resume`.
+        """
         return await self.deliver(run, lambda record: information_events(record, text), **options)
 
     async def cancel(self, run: str, reason: str = "", **options: Any) -> Result:
-        """End a run for good, be it live in any process, waiting or interrupted.
+        """End a run for good, be it live in any process, waiting or interrupted. An atomic run is undone.
 
-        An atomic run is undone. If it had stopped, that takes the options of `resume`, such as `deps`.
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            reason: Why, for the run's `stop_reason`.
+            **options: The options of `resume`, such as `deps`, for undoing an atomic run that had stopped.
         """
         run_id, reason = await self._resolve(run), reason or "cancelled on request"
         while True:
@@ -248,7 +330,16 @@ class Engine:
     ) -> RunHandle:
         """Undo the effects of a run that has stopped, the latest first. Its plan can't go on after that.
 
-        The options are those of `resume`. A second `undo` tries again where the first has failed.
+        A second `undo` tries again where the first has failed.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            retry: As in `resume`.
+            skip: As in `resume`.
+            force: As in `resume`.
+            goal: As in `resume`.
+            deps: What the tools get as `Context.deps`. It is never stored, so give it again.
+            **keys: As in `resume`.
         """
         run_id = await self._resolve(run)
         await (await self._backend_of(run_id)).rejoin(run_id, only_check=True)
@@ -269,7 +360,17 @@ class Engine:
         deps: Any = None,
         **keys: Any,
     ) -> RunHandle:
-        """A new run that reuses all that is unchanged. `repeat` consents to repeating side effects."""
+        """Begin a new run that reuses all that is unchanged since an earlier one.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            from_steps: Steps to do again although they are unchanged.
+            goal: An edited goal, in place of the stored one.
+            repeat: Repeat side effects without asking.
+            origin: A label by which to list the run.
+            deps: What the tools get as `Context.deps`. It is never stored, so give it again.
+            **keys: Goal-file keys to change, such as `plan`.
+        """
         self._require_open()
         request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys), repeat)
         request.origin = origin
@@ -284,7 +385,15 @@ class Engine:
         deps: Any = None,
         **keys: Any,
     ) -> dict[str, Any]:
-        """What `rerun` would run and why, what it would reuse, and which side effects it might repeat."""
+        """A dict of what `rerun` would `run`, what it would `reuse`, and the `side_effects` at stake.
+
+        Args:
+            run: A run's id, a unique prefix of it, or "last".
+            from_steps: Steps to do again although they are unchanged.
+            goal: An edited goal, in place of the stored one.
+            deps: What the tools get as `Context.deps`. It is never stored, so give it again.
+            **keys: Goal-file keys to change, such as `plan`.
+        """
         request = await self._rerun_request(run, from_steps, ResumeOptions(goal, deps, keys=keys))
         async with request.open_kit(self._resources, only_check=True) as kit:
             return Reuse(request, kit).preview()
@@ -302,7 +411,18 @@ class Engine:
         load_code: bool = True,
         **keys: Any,
     ) -> dict[str, Any]:
-        """The goal with its plan, as a goal file to edit and run. No step runs and nothing is stored."""
+        """The goal with its plan, as a goal file to edit and run. No step runs and nothing is stored.
+
+        Args:
+            goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`.
+            deps: As in `start`.
+            role: The caller's role, which limits the tools.
+            load_code: False for a goal from someone else. It may then name no Python file, module or program.
+            **keys: Goal-file keys, which override the goal's.
+
+        Raises:
+            GoalgraphError: Planning failed.
+        """
         self._require_open()
         request = await self._start_request(goal, keys, deps=deps, role=role, load_code=load_code)
         await check_goal(self._resources.hooks, request.goal)
@@ -313,7 +433,17 @@ class Engine:
     async def validate(
         self, goal: GoalLike, *, role: str | None = None, load_code: bool = True, **keys: Any
     ) -> RunRecord:
-        """Check a goal without loading a model. Raises InputError with every fault, or returns its record."""
+        """Check a goal without a key and without loading a model, and return the record of its plan.
+
+        Args:
+            goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`.
+            role: The caller's role, which limits the tools.
+            load_code: False for a goal from someone else. It may then name no Python file, module or program.
+            **keys: Goal-file keys, which override the goal's.
+
+        Raises:
+            InputError: The goal has faults. It lists them all.
+        """
         request = await self._start_request(goal, keys, role=role, load_code=load_code)
         async with request.open_kit(self._resources, only_check=True) as kit:
             return dry_run.checked(kit)
@@ -321,7 +451,13 @@ class Engine:
     async def list_tools(
         self, goal: GoalLike | None = None, *, role: str | None = None, **keys: Any
     ) -> list[Tool]:
-        """The tools that a run of the goal would have."""
+        """The tools that a run of the goal would have.
+
+        Args:
+            goal: As in `start`. Without one, a goal that names no tools.
+            role: The caller's role, which limits the tools.
+            **keys: Goal-file keys, which override the goal's.
+        """
         request = await self._start_request("any goal" if goal is None else goal, keys, role=role)
         async with request.open_kit(self._resources, only_check=True) as kit:
             return list(kit.toolbox.tools.values())
@@ -420,7 +556,19 @@ async def arun(goal: GoalLike, *, output_type: type[_T], **options: Any) -> Resu
 @overload
 async def arun(goal: GoalLike, **options: Any) -> Result: ...
 async def arun(goal: GoalLike, **options: Any) -> Result:
-    """Run one goal until it stops. The options are Engine's, those of `Engine.start`, and goal-file keys."""
+    """Run one goal until it stops. A run that fails is a result, not an exception.
+
+    Cancelling this call leaves the run ready to resume.
+
+    Args:
+        goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`. A string is
+            always the text.
+        **options: The options of `Engine` and `Engine.start`, and any goal-file key. Here `model` overrides
+            the goal's.
+
+    Raises:
+        InputError: The goal was refused, and nothing ran.
+    """
     for_engine, options = split_options(options)
     async with Engine(**for_engine) as engine:
         return await (await engine.start(goal, **options)).result()
@@ -431,7 +579,19 @@ def run(goal: GoalLike, *, output_type: type[_T], **options: Any) -> Result[_T]:
 @overload
 def run(goal: GoalLike, **options: Any) -> Result: ...
 def run(goal: GoalLike, **options: Any) -> Result:
-    """`arun` for sync code, inside a running event loop too. Ctrl-C leaves the run ready to resume."""
+    """Run one goal until it stops: `arun` for sync code. Ctrl-C leaves the run ready to resume.
+
+    It works inside a running event loop too, with a thread and a loop of its own.
+
+    Args:
+        goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`. A string is
+            always the text.
+        **options: The options of `Engine` and `Engine.start`, and any goal-file key. Here `model` overrides
+            the goal's.
+
+    Raises:
+        InputError: The goal was refused, and nothing ran.
+    """
     started: list[str] = []
 
     def remember(_: RunRecord, event: ev.Event) -> None:

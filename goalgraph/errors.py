@@ -11,7 +11,11 @@ class GoalgraphError(Exception):
 
 
 class InputError(GoalgraphError):
-    """The caller's mistake, found before anything ran. `faults` lists each one."""
+    """The caller's mistake, found before anything ran.
+
+    Attributes:
+        faults: Each cause, as text.
+    """
 
     def __init__(self, message: str, faults: Sequence[str] = ()) -> None:
         super().__init__(message)

@@ -29,7 +29,9 @@ def _snake_case(name: str) -> str:
 
 
 class Event(msgspec.Struct, kw_only=True, tag=_snake_case, tag_field="type", omit_defaults=True, gc=False):
-    at: float = 0.0
+    """Anything that happens in a run."""
+
+    at: float = 0.0  # seconds since the run began
 
     @property
     def type(self) -> str:
@@ -45,41 +47,47 @@ class Event(msgspec.Struct, kw_only=True, tag=_snake_case, tag_field="type", omi
 class WorkEvent(Event, kw_only=True):
     """Something that happened in a step, or in the planning, replanning or answering of the run."""
 
-    step: str | None = None
-    attempt: int = 0
+    step: str | None = None  # None in planning, replanning and answering
+    attempt: int = 0  # a patch that replaces the step begins another; 0 outside a step
 
 
 class StepEvent(Event, kw_only=True):
     """A change of a step's status."""
 
     step: str
-    attempt: int = 0
+    attempt: int = 0  # a patch that replaces the step begins another
 
 
 # The run
 
 
 class RunStarted(Event, kw_only=True):
+    """The run began. This is its first event."""
+
     run_id: str
     created: float  # Unix time
     goal: dict[str, Any]  # as a goal file, without its plan and its secrets
-    workspace: str = ""
+    workspace: str = ""  # the folder in which tools work
     source: str | None = None  # the goal file's path
     models: dict[str, str] = {}  # role -> name
     tools: dict[str, dict[str, str]] = {}  # name -> digests of its "schema" and "code"
     role: str | None = None  # the caller's, which limits the tools
-    rerun_of: str | None = None
+    rerun_of: str | None = None  # the run whose results this one reuses
     after: str | None = None  # the run that this one follows up
-    backend: str | None = None
+    backend: str | None = None  # a Temporal address, if the run is not local
 
 
 class RunResumed(Event, kw_only=True):
+    """A run that had stopped goes on."""
+
     goal: dict[str, Any]  # with the limits and settings now in force
-    models: dict[str, str] = {}
-    tools: dict[str, dict[str, str]] = {}
+    models: dict[str, str] = {}  # as in RunStarted
+    tools: dict[str, dict[str, str]] = {}  # as in RunStarted
 
 
 class StopRequested(Event, kw_only=True):
+    """The run is to stop with this status, once the work in hand has been ended."""
+
     status: RunStatus
     reason: str
 
@@ -96,8 +104,8 @@ class Noted(WorkEvent, kw_only=True):
 
     text: str
     level: Literal["info", "warning"] = "info"
-    topic: str = ""
-    data: Any = None
+    topic: str = ""  # the kind of remark, such as `recalled`
+    data: Any = None  # details, which depend on the topic
 
 
 class Informed(Event, kw_only=True):
@@ -110,14 +118,14 @@ class Informed(Event, kw_only=True):
 
 
 class PlanningStarted(Event, kw_only=True):
-    pass
+    """The planner was asked for the first plan."""
 
 
 class PlanRefused(WorkEvent, kw_only=True):
     """A model's plan or patch went back to it. `replan` is 0 for a plan."""
 
-    faults: list[str]
-    reply: str = ""
+    faults: list[str]  # what was wrong with it
+    reply: str = ""  # what the model wrote
     replan: int = 0
 
 
@@ -129,9 +137,9 @@ class PlanPatched(WorkEvent, kw_only=True):
 
     cause: PatchCause
     nodes: list[Node] = []  # added, or replacing the step of that id
-    drop: list[str] = []
+    drop: list[str] = []  # the ids of the steps that it removes
     answer: Any = None  # the answer template; None keeps the present one
-    answer_needs: list[str] = []
+    answer_needs: list[str] = []  # the steps that the template refers to
     reason: str = ""
     key: str = ""
     reused: dict[str, Any] = {}  # outputs taken over from an earlier run, by step
@@ -141,9 +149,11 @@ class PlanPatched(WorkEvent, kw_only=True):
 
 
 class ReplanStarted(Event, kw_only=True):
-    number: int
-    failures: list[str] = []
-    information: list[str] = []
+    """The replanner was asked for a patch, because of failed steps or new information."""
+
+    number: int  # counts the run's replans
+    failures: list[str] = []  # the steps that failed
+    information: list[str] = []  # what people have told the run
     held: list[str] = []  # steps that may not start until it ends
 
 
@@ -155,6 +165,8 @@ class ReplanClashed(Event, kw_only=True):
 
 
 class ReplanAbandoned(Event, kw_only=True):
+    """The replan ended without a patch."""
+
     reason: str
     unmet: str = ""  # why the goal can't be reached in full
 
@@ -162,14 +174,16 @@ class ReplanAbandoned(Event, kw_only=True):
 class PlanningSuspended(Event, kw_only=True):
     """The plan, patch or answer in hand waits for a person's review."""
 
-    questions: list[str]
+    questions: list[str]  # the ids of the open questions
 
 
 class AnswerStarted(Event, kw_only=True):
-    pass
+    """No step is open, and the answer is being filled in or written."""
 
 
 class AnswerWritten(Event, kw_only=True):
+    """The answer is there, or could not be made."""
+
     answer: Any = None
     error: str | None = None  # why the answer is missing or falls short
     unmet: bool = False  # the error is a model's word that the goal was not reached
@@ -180,7 +194,7 @@ class UndoStarted(Event, kw_only=True):
 
     status: RunStatus
     reason: str
-    by_hand: bool = False
+    by_hand: bool = False  # a person asked for it
 
 
 class UndoFinished(Event, kw_only=True):
@@ -204,19 +218,27 @@ class StepSuspended(StepEvent, kw_only=True):
 
 
 class StepDone(StepEvent, kw_only=True):
+    """The step has its output."""
+
     output: Any = None
 
 
 class StepFailed(StepEvent, kw_only=True):
+    """The step ended without an output."""
+
     error: str
 
 
 class StepSkipped(StepEvent, kw_only=True):
+    """The step will not run, because of its `when` or of a step that it needs."""
+
     reason: str
     cause: str | None = None  # the failed step behind it; None if a `when` ruled it out
 
 
 class StepCancelled(StepEvent, kw_only=True):
+    """The step was stopped or withdrawn before it had ended."""
+
     reason: str
 
 
@@ -228,31 +250,38 @@ class StepReopened(StepEvent, kw_only=True):
 
 
 class ModelCalled(WorkEvent, kw_only=True):
-    """The request was the first `kept` messages of the call keyed `follows`, then `messages`."""
+    """A model was asked.
 
-    key: str
-    role: str
+    The request was the first `kept` messages of the call keyed `follows`, then `messages`.
+    """
+
+    key: str  # tells the model calls of one attempt apart
+    role: str  # who asks, such as `planner` or `executor`
     model: str
     messages: list[dict[str, Any]] = []
     follows: str | None = None
     kept: int = 0
-    tools: list[str] = []
+    tools: list[str] = []  # the names of the tools on offer
 
 
 class ModelReplied(WorkEvent, kw_only=True):
+    """A model answered the request with this `key`."""
+
     key: str
     model: str = ""  # the one that answered, which may be a fallback
     message: dict[str, Any] = {}  # a chat message, with the provider's own fields
     finish_reason: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
-    cost: float | None = None
+    cost: float | None = None  # US dollars; None if the price is not known
 
 
 class ModelFailed(WorkEvent, kw_only=True):
+    """The request with this `key` got no usable reply."""
+
     key: str
     error: str
-    kind: str = ""
+    kind: str = ""  # as in `ModelError`, such as `rate_limit`
 
 
 class TextStreamed(WorkEvent, kw_only=True):
@@ -263,21 +292,27 @@ class TextStreamed(WorkEvent, kw_only=True):
 
 
 class ToolCalled(WorkEvent, kw_only=True):
+    """A tool call was made. The `ToolReturned` with the same step, attempt and `call` ends it."""
+
     call: str  # unique within the step's attempt
     tool: str
     args: dict[str, Any] = {}
-    idempotent: bool = False
+    idempotent: bool = False  # it is safe to repeat
     acts: bool = False  # though idempotent, it has an effect: it is not `safe`, or has an undo
     undo: str = ""  # the tool that reverses it
 
 
 class ToolProgressed(WorkEvent, kw_only=True):
+    """A tool said how far its call has come."""
+
     call: str
     text: str = ""
-    fraction: float | None = None
+    fraction: float | None = None  # from 0 to 1
 
 
 class ToolReturned(WorkEvent, kw_only=True):
+    """A tool call ended, with a `value` or an `error`."""
+
     call: str
     outcome: ToolOutcome = "ok"
     value: Any = None
@@ -285,7 +320,7 @@ class ToolReturned(WorkEvent, kw_only=True):
     unknown: bool = False  # it may have taken effect
     may_have_run: bool = False  # the same for an idempotent call that `acts`, which is safe to repeat
     abandoned: bool = False  # its thread could not be stopped
-    cached: bool = False
+    cached: bool = False  # the value came from the tool's cache
     fallback: str | None = None  # the tool that answered in its place
     untrusted: dict[str, list[str]] | None = None  # the untrusted sources behind it, each with its path
 
@@ -319,10 +354,12 @@ class BackupKept(WorkEvent, kw_only=True):
 
 
 class Asked(WorkEvent, kw_only=True):
+    """A question is open, and the work that asked it waits for an `Answered`."""
+
     question: str  # an id that covers exactly this step, attempt and content
     kind: QuestionKind
-    text: str
-    call: str | None = None
+    text: str  # the question in words
+    call: str | None = None  # the call that it is about, with its `tool` and `args`
     tool: str | None = None
     args: dict[str, Any] | None = None
     proposal: Any = None  # the plan, patch or draft under review
@@ -331,9 +368,12 @@ class Asked(WorkEvent, kw_only=True):
 
 
 class Answered(Event, kw_only=True):
-    """`value` is the reply to an `ask`, or an approval's edited arguments or plan."""
+    """A question was decided, or became `void` because nothing waits for it any more.
 
-    question: str
+    `value` is the reply to an `ask`, or an approval's edited arguments or plan.
+    """
+
+    question: str  # the id from `Asked`
     decision: Decision
     value: Any = None
     reason: str = ""

@@ -46,7 +46,12 @@ class _Scripted:
 
 
 def call(tool: str, /, **args: Any) -> _Call:
-    """A call of a tool. For several in one turn, write `reply(call(...), call(...))`."""
+    """A call of a tool. For several in one turn, write `reply(call(...), call(...))`.
+
+    Args:
+        tool: The tool's name.
+        **args: Its arguments.
+    """
     return _Call(tool, args)
 
 
@@ -59,10 +64,16 @@ def reply(
     output_tokens: int = 0,
     cost: float | None = None,
 ) -> _Scripted:
-    """A reply made of text, JSON data and calls.
+    """A scripted reply that has several parts, takes time, or has a given usage.
 
-    It begins after `delay` seconds, and its text is streamed over `duration` more. Tokens are estimated
-    unless they are given.
+    Args:
+        *parts: Text, JSON data and calls.
+        delay: Seconds before it begins.
+        duration: Seconds over which its text is streamed.
+        cut_off: It hit the token limit.
+        input_tokens: Estimated unless given.
+        output_tokens: Estimated unless given.
+        cost: In US dollars.
     """
     calls = [part for part in parts if isinstance(part, _Call)]
     said = [part for part in parts if not isinstance(part, _Call)]
@@ -72,10 +83,22 @@ def reply(
 
 
 class ScriptedModel:
-    """Replies by step, else by role, else from `default`. It stands in for every model that a goal names.
+    """A model that says what a test tells it to. It stands in for every model that a goal names.
 
-    Each step goes through a list on its own, so parallel steps can't take each other's replies. `requests`
-    holds all that it was asked.
+    It replies by step, else by role, else from `default`. A script is one reply, a list of replies, or a
+    function of the `Request`. Each step goes through a list on its own, so parallel steps can't take each
+    other's replies.
+
+    Args:
+        default: The script for any request that has no other.
+        planner: The script for plans.
+        executor: The script for sub-agents.
+        replanner: The script for patches.
+        synthesizer: The script for the answer.
+        steps: Scripts by step id.
+
+    Attributes:
+        requests: All that it was asked.
     """
 
     stands_in_for_all = True
@@ -109,7 +132,12 @@ class ScriptedModel:
         self._given: Counter[tuple[str, str | None]] = Counter()
 
     def asked(self, role: str | None = None, *, step: str | None = None) -> list[Request]:
-        """The requests of a role, of a step, or of both."""
+        """The requests of a role, of a step, or of both.
+
+        Args:
+            role: Only the requests of this role.
+            step: Only the requests of this step.
+        """
         return [r for r in self.requests if role in (None, r.role) and step in (None, r.step)]
 
     async def complete(self, request: Request) -> Reply:

@@ -30,8 +30,16 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|//[^\n]*|#[^\n]*|/\*.*?\*/|[\[\]{},
 class Case:
     """One input for a goal, and the checks that its run must pass.
 
-    `goal` is a goal's text, or goal keys to lay over the goal. `tools` are Python tools for this case alone.
-    `check` is a function of the run's result. It fails the case by returning False or by an `assert`.
+    Args:
+        name: A name that no other case has. A baseline follows cases by their names.
+        context: Fields to lay over the goal's `context`.
+        goal: A goal's text, or goal keys to lay over the goal.
+        answer: The JSON value that the answer must equal.
+        expect: A Python expression that must be true, or a list of them.
+        judge: A rubric, by which a model passes or fails the run.
+        status: How the run must end: `succeeded`, `partial`, `failed`, `waiting`, `timed_out` or `any`.
+        tools: Python tools for this case alone.
+        check: A function of the run's `Result`. It fails the case by returning False or by an `assert`.
     """
 
     name: str = ""

@@ -101,7 +101,11 @@ class CaseReport:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The outcome of an evaluation. A case has passed if all of its runs have."""
+    """The outcome of an evaluation. As text, it is the table that `goalgraph eval` prints.
+
+    Attributes:
+        plain: With `plain=True`, the report of the same cases for one plain agent.
+    """
 
     cases: list[CaseReport]
     plain: Report | None = None  # the same cases, run as one plain agent
@@ -110,10 +114,12 @@ class Report:
 
     @property
     def total(self) -> int:
+        """The number of cases."""
         return len(self.cases)
 
     @property
     def passed(self) -> int:
+        """How many cases passed in all of their runs."""
         return sum(case.passed for case in self.cases)
 
     @property
@@ -128,6 +134,7 @@ class Report:
 
     @property
     def regressed(self) -> list[str]:
+        """The names of the cases that passed in the baseline and fail now."""
         return [case.name for case in self.cases if self.baseline.get(case.name) and not case.passed]
 
     @property
@@ -142,12 +149,14 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether `goalgraph eval` would exit with 0."""
         if self.min_pass is None:
             return self.passed == self.total
         return self.pass_rate >= self.min_pass and not self.regressed
 
     @property
     def usage(self) -> dict[str, Any]:
+        """The model calls, tokens and cost of the cases' runs."""
         return total_usage(trial.result for case in self.cases for trial in case.trials).to_dict()
 
     @property

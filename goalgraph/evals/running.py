@@ -44,7 +44,21 @@ async def aevaluate(
     stand_ins: Iterable[Any] = (),
     **options: Any,
 ) -> Report:
-    """Run and score each case. `cases` is a file's path, or `Case`s or dicts. The options are `arun`'s."""
+    """Run a goal on each case, and score the runs. The goal's real tools run, with their side effects.
+
+    Args:
+        goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`.
+        cases: The path of a file of cases, or `Case`s or dicts.
+        repeat: Runs of each case.
+        plain: Also run each case as one plain agent, with no plan.
+        baseline: An earlier report, or the path of its JSON. A case that passed there and fails now has
+            regressed.
+        min_pass: The share of runs, from 0 to 1, that must pass for `report.ok`. No case may have regressed.
+        jobs: Runs at once.
+        judge_model: The model for a case's `judge`. The default is the goal's executor.
+        stand_ins: Functions that run in place of the tools of the same names.
+        **options: The options of `arun`.
+    """
     if repeat < 1 or jobs < 1 or not 0 <= (min_pass or 0) <= 1:
         raise InputError("`repeat` and `jobs` are at least 1, and `min_pass` is from 0 to 1")
     listed, earlier = read_cases(cases), read_baseline(baseline)
@@ -58,7 +72,13 @@ async def aevaluate(
 
 
 def evaluate(goal: GoalLike, cases: Cases, **options: Any) -> Report:
-    """`aevaluate` for sync code, such as a test: `assert report.ok, str(report)`."""
+    """`aevaluate` for sync code, such as a test: `assert report.ok, str(report)`.
+
+    Args:
+        goal: Its text, a dict or `Goal`, the `Path` of a goal file, or a pattern's `goal(input)`.
+        cases: The path of a file of cases, or `Case`s or dicts.
+        **options: The options of `aevaluate`.
+    """
     return block_on(lambda: aevaluate(goal, cases, **options))
 
 

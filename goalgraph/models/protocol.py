@@ -36,7 +36,15 @@ _LEADING_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class ModelError(GoalgraphError):
-    """A failed request. Its kind decides whether it is retried, fails the work or stops the run."""
+    """A failed request. Its kind decides whether it is retried, fails the work or stops the run.
+
+    Args:
+        kind: `rate_limit`, `server`, `connection`, `timeout` and `tool_use_failed` are retried. `auth`,
+            `quota`, `not_found` and `unsupported` mean that no request to this model can succeed.
+            `context_length` and `bad_request` concern this request alone.
+        message: What went wrong.
+        retry_after: Seconds to wait before the next try.
+    """
 
     def __init__(self, kind: ErrorKind, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -94,7 +102,15 @@ class ToolRequest(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What a model is asked, and which part of the run is asking."""
+    """What a model is asked, and which part of the run is asking.
+
+    Attributes:
+        role: Who asks, such as `planner`, `executor`, `replanner` or `synthesizer`.
+        step: The step that asks, or None outside any step.
+        messages: The conversation, in OpenAI's chat format.
+        tools: The tools on offer, each with `name`, `description` and `parameters`.
+        schema: The JSON Schema that the reply's text should fit, or None.
+    """
 
     role: str
     step: str | None = None
@@ -115,7 +131,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """A model's message, with its token usage and cost."""
+    """A model's message, with its token usage and cost. `Reply.of` makes one."""
 
     message: Message = field(default_factory=dict)  # goes back to the model as it is
     finish_reason: str = "stop"
@@ -126,7 +142,13 @@ class Reply:
 
     @classmethod
     def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = (), **details: Any) -> Reply:
-        """A reply from its text and its tool calls, each a name and arguments."""
+        """A reply from its text and its tool calls, each a name and arguments.
+
+        Args:
+            text: What the model says.
+            calls: The tools that it calls, as pairs of a name and arguments.
+            **details: `input_tokens`, `output_tokens`, and `cost` in US dollars.
+        """
         message: Message = {"role": "assistant", "content": text}
         functions = [{"name": name, "arguments": json.dumps(args)} for name, args in calls]
         if functions:
@@ -170,13 +192,24 @@ class Reply:
 
 @runtime_checkable
 class Model(Protocol):
-    """Anything that can complete a chat. It may also have `traits`."""
+    """Anything that can complete a chat: an object with a `name` and an async `complete`.
+
+    Attributes:
+        name: The model's name in the journal and in views.
+    """
 
     @property
     def name(self) -> str: ...
 
     async def complete(self, request: Request) -> Reply:
-        """Makes one try, and raises ModelError if it fails. The caller retries, budgets and journals."""
+        """Make one try. Retries, budgets and the journal are the caller's.
+
+        Args:
+            request: What the model is asked.
+
+        Raises:
+            ModelError: The try failed.
+        """
 
 
 def text_of(content: Any) -> str:

@@ -27,12 +27,17 @@ from goalgraph.wording import clipped
 class Agent(Pattern):
     """A model with instructions and tools, which it calls in a loop until it has an output.
 
-    `tools` are functions, names of built-in tools, and other agents or patterns. Each agent among them works
-    with a fresh context. `output_schema` is JSON Schema or a type, such as a pydantic model.
-
-    `max_turns` and `timeout` replace the run's limits for this agent. `choose_tools` is called before each
-    turn, with those of `turn`, `calls`, `tools` and `task` that it names, and returns the names of the tools
-    that the agent may call in that turn.
+    Args:
+        name: Its name, which it is told.
+        instructions: Its part of the task. Without any, it takes its name as its part.
+        tools: Functions, names of built-in tools, and other agents or patterns. Each agent among them works
+            with a fresh context.
+        model: A model's name or settings. The default is the run's.
+        output_schema: JSON Schema or a type, such as a pydantic model.
+        max_turns: Replaces `limits.max_turns` for this agent.
+        timeout: Replaces `limits.step_timeout` for this agent.
+        choose_tools: Called before each turn, with those of `turn`, `calls`, `tools` and `task` that it
+            names. It returns the names of the tools that the agent may call in that turn.
     """
 
     def __init__(
@@ -168,7 +173,12 @@ def with_role(given: Pattern, role: str, schema: dict[str, Any] | None = None) -
 
 
 def coordinator(lead: Agent, *specialists: Member) -> Agent:
-    """The lead splits the work, hands the parts to the specialists, in parallel where it can, and answers."""
+    """The lead splits the work, hands the parts to the specialists, in parallel where it can, and answers.
+
+    Args:
+        lead: The agent that gets the input.
+        *specialists: The members that it may call as tools.
+    """
     if not isinstance(lead, Agent):
         raise InputError(f"a coordinator's lead is an Agent, not {lead!r:.60}")
     team = by_name(members(specialists, "coordinator"))
@@ -176,7 +186,12 @@ def coordinator(lead: Agent, *specialists: Member) -> Agent:
 
 
 def hierarchical(lead: Agent, reports: dict[Agent, Any] | Sequence[Member]) -> Agent:
-    """Coordinators within a coordinator: `hierarchical(chief, {editor: [writer, checker], analyst: []})`."""
+    """Coordinators within a coordinator: `hierarchical(chief, {editor: [writer, checker], analyst: []})`.
+
+    Args:
+        lead: The agent that gets the input.
+        reports: The members under it, as a list, or as a dict that gives each one's own reports.
+    """
     if isinstance(reports, dict):
         return coordinator(lead, *(hierarchical(sub, team) if team else sub for sub, team in reports.items()))
     return coordinator(lead, *reports)

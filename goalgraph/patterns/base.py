@@ -32,7 +32,10 @@ _OFFERED = "offered by the loop"
 
 
 class Pattern(ABC):
-    """A piece of work with one input and one output."""
+    """A piece of work with one input and one output, as the functions of this package make it.
+
+    Where a pattern takes a member, that is an `Agent`, another pattern or a function.
+    """
 
     name: str
 
@@ -41,18 +44,37 @@ class Pattern(ABC):
         """Add the steps that work on the input `given`, and return the template of their output."""
 
     def run(self, input: Any = "", **options: Any) -> Result:
-        """Run the pattern on an input. The options are those of `goalgraph.run`."""
+        """Run the pattern on an input.
+
+        Args:
+            input: Text or JSON data.
+            **options: The options of `goalgraph.run`.
+        """
         return engine.run(self.goal(input), **options)
 
     async def arun(self, input: Any = "", **options: Any) -> Result:
+        """`run` for async code.
+
+        Args:
+            input: Text or JSON data.
+            **options: The options of `goalgraph.arun`.
+        """
         return await engine.arun(self.goal(input), **options)
 
     def goal(self, input: Any = "") -> PatternGoal:
-        """The pattern as a goal, for `Engine.start`, or for `goal=` on a resume in another process."""
+        """The pattern as a goal, for `Engine.start`, or for `goal=` on a resume in another process.
+
+        Args:
+            input: Text or JSON data.
+        """
         return PatternGoal(self, json_data(input, "the input"))
 
     def draw(self, format: str = "text") -> str:
-        """Draw the graph without running it, in a format of `goalgraph graph`. A loop is shown once."""
+        """Draw the graph without running it. A loop is shown once.
+
+        Args:
+            format: "text", "mermaid", "dot" or "svg".
+        """
         from goalgraph.views.render import render_graph
 
         builder = PlanBuilder(Namespace(), preview=True)
@@ -62,7 +84,12 @@ class Pattern(ABC):
         return render_graph(fold([started, patch]), format)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
-        """A tool that runs the pattern on its `input`, as steps within the calling step."""
+        """A tool that runs the pattern on its `input`, as steps within the calling step.
+
+        Args:
+            name: What models call it. The default is the pattern's name.
+            description: What models are told of it.
+        """
         namespace = Namespace(name or self.name)
         self._build(PlanBuilder(namespace), ANY_INPUT)
 

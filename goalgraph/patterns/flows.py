@@ -20,7 +20,12 @@ _UNSURE = "unsure"
 
 
 def sequential(*steps: Member, name: str = "sequential") -> Pattern:
-    """Each member gets the output of the one before it."""
+    """Each member gets the output of the one before it.
+
+    Args:
+        *steps: The members, in order.
+        name: Its name in the plan and in pictures.
+    """
     return _Sequential(checked_name(name), members(steps, "sequential"))
 
 
@@ -32,7 +37,11 @@ def parallel(
 ) -> Pattern:
     """All members get the input at once. The list of their outputs is the output, or goes to `merge`.
 
-    Branches that are given by keyword or in a dict give an object of outputs instead of a list.
+    Args:
+        *branches: The members, or one dict of them by name.
+        merge: A member that gets the outputs, and gives the pattern's output.
+        name: Its name in the plan and in pictures.
+        **named: Members by name. Named members give an object of outputs instead of a list.
     """
     listed = [each for each in branches if not isinstance(each, Mapping)]
     pairs = [pair for each in (*branches, named) if isinstance(each, Mapping) for pair in each.items()]
@@ -64,7 +73,12 @@ def for_each(
 ) -> Pattern:
     """`body` gets each item of the input, a list. The list of its outputs is the output, or goes to `merge`.
 
-    Up to `max_failures` items may fail, which leaves null in their places and a warning.
+    Args:
+        body: The member that works on one item.
+        merge: A member that gets the outputs, and gives the pattern's output.
+        max_parallel: How many items are worked on at once.
+        max_failures: How many items may fail. Each leaves null in its place, and there is a warning.
+        name: Its name in the plan and in pictures.
     """
     settings = {"max_parallel": max_parallel, "max_failures": max_failures}
     Step.read({"id": checked_name(name), "for_each": [], **settings}, what="for_each")
@@ -82,7 +96,14 @@ def route(
 ) -> Pattern:
     """The classifier names the branch that gets the input.
 
-    If it names none of them, a person is asked (with `ask`), or else `default` runs, or else the step fails.
+    If it names none of them, a person is asked, or else `default` runs, or else the step fails.
+
+    Args:
+        classifier: A member that gets the input and gives a label.
+        branches: The members by label.
+        default: The member for any other label.
+        ask: Ask a person about any other label.
+        name: Its name in the plan and in pictures.
     """
     return _Route(checked_name(name), classifier, branches, default, ask)
 

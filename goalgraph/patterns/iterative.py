@@ -81,8 +81,14 @@ def checked_rounds(rounds: Any) -> int:
 def loop(body: Member, until: Member | None = None, *, rounds: int = 5, name: str = "loop") -> Pattern:
     """Run `body` on its own last output, until `until` is true of that output or the rounds are used up.
 
-    `until` may give `{ok, feedback}`. The next round's agents are told that feedback, and its functions get
-    it if they have a parameter `feedback`. A function with a parameter `round` gets the round's number.
+    A function with a parameter `round` gets the round's number.
+
+    Args:
+        body: The member to repeat.
+        until: A member that gives a yes or no, or `{ok, feedback}`. The next round's agents are told that
+            feedback, and its functions get it if they have a parameter `feedback`.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
     """
     return _Loop(checked_name(name), member(body), until, checked_rounds(rounds))
 
@@ -94,6 +100,12 @@ def custom(
 
     It returns a member's name, which gets the last output; or `{name: input}` for one or more that run at
     once; or None to stop with the last output.
+
+    Args:
+        decide: The member that picks.
+        among: The members that it picks from, as a list or by name.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
     """
     if isinstance(among, Mapping):
         named = dict(zip(among, members(among.values(), "custom"), strict=True))
@@ -185,8 +197,11 @@ _VERDICT = closed_object(
 def refine(writer: Member, critic: Member, *, rounds: int = 3, name: str = "refine") -> Pattern:
     """The writer revises until the critic asks for no change. The draft with the best score is the output.
 
-    The writer gets `task`, and later `draft` and `changes` too. The critic gets `task` and `draft`, and gives
-    `{changes, score}`, just one of the two, or a yes or no.
+    Args:
+        writer: Gets `task`, and from the second round `draft` and `changes` too. It gives the draft.
+        critic: Gets `task` and `draft`. It gives `{changes, score}`, just one of the two, or a yes or no.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
     """
     return _Refine(checked_name(name), writer, critic, checked_rounds(rounds), None)
 
@@ -194,7 +209,15 @@ def refine(writer: Member, critic: Member, *, rounds: int = 3, name: str = "refi
 def review(
     writer: Member, critic: Member, *, threshold: float = 0.8, rounds: int = 3, name: str = "review"
 ) -> Pattern:
-    """Like `refine`, but it stops when the critic's score reaches the threshold."""
+    """Like `refine`, but it stops when the critic's score reaches the threshold.
+
+    Args:
+        writer: Gets `task`, and from the second round `draft` and `changes` too. It gives the draft.
+        critic: Gets `task` and `draft`, and gives `{changes, score}`.
+        threshold: The score that is good enough.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
+    """
     if isinstance(threshold, bool) or not isinstance(threshold, int | float):
         raise InputError(f"threshold must be a number, not {threshold!r:.60}")
     return _Refine(checked_name(name), writer, critic, checked_rounds(rounds), threshold)
@@ -211,6 +234,12 @@ def human_review(
 
     An answer of just yes or no approves or rejects. Any other goes to the writer as a change to make or,
     without a writer, replaces the input.
+
+    Args:
+        writer: The member that writes and revises the draft.
+        question: What the person is asked.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
     """
     return _HumanReview(checked_name(name), writer, question, checked_rounds(rounds))
 
@@ -328,12 +357,24 @@ def swarm(*agents: Member, rounds: int = 10, name: str = "swarm") -> Pattern:
     """The first member begins. Each gets `task` and the `history` of turns, and answers or hands over.
 
     A turn is `{to, message}`, with `to` a member's name or "done". Any other output is the answer.
+
+    Args:
+        *agents: The members.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
     """
     return _Swarm(checked_name(name), by_name(members(agents, "swarm", 2)), checked_rounds(rounds))
 
 
 def debate(*debaters: Member, judge: Member, rounds: int = 2, name: str = "debate") -> Pattern:
-    """The debaters argue side by side, given the last round's `arguments`. Then the judge decides."""
+    """The debaters argue side by side, given the last round's `arguments`. Then the judge decides.
+
+    Args:
+        *debaters: The members that argue. Each gets `task` and `arguments`.
+        judge: The member that gets the same at the end, and gives the output.
+        rounds: The most rounds, up to 50.
+        name: Its name in the plan and in pictures.
+    """
     sides = by_name(members(debaters, "debate", 2))
     return _Debate(checked_name(name), sides, member(judge), checked_rounds(rounds))
 

@@ -27,6 +27,11 @@ def quick(expression: str, /, *agents: Member, **named: Member) -> Pattern:
 
     `>` is `sequential`, `|` is `parallel`, and `<->` is `refine`, which binds tightest. Brackets group. A
     name is one of `agents` or `named`, or else researcher, writer, critic or analyst.
+
+    Args:
+        expression: Such as `researcher > (analyst | writer)`.
+        *agents: Members, which go by their own names.
+        **named: Members by the names that the expression uses.
     """
     known: dict[str, Pattern] = {
         name: Agent(name, prompt("patterns", f"ready_{name}"), tools=tools)

@@ -25,8 +25,13 @@ def team(
 ) -> Pattern:
     """All agents get the input at once, with tools for messages and a blackboard.
 
-    The output maps each agent's name to its output. `talk` lists the pairs that may talk. With a `hub`, the
-    others talk only to it, and may hand their tasks over to it.
+    The output maps each agent's name to its output.
+
+    Args:
+        *agents: The members.
+        talk: "all", or the pairs that may talk.
+        hub: The one member that the others talk to. They may hand their tasks over to it.
+        name: Its name in the plan and in pictures.
     """
     named = by_name(members(agents, "team", 2))
     if non_agent := next((each for each in named.values() if not isinstance(each, Agent)), None):

@@ -20,7 +20,13 @@ Redact = Callable[[ev.Event], ev.Event]
 
 
 class RunHandle(ABC, Generic[Output]):
-    """A caller's handle on one run. `record` is what is known of the run so far."""
+    """A caller's handle on one run, as `Engine.start` returns it.
+
+    Attributes:
+        run_id: The run's id.
+        record: The run so far, with its `run_id`, `status`, `goal` and `events`.
+        started_here: False if this engine launched no work, as with a `key` that was used before.
+    """
 
     output_schema: dict[str, Any] | None = None  # the goal's, if this process has the type behind it
 
@@ -32,18 +38,30 @@ class RunHandle(ABC, Generic[Output]):
 
     @abstractmethod
     def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
-        """The run's events, leaving out the first `after`, as they happen and until it stops."""
+        """The events so far, then the live ones until the run stops. Any number of readers may join.
+
+        Args:
+            after: How many events to leave out. `TextStreamed` comes only live, and doesn't count.
+        """
 
     @abstractmethod
     async def result(self) -> Result[Output]:
         """Wait until the run stops. Cancelling this wait leaves the run alone."""
 
     async def cancel(self, reason: str = "") -> Result:
-        """End the run for good."""
+        """End the run for good.
+
+        Args:
+            reason: Why, for the run's `stop_reason`.
+        """
         return await self._canceller(self.run_id, reason)
 
     def interrupt(self, reason: str = "") -> None:
-        """Stop a run of this engine so that it can be resumed. Another process's run is left alone."""
+        """Stop a run of this engine so that it can be resumed. Another process's run is left alone.
+
+        Args:
+            reason: Why, for the run's `stop_reason`.
+        """
         return
 
     def __repr__(self) -> str:

@@ -65,7 +65,17 @@ class StepResults(list[StepResult]):
 
 
 class Result(Generic[Output]):
-    """A run that has stopped. A run that failed is a result too, not an exception: see `ok`."""
+    """A run that has stopped. A run that failed is a result too, not an exception: see `ok`.
+
+    Attributes:
+        run_id: The run's id.
+        status: How the run stopped, such as `succeeded`, `partial`, `failed` or `waiting`.
+        stop_reason: Why it stopped, in words.
+        answer: Text or JSON data.
+        seconds: How long the run took.
+        revision: The number of the plan's last version. The first plan is 1.
+        record: The run so far, with its `run_id`, `status`, `goal` and `events`.
+    """
 
     def __init__(self, record: RunRecord, output_schema: dict[str, Any] | None = None) -> None:
         self.record = record
@@ -79,6 +89,7 @@ class Result(Generic[Output]):
 
     @property
     def ok(self) -> bool:
+        """Whether the status is `succeeded`."""
         return self.status == "succeeded"
 
     @cached_property
@@ -104,7 +115,11 @@ class Result(Generic[Output]):
 
     @cached_property
     def steps(self) -> StepResults:
-        """Every step of the last plan and every step that ever started."""
+        """Every step of the last plan and every step that ever started, as a list that is also indexed by id.
+
+        Each has `id`, `status`, `output`, `error`, `started`, `finished` and `skip_reason`, as attributes or
+        keys.
+        """
         return StepResults(map(StepResult, self._data["steps"]))
 
     @cached_property
@@ -124,10 +139,12 @@ class Result(Generic[Output]):
 
     @property
     def usage(self) -> dict[str, Any]:
+        """The run's model calls, tokens and cost, as in the JSON result."""
         return self.record.usage.to_dict()
 
     @property
     def warnings(self) -> list[str]:
+        """What the user should know before trusting the answer."""
         return list(self._data["warnings"])
 
     @property

@@ -29,7 +29,16 @@ class ProposedCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Functions, sync or async. The first three return a reason to refuse, or None to let it pass."""
+    """Your own checks on a run, as functions that are sync or async.
+
+    The first three return a reason to refuse, or None to let it pass. One that raises refuses.
+
+    Args:
+        on_goal: Gets the `Goal`, before anything runs.
+        on_call: Gets each call, as an object with `tool`, `args`, `run_id`, `step`, `role` and `deps`.
+        on_answer: Gets the answer.
+        on_waiting: Gets the `Result` of a run that waits for a person.
+    """
 
     on_goal: Callable[[Goal], Verdict] | None = None
     on_call: Callable[[ProposedCall], Verdict] | None = None

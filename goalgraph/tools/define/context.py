@@ -14,7 +14,21 @@ Deps = TypeVar("Deps", default=Any)
 
 
 class Context(Generic[Deps]):
-    """What a tool call can see of its run. `Context(deps)` makes one outside a run, to test a tool with."""
+    """What a tool call can see of its run. A tool gets it by a parameter of this type.
+
+    Make one yourself only to test a tool outside a run.
+
+    Args:
+        deps: The value of `context.deps`.
+        workspace: The value of `context.workspace`.
+
+    Attributes:
+        workspace: The goal's folder. Build paths from it: the process's own folder may be another.
+        run_id: The run in which the call is made.
+        step: The step in which the call is made.
+        idempotency_key: Text that is unique to the call, and the same on each retry and after a resume.
+        cancelled: True once the call has timed out or was cancelled, for a sync tool to poll.
+    """
 
     run_id = ""
     step: str | None = None
@@ -34,15 +48,26 @@ class Context(Generic[Deps]):
 
     @property
     def state(self) -> State:
+        """JSON values that the run's tools share, kept in the journal.
+
+        `state[key] = value` writes. `state.change(key, function, default)` updates with no write in between.
+        """
         return State(self)
 
     def progress(self, text: str = "", fraction: float | None = None) -> None:
-        """Say how far the call has come, from any thread. `fraction` runs from 0 to 1."""
+        """Say how far the call has come, from any thread.
+
+        Args:
+            text: What it is doing.
+            fraction: The share that is done, from 0 to 1.
+        """
 
     def remark(self, text: str, *, warn: bool = False) -> None:
         """Say what the call left out, converted or assumed. Every model that sees its result is told.
 
-        With `warn` the user is told too, in the run's warnings. Use it if an answer could depend on it.
+        Args:
+            text: The remark.
+            warn: Tell the user too, in the run's warnings. Use it if an answer could depend on it.
         """
 
     def _read_state(self, key: str) -> Any:

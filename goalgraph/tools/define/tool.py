@@ -70,7 +70,12 @@ class ToolError(GoalgraphError):
 
 
 class Retry(ToolError):
-    """The call had no effect and is worth another try, `after` so many seconds if that is known."""
+    """The call had no effect and is worth another try, `after` so many seconds if that is known.
+
+    Args:
+        message: What went wrong.
+        after: Seconds to wait before the next try.
+    """
 
     def __init__(self, message: str = "the tool asked for another try", after: float | None = None) -> None:
         super().__init__(message)
@@ -144,7 +149,15 @@ class Tool(Generic[P, R]):
         returns: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Tool:
-        """A tool whose arguments are described by JSON Schema. `call` gets them checked and coerced."""
+        """A tool whose arguments are described by JSON Schema. `call` gets them checked and coerced.
+
+        Args:
+            name: What models call it.
+            description: What models are told of it.
+            parameters: The JSON Schema of its arguments.
+            call: An `async def call(args, context)`.
+            **options: The options of `tool`.
+        """
         function: Callable[..., Any] = call
         arguments = SchemaArguments(parameters, returns)
         return Tool(function, arguments, name=name, description=description, **options)
@@ -289,9 +302,33 @@ def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: 
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
     """Make a tool of a function, sync or async. Its schema comes from the signature and the docstring.
 
-    Options: `name`, `description`, `namespace`, `tags`, `version`, `deprecated`; `timeout`, `idempotent`,
-    `isolate`, `queue`; `permission`, `roles`, `allow_args`, `sends_data`, `untrusted_args`;
-    `rate_limit`, `concurrency`, `cache`, `cache_scope`, `fallback`, `undo`.
+    Write `@tool`, or `@tool(...)` with options.
+
+    Args:
+        function: The function. It stays callable as it was.
+        name: What models call it. The default is the function's name.
+        description: What models are told of it. The default is from the docstring.
+        timeout: Seconds or "2 min" for each try, or `math.inf`. The default is the goal's `tool_timeout`.
+        idempotent: Calling twice does no more than calling once, so it may be retried, cached and repeated
+            after a crash. The default is False.
+        isolate: Run each call in a process that can be killed.
+        permission: "safe" (the default) needs no approval, "sensitive" one in a run, and "dangerous" one for
+            each call.
+        roles: The callers' roles to which it is open. The default is all.
+        allow_args: By argument, the allowed values or a predicate.
+        sends_data: Its arguments leave the machine, so untrusted text in them needs approval.
+        untrusted_args: The arguments that may hold untrusted text without approval.
+        rate_limit: Calls a second, or "60/min" or "3/10s".
+        concurrency: How many calls may go on at once.
+        cache: Seconds to keep a result, or True for no expiry.
+        cache_scope: "run" (the default), or "engine" to share the cache between runs.
+        fallback: A tool, or a tool's name, that gets the same arguments if this one fails.
+        undo: A tool, or a tool's name, that reverses a call.
+        namespace: A prefix for its name, as in `words.lookup`.
+        tags: Labels by which a goal can select it.
+        version: Tells tools of one name apart, as in `lookup@2`.
+        deprecated: True, or what to use instead.
+        queue: The Temporal task queue whose workers run it.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:
