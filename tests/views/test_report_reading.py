@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from goalgraph import ToolError, run, tool
 from goalgraph import events as ev
-from goalgraph import run, tool
 from goalgraph.views.page import report_html
 from goalgraph.views.render import render_graph
 from tests.support.browser import strict_page
@@ -250,3 +250,26 @@ def test_untrusted_text_is_marked_with_its_way(page):
     expect(page.locator(".card:has(.tags) .name")).to_have_text(["mail", "loud"])
     card(page, "loud").click()
     expect(page.get_by_role("tabpanel", name="Step").locator(".remark")).to_have_text("inbox → mail → loud")
+
+
+def test_what_was_undone_shows_in_every_part(page):
+    @tool
+    def cancel(room: int) -> None:
+        """Give a room back."""
+        if room == 2:
+            raise ToolError("too late")
+
+    @tool(undo=cancel)
+    def book(room: int) -> None:
+        """Book a room."""
+
+    rooms = [{"id": f"room{number}", "tool": "book", "args": {"room": number}} for number in range(10)]
+    plan = [*rooms, {"id": "pay", "code": "1 / 0", "depends_on": [room["id"] for room in rooms]}]
+    goal = {"goal": "Book", "atomic": True, "plan": plan}
+    show(page, run(goal, tools=[book, cancel], model="none", store=None).record)
+    expect(page.locator(".subtitle")).to_contain_text("9 of 10 effects undone")
+    expect(page.locator(".row .label").first).to_have_text("Undoing")
+    expect(page.locator(".effects li")).to_have_text(["book(room=2)room2 · its undo failed: too late"])
+    expect(card(page, "room2").locator(".facts")).to_contain_text("undo failed")
+    card(page, "room1").click()
+    expect(page.get_by_role("tabpanel", name="Step").locator(".effects")).to_contain_text("undone")

@@ -10,6 +10,7 @@ export function drawCard(card, { step, x, y, width, height, unfolded }, state) {
     "data-step": step.id,
     "data-status": step.status,
     "data-mark": step.mark,
+    "data-undo": step.undo,
     "data-critical": Boolean(step.critical),
     "data-unfolded": unfolded,
     "data-stacked": children.length > 0 && !unfolded,

@@ -1,16 +1,28 @@
 // The calls with which a run has changed something outside itself, and whether they were taken back.
 
-import { h } from "./dom.js";
+import { disclosure, h, section } from "./dom.js";
 import { count } from "./format.js";
 import { icon } from "./icons.js";
 
 const MOST_LISTED = 100;
+const MOST_OPEN = 8;
 const STATES = {
   done: ["done", "took effect"],
   unknown: ["partial", "may have taken effect"],
   undone: ["skipped", "undone"],
   undo_failed: ["failed", "its undo failed"],
 };
+
+/** A long list is folded, except for the calls that someone has to look into. */
+export function effectsSection(effects, link) {
+  if (effects.length <= MOST_OPEN) return effects.length > 0 && section("Effects", effectList(effects, link));
+  const troubled = effects.filter(({ state }) => state === "unknown" || state === "undo_failed");
+  return section(
+    "Effects",
+    troubled.length > 0 && effectList(troubled, link),
+    disclosure(`All ${count(effects.length, "call")}`, () => effectList(effects, link)),
+  );
+}
 
 /** `link(id)` draws the name of a step. */
 export function effectList(effects, link = (id) => id) {

@@ -16,7 +16,7 @@ export function filesSection({ shown, more }, state) {
 }
 
 function oneFile({ path, state: change, size, step, picture, text, diff }, state) {
-  const facts = [diff === "" ? "written as it was" : change, size !== null && sizeText(size)].filter(Boolean);
+  const facts = [diff === "" ? "as it was before" : change, size !== null && sizeText(size)].filter(Boolean);
   return h(
     ".file",
     null,

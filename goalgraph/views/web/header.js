@@ -10,14 +10,21 @@ export function header(state, extras) {
   const more = wholeGoalButton(heading);
   state.watch((change) => {
     if (change !== "run") return;
-    const { id, goal, status, created, models, rerunOf, after } = state.run;
-    redraw(title, [id, status], () => [
+    const { id, goal, status, created, models, rerunOf, after, effects } = state.run;
+    const undone = effects.filter((effect) => effect.state === "undone").length;
+    redraw(title, [id, status, undone], () => [
       fill(heading, goal),
       more,
       h(
         ".subtitle",
         null,
         statusPill(status),
+        undone > 0 &&
+          h(
+            "span.mark",
+            { "data-status": "partial" },
+            `${number(undone)} of ${count(effects.length, "effect")} undone`,
+          ),
         h(
           "span.quiet",
           null,

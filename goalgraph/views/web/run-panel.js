@@ -2,7 +2,7 @@
 
 import { showAnswer } from "./answer.js";
 import { disclosure, h, redraw, section } from "./dom.js";
-import { effectList } from "./effects.js";
+import { effectsSection } from "./effects.js";
 import { filesSection } from "./files.js";
 import { SIGNS, count, duration } from "./format.js";
 import { icon } from "./icons.js";
@@ -20,16 +20,12 @@ export function runPanel(state) {
         status !== "waiting" &&
         stopReason &&
         section("Why it stopped", h("p.remark", { "data-status": status }, stopReason)),
-      effects.length > 0 &&
-        section(
-          "Effects",
-          effectList(effects, (step) => stepLink(step, state)),
-        ),
       warnings.length > 0 &&
         section(
           "Warnings",
           warnings.map((text) => h("p.remark", { "data-status": "waiting" }, text)),
         ),
+      effectsSection(effects, (step) => stepLink(step, state)),
     ]);
     redraw(files, state.run.files, () => filesSection(state.run.files, state));
     redraw(

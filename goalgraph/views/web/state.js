@@ -59,6 +59,7 @@ export class RunState {
       step.code,
       step.checks,
       step.untrusted && "untrusted",
+      step.undo,
     ];
     const text = about.flat().join(" ").toLowerCase();
     const has = (word) => (this.#statuses.has(word) ? step.status === word : text.includes(word));

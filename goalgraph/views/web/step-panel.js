@@ -2,6 +2,7 @@
 
 import { asOf } from "./as-of.js";
 import { disclosure, h, redraw, section } from "./dom.js";
+import { effectsSection } from "./effects.js";
 import { count, duration, joined, tokens } from "./format.js";
 import { statusPill } from "./icons.js";
 import { stepLink } from "./step-link.js";
@@ -24,14 +25,15 @@ export function stepPanel(state, loadDetails) {
     if (id !== state.selected) return;
     const details = asOf(newest, state);
     const opened = id === shown ? [...element.querySelectorAll("details")].map((part) => part.open) : [];
-    redraw(element, details, () => draw(details, state));
+    const effects = details.later ? [] : state.run.effects.filter(({ step }) => step === id);
+    redraw(element, [details, effects], () => draw(details, effects, state));
     element.querySelectorAll("details").forEach((part, index) => (part.open ||= opened[index]));
     shown = id;
   });
   return element;
 }
 
-function draw(details, state) {
+function draw(details, effects, state) {
   if (details.unavailable) return h("p.problem", null, details.unavailable);
   const { usage } = details;
   const spent =
@@ -67,6 +69,7 @@ function draw(details, state) {
     code && section("Code", showSource(code)),
     expect && section("Expects", showSource(expect)),
     problem && section(details.error ? "Error" : "Why it did not finish", h("p.problem", null, problem)),
+    effectsSection(effects),
     details.untrusted_paths && untrusted(details, state),
     details.stop_reason && section("Why it stopped", h("p.remark", null, details.stop_reason)),
     details.status === "done" &&

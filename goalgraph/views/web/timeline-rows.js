@@ -15,10 +15,14 @@ export function attemptsOf(run) {
     .filter((row) => row.step !== null)
     .map((row) => ({ ...row, about: known.get(row.step) ?? { id: row.step }, tries: last.get(row.step) }));
   const own = run.timeline.find((row) => row.step === null);
-  if (!own?.segments.some(([kind]) => kind === "model" || kind === "person")) return steps;
-  // The planner's time is nearly all model time, which would hide what the calls were for.
-  const segments = own.segments.filter(([kind]) => kind !== "model");
-  return [{ step: null, segments, about: { id: "Planner" } }, ...steps];
+  const has = (...kinds) => own?.segments.some(([kind]) => kinds.includes(kind));
+  if (!has("model", "person", "undoing")) return steps;
+  // Its time is nearly all in calls, whose bars would hide what the calls were for.
+  const segments = own.segments.filter(([kind]) => kind !== "model" && kind !== "tool");
+  return [
+    { step: null, segments, about: { id: has("undoing") && !has("model") ? "Undoing" : "Planner" } },
+    ...steps,
+  ];
 }
 
 /** In order of start, with children under their parent. */
