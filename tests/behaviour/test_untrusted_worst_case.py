@@ -21,7 +21,7 @@ pytestmark = pytest.mark.anyio
 GUARDED = ["refund", "mail", "look_up"]
 KIND = {"enum": ["late", "lost"]}
 MIXED = {"type": "object", "properties": {"kind": KIND, "why": {"type": "string"}}}
-PLANS = 25  # for each seed
+PLANS = 20  # for each seed
 
 
 def random_steps(chance, prefix, outer, depth=0):
@@ -80,8 +80,16 @@ def random_step(chance, step_id, names, depth):
             "output_schema": chance.choice([KIND, MIXED]),
         },
     }
+
+    def detour(put, get):
+        """A value goes into a store and comes out in a step that does not read it from the first."""
+        steps = [{"id": "put", **kinds[put]()}, {"id": "got", **kinds[get](), "depends_on": ["put"]}]
+        return {"steps": [*steps, {"id": "use", "tool": chance.choice(GUARDED), "args": {"to": "{{got}}"}}]}
+
     if depth < 2:
         kinds |= {
+            "by state": lambda: detour("keep", "kept"),
+            "by file": lambda: detour("write", "read"),
             "subgoal": lambda: {"subgoal": f"Handle {ref()}"},
             "group": lambda: {"steps": random_steps(chance, f"{step_id}g", names, depth + 1)},
             "fan": lambda: (
