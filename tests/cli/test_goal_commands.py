@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 
 import jsonschema
 
@@ -67,6 +69,21 @@ def test_init_writes_files_that_run_and_overwrites_nothing(tmp_path):
     (folder / "my_tools.py").write_text("mine")
     assert goalgraph("init", folder).code == 2
     assert (folder / "my_tools.py").read_text() == "mine" and not (folder / "goal.json").exists()
+
+
+def test_the_commands_that_init_suggests_work(tmp_path):
+    hints = goalgraph("init", tmp_path / "a job").stderr
+    _, batch, cases = (goalgraph(*shlex.split(line)) for line in re.findall("goalgraph (.*)", hints))
+    answers = [json.loads(line)["answer"] for line in batch.stdout.splitlines()]
+    assert [answer.split()[1] for answer in answers] == ["5100000", "5200000", "1600000"]
+    assert cases.code == 0 and "3 of 3 cases passed" in cases.stdout
+
+
+def test_init_leaves_a_users_own_inputs_alone(tmp_path):
+    (tmp_path / "inputs.csv").write_text("mine")
+    outcome = goalgraph("init", tmp_path)
+    assert outcome.code == 0 and (tmp_path / "inputs.csv").read_text() == "mine"
+    assert "inputs.csv exists" in outcome.stderr and "--inputs" not in outcome.stderr
 
 
 def test_doctor_tries_the_model_and_prints_no_key():

@@ -16,7 +16,7 @@ _SCHEMA_FILE = "goal.schema.json"
 @click.command("init", epilog=examples("goalgraph init my-goal && goalgraph run my-goal/goal.json"))
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
-    """Write a goal file that runs without a model, its tools file, and the schema for editors."""
+    """Write a job that runs without a model: a goal, its tools, inputs, cases and the schema for editors."""
     import shlex
     from importlib.resources import files
 
@@ -24,17 +24,26 @@ def init(folder: Path) -> None:
     texts = {
         "goal.json": (starter / "goal.json").read_text("utf-8"),
         "my_tools.py": (starter / "my_tools.py.txt").read_text("utf-8"),
-        _SCHEMA_FILE: _schema_text(),
     }
-    if taken := [
-        f"{folder / name} exists" for name in texts if name != _SCHEMA_FILE and (folder / name).exists()
-    ]:
+    if taken := [f"{folder / name} exists" for name in texts if (folder / name).exists()]:
         raise InputError("nothing was written. Name another folder, as in: goalgraph init my-goal", taken)
+    # The goal runs without these two, so a user's own file of that name need not stop the command.
+    for name in ("inputs.csv", "cases.yaml"):
+        if (folder / name).exists():
+            echo_err(f"{folder / name} exists, and is left as it is.")
+        else:
+            texts[name] = (starter / name).read_text("utf-8")
+    texts[_SCHEMA_FILE] = _schema_text()
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         write_output(text, folder / name)
         echo(str(folder / name))
-    echo_err(f"Next: goalgraph run {shlex.quote(str(folder / 'goal.json'))}")
+    path = {name: shlex.quote(str(folder / name)) for name in texts}
+    echo_err(f"Next: goalgraph run {path['goal.json']}")
+    if "inputs.csv" in path:
+        echo_err(f"      goalgraph run {path['goal.json']} --inputs {path['inputs.csv']}")
+    if "cases.yaml" in path:
+        echo_err(f"      goalgraph eval {path['goal.json']} {path['cases.yaml']}")
     echo_err('To have a model write the plan, take "plan" and "model" out of the goal file.')
 
 
