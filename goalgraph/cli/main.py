@@ -63,7 +63,7 @@ COMMANDS = {
         "worker": ("servers", "Start a Temporal worker"),
     },
     "Set up": {
-        "init": ("setup", "Write a goal and a tools file to start from"),
+        "init": ("setup", "Write a small job to start from"),
         "doctor": ("doctor", "Say which models, keys and extras are usable"),
         "login": ("login", "Sign in to a remote MCP server"),
         "schema": ("setup", "Print the goal file's JSON Schema"),
