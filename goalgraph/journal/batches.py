@@ -12,7 +12,7 @@ from typing import NamedTuple
 from goalgraph import events as ev
 from goalgraph.errors import StoreError
 from goalgraph.journal.database import storable
-from goalgraph.journal.large_values import Unpacker, pack
+from goalgraph.journal.large_values import LARGE, Unpacker, pack
 from goalgraph.record import RunRecord
 from goalgraph.record.summary import reported_steps
 
@@ -69,7 +69,8 @@ def insert(connection: sqlite3.Connection, batch: Batch) -> None:
     # The status is set separately, because setting it rewrites an index page even if it is unchanged.
     connection.execute("UPDATE runs SET status = ?1 WHERE number = ?2 AND status != ?1", (status, batch.run))
     first, values = batch.first, dict[str, bytes]()
-    for lines in _rows([pack(line, values) for line in batch.lines]):
+    has_large = max(map(len, batch.lines), default=0) >= LARGE
+    for lines in _rows([pack(line, values) for line in batch.lines] if has_large else batch.lines):
         data = b"\n".join(lines)
         connection.execute(
             "INSERT INTO batches VALUES (?, ?, ?, ?)", (batch.run, first, zlib.crc32(data), data)

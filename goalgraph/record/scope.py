@@ -49,19 +49,15 @@ Expander = Callable[["Scope", str, dict[str, Any]], Any]
 class Scope:
     """One piece of work in a run: an attempt at a step or, with no step, the run's own work."""
 
-    __slots__ = ("_expander", "attempt", "recorder", "step")
+    __slots__ = ("_expander", "attempt", "record", "recorder", "step")
 
     def __init__(
         self, recorder: Recorder, step: str | None = None, attempt: int = 0, expander: Expander | None = None
     ) -> None:
-        self.recorder = recorder
+        self.recorder, self.record = recorder, recorder.record
         self.step = step
         self.attempt = attempt
         self._expander = expander
-
-    @property
-    def record(self) -> RunRecord:
-        return self.recorder.record
 
     @property
     def past(self) -> Attempt:

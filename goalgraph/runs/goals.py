@@ -97,6 +97,8 @@ def _read(data: Mapping[str, Any], what: str = "") -> Goal:
 
 def _with_schemas(part: Any) -> Any:
     """A goal, plan or step, with each type that stands for a schema turned into one."""
+    if type(part) is dict and not ("plan" in part or "steps" in part or "output_schema" in part):
+        return part  # the usual step, of which there may be 100,000
     if isinstance(part, list | tuple):
         return [_with_schemas(item) for item in part]
     if not isinstance(part, Mapping):
