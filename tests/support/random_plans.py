@@ -8,7 +8,7 @@ from goalgraph.bench.measuring import NO_TIME_LIMITS
 from tests.support.clock import on_virtual_clock
 
 
-def _sleeper(name, **options):
+def sleeper(name, **options):
     async def sleep(seconds: float, more: float = 0) -> None:
         """Sleep."""
         await asyncio.sleep(seconds + more)
@@ -55,7 +55,7 @@ def random_goal(seed):
 
 def real_run(goal, limits=None, **options):
     """The record of a run on the virtual clock."""
-    tools = [_sleeper(name, **(limits or {}).get(name, {})) for name in ("plain", "capped", "rated")]
+    tools = [sleeper(name, **(limits or {}).get(name, {})) for name in ("plain", "capped", "rated")]
 
     async def run(engine):
         result = await (await engine.start(goal)).result()

@@ -1,5 +1,6 @@
 """Each saving that `why` offers, against a real run with that change, on a virtual clock."""
 
+import asyncio
 import random
 import re
 from copy import deepcopy
@@ -11,7 +12,8 @@ from goalgraph.bench.measuring import NO_TIME_LIMITS
 from goalgraph.plan.scoping import nested
 from goalgraph.testing import ScriptedModel, call, reply
 from goalgraph.views.why import why_json
-from tests.support.random_plans import random_goal, real_run
+from tests.support.clock import on_virtual_clock
+from tests.support.random_plans import random_goal, real_run, sleeper
 
 
 def about(seconds):
@@ -132,3 +134,18 @@ def test_planning_looking_replanning_answering_and_retries():
     savings = {saving["kind"]: saving["seconds"] for saving in why_json(record)["savings"]}
     for kind in ("planning", "looking", "replanning", "answering", "retry"):
         assert savings[kind] == pytest.approx(record.seconds - run(**{kind: 0}).seconds, abs=0.01), kind
+
+
+def test_a_person_s_delay():
+    def run(delay):
+        async def answered(engine):
+            plan = [{"id": "q", "ask": "Go on?"}, sleep("a", 1, depends_on=["q"]), sleep("beside", 3)]
+            handle = await engine.start(goal_of(plan))
+            await asyncio.sleep(delay)
+            await engine.answer(handle.run_id, "Yes")
+            return (await handle.result()).record
+
+        return on_virtual_clock(answered, tools=[sleeper("plain")])
+
+    record = run(2.9)
+    assert offered(record)["no waits for people"] == about(record.seconds - run(0.001).seconds)

@@ -128,3 +128,20 @@ def test_the_chain_from_a_failure_to_the_steps_it_took_down():
         "       └─ c was skipped",
         "    └─ d was skipped",
     ]
+
+
+def test_a_model_s_queue_is_no_work_and_one_behind_other_runs_is_told_apart():
+    def why(*waits):
+        story = Story(model={"name": "m", "max_concurrency": 1})
+        story.plan(*(node(f"s{wait}") for wait in waits))
+        for wait in waits:
+            who = {"step": f"s{wait}", "attempt": 1}
+            story.add(ev.StepStarted(**who), ev.ModelCalled(key="k", role="executor", model="m", **who))
+            if wait:
+                story.add(ev.Waited(at=wait, reason="concurrency", since=0, seconds=wait, detail="m", **who))
+            story.add(ev.ModelReplied(at=wait + 2, key="k", **who), ev.StepDone(at=wait + 2, **who))
+        found = why_json(story.finish())
+        return found["parallelism"], found["model_seconds"], [tuple(s.values())[1:] for s in found["savings"]]
+
+    assert why(0, 2) == (1, 4, [("lifting the max_concurrency of m, which is 1", 2)])
+    assert why(5) == (1, 2, [("no waits for the budget, or behind other runs' calls", 5)])
