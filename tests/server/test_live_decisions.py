@@ -201,11 +201,24 @@ def test_a_decision_that_comes_too_late_says_so(page, client, shop):
     page.route("**/view?*", lambda route: route.fulfill(status=204))  # the page has yet to hear of it
     client.post(f"/runs/{run_id}/approve?wait=true", json={"step": "r1"})
     button(page, "Reject").first.click()
-    expect(page.locator(".notice")).to_contain_text("did not count: it had already been approved")
+    expect(page.locator(".notice[role=alert]")).to_contain_text("did not count: it had already been approved")
 
     page.unroute("**/view?*")
     client.post(f"/runs/{run_id}/approve?wait=true", json={"step": "r2"})
     expect(page.locator(".notice").last).to_contain_text("Someone else approved the call of refund in r2")
+
+
+def test_a_second_decision_while_the_first_is_on_its_way_is_refused(page, client, shop):
+    run_id, held = open_run(page, client, *shop.refunds(1)), []
+    page.route("**/view/decisions", lambda route: held.append(route))
+    button(page, "Approve").click()
+    expect(page.locator(".notice")).to_contain_text("Sending your decision")
+    button(page, "Reject").click()
+    expect(page.locator(".decisions .problem")).to_have_text("Your earlier decision is still on its way.")
+    (request,) = held
+    request.continue_()
+    expect(page.locator(".question")).to_have_count(0)
+    assert (settled(client, run_id)["status"], shop.paid) == ("succeeded", [(1, 5)])
 
 
 def test_cancel_asks_first_and_names_what_has_taken_effect(page, client, shop):

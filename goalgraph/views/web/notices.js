@@ -10,9 +10,14 @@ export const notices = h(".notices");
 
 /** What the reader did has worked. */
 export function confirmation(text) {
-  notices.querySelector("[role=status]")?.remove();
+  notices.querySelector("[data-status=done]")?.remove();
   const notice = show("done", "status", text);
   setTimeout(() => notice.remove(), BRIEF);
+}
+
+/** What the reader did is under way. The caller removes it. */
+export function progress(text) {
+  return show("running", "status", text);
 }
 
 /** Something is not as the reader may think. It stays until it is closed. */

@@ -5,7 +5,7 @@ import { CallTable } from "./call-table.js";
 import { Decisions, keyOf } from "./decisions.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
-import { confirmation, warning } from "./notices.js";
+import { confirmation, progress, warning } from "./notices.js";
 import { questionCard } from "./questions.js";
 import { hold } from "./steady.js";
 
@@ -48,9 +48,11 @@ export class QuestionList {
   /** Throws if the server refuses the request as a whole. */
   async decide(questions, body) {
     const keys = questions.map(keyOf);
-    if (keys.some((key) => this.#sent.has(key))) return;
+    if (keys.some((key) => this.#sent.has(key)))
+      throw new Error("Your earlier decision is still on its way.");
     for (const key of keys) this.#sent.add(key);
     hold();
+    const sending = progress(`Sending your decision on ${subject(questions)}…`);
     try {
       const named = questions.map(({ run, id }) => [run, id]);
       const { refused } = await post("view/decisions", { ...body, questions: named });
@@ -58,6 +60,7 @@ export class QuestionList {
     } catch (error) {
       throw error.status ? error : new Error(`${error.message} Your decision may not have reached it.`);
     } finally {
+      sending.remove();
       for (const key of keys) this.#sent.delete(key);
       this.ondecided();
     }
