@@ -20,7 +20,8 @@ def questions_data(record: RunRecord) -> list[dict[str, Any]]:
 
 
 def _question(record: RunRecord, asked: ev.Asked) -> dict[str, Any]:
-    data = question_json(asked) | {"run": record.run_id, "code": list(proposed_code(asked.proposal))}
+    data: dict[str, Any] = question_json(asked)
+    data |= {"run": record.run_id, "code": list(proposed_code(asked.proposal))}
     for path in map(path_text, asked.untrusted_paths):  # the page draws them apart from the text
         data["text"] = data["text"].replace(f": {path}", "").replace(f"; {path}", "")
     if undone_step(asked.step, asked.call):
