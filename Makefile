@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 EXTRAS := local,memory,otel,tables,temporal
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint docs bench lock
 
 demo: .venv/has-local
 	$(BIN)/goalgraph run examples/demo/goal.json
@@ -11,13 +11,17 @@ demo: .venv/has-local
 	$(BIN)/goalgraph graph last
 
 test: .venv/has-all
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/has-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-docs
+	$(BIN)/python scripts/build_site.py
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
 
 bench: .venv/has-all
 	$(BIN)/python -m benchmarks.speed
@@ -35,6 +39,10 @@ $(BIN)/uv:
 	$(INSTALL) --editable '.[local]'
 	@touch $@
 
+.venv/has-docs: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --group docs
+	@touch $@
+
 .venv/has-all: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable '.[$(EXTRAS)]' --group dev --group peers
-	@touch $@ .venv/has-local
+	@touch $@ .venv/has-local .venv/has-docs

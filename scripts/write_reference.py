@@ -1,4 +1,4 @@
-"""Write the generated parts of docs/cli.md and docs/goal-file.md from the commands and the goal's schema.
+"""Write the reference pages in docs/: of the commands, the goal file, the Python API and the events.
 
 The text above the marker in each page is not generated, and is kept.
 """
@@ -6,6 +6,7 @@ The text above the marker in each page is not generated, and is kept.
 import inspect
 import json
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +15,11 @@ import click
 from goalgraph.cli.main import COMMANDS, cli
 from goalgraph.plan.editor_schema import goal_schema
 
+if not __package__:  # run as a file, Python would look for `scripts` inside this folder
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from scripts.api_reference import api_reference, event_reference, table
+
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARKER = "<!-- The rest is generated: python scripts/write_reference.py -->"
 RANGE = re.compile(r"\s+\[[\d<=]*x[<>=\d.]+\]")
@@ -21,13 +27,6 @@ SHARED_FROM = 3  # a flag that this many commands share is described only once
 FIRST_KEYS = ("goal", "context", "tools", "mcpServers", "model", "limits", "schedule", "replan", "plan")
 TITLES = {"Step": "step", "RoleModels": "model by role"}
 TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
-
-
-def table(titles, rows):
-    def line(cells):
-        return "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"
-
-    return "\n".join([line(titles), "|" + "---|" * len(titles), *map(line, rows)])
 
 
 def commands(name, command, parent):
@@ -138,7 +137,13 @@ class KeyReference:
 
 def pages():
     """Each page's path, and the text that it should have."""
-    for name, parts in (("cli.md", cli_reference()), ("goal-file.md", KeyReference().parts())):
+    generated = {
+        "cli.md": cli_reference(),
+        "goal-file.md": KeyReference().parts(),
+        "api.md": api_reference(),
+        "events.md": event_reference(),
+    }
+    for name, parts in generated.items():
         by_hand = (DOCS / name).read_text(encoding="utf-8").partition(MARKER)[0]
         yield DOCS / name, by_hand + "\n\n".join([MARKER, *parts]) + "\n"
 

@@ -1,25 +1,53 @@
+import gc
 import os
+import tempfile
 
 import pytest
 
 from benchmarks import DATA
 from tests.support import temporal
 from tests.support.needs import need
+from tests.support.shared_data import need_data
+
+# A test that needs a Temporal server or a browser is slow without being marked.
+SLOW_FIXTURES = {"temporal_address", "browser"}
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected stays to the end, so the garbage collector needn't walk it again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
-    if not (os.environ.get("GOALGRAPH_TEST_ALL") or config.option.markexpr):
+    """Slow tests are left out, unless tests are chosen by path or by mark, or GOALGRAPH_TEST_ALL is set."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    if not (os.environ.get("GOALGRAPH_TEST_ALL") or config.option.markexpr or config.option.file_or_dir):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """One folder for all, because each `mktemp` lists every folder that was made before it."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def isolated_environment(tmp_path_factory, monkeypatch):
+def isolated_environment(homes, monkeypatch):
     """No test sees the user's store, model choice or provider keys."""
     for name in list(os.environ):
         if name.startswith(("GOALGRAPH_", "OPENAI_", "ANTHROPIC_", "TEMPORAL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("GOALGRAPH_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("GOALGRAPH_HOME", tempfile.mkdtemp(dir=homes))
 
 
 @pytest.fixture(scope="session")
@@ -29,10 +57,7 @@ def anyio_backend():
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """Public data sets, which are kept beside the checkout for their size and licences."""
-    if not DATA.is_dir():
-        pytest.skip("the data sets are not in ../shared/data")
-    return DATA
+    return need_data(DATA)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""goalgraph as a stranger gets it: a wheel, installed without extras away from the checkout."""
+"""goalgraph as a stranger gets it: from a wheel or a git URL, without extras, away from the checkout."""
 
 import json
 import os
@@ -41,9 +41,9 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def install(wheel, folder):
+def install(source, folder):
     uv("venv", "--python", sys.executable, "env", cwd=folder)
-    uv("pip", "install", "--python", "env", "--constraint", ROOT / "requirements.lock", wheel, cwd=folder)
+    uv("pip", "install", "--python", "env", "--constraint", ROOT / "requirements.lock", source, cwd=folder)
     return folder / "env" / ("Scripts" if os.name == "nt" else "bin") / "goalgraph"
 
 
@@ -52,8 +52,23 @@ def program(wheel, tmp_path_factory):
     return install(wheel, tmp_path_factory.mktemp("installed"))
 
 
+@pytest.fixture(scope="module")
+def program_from_git(tmp_path_factory):
+    """From a repository of all that git would commit, so that an ignored file is missed here too."""
+    need(shutil.which("git"), "git is not installed")
+    repository = tmp_path_factory.mktemp("repository")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    assert call(*git, "init", cwd=repository).code == 0
+    for arguments in (["add", "--all"], ["commit", "--message", "Begin"]):
+        outcome = call(*git, "--git-dir", repository / ".git", "--work-tree", ROOT, *arguments, cwd=ROOT)
+        assert outcome.code == 0, outcome.stderr
+    url = repository.as_uri().replace("file://", "git+file://localhost")
+    return install(f"goalgraph @ {url}", tmp_path_factory.mktemp("installed"))
+
+
 @pytest.fixture
-def goalgraph(program, tmp_path):
+def goalgraph(request, tmp_path):
+    program = request.getfixturevalue(getattr(request, "param", "program"))
     return lambda *arguments, **env: call(program, *arguments, cwd=tmp_path, **env)
 
 
@@ -76,20 +91,23 @@ def test_the_first_steps(goalgraph):
     assert extras and all(f"[{check['name']}]" in check["detail"] for check in extras)
 
 
+@pytest.mark.parametrize("goalgraph", ["program", "program_from_git"], indirect=True)
 def test_a_goal_is_planned_replanned_answered_and_drawn(goalgraph, tmp_path):
     steps = [
         {"id": "price", "tool": "read_file", "args": {"path": "gone.txt"}, "on_error": "fail"},
-        {"id": "say", "description": "Put {{price}} into words"},
+        {"id": "total", "code": "sum(price for _ in range(3))"},
+        {"id": "say", "description": "Put {{total}} into words"},
     ]
     patch = {
         "reason": "Work it out",
         "steps": [{"id": "price", "tool": "calculator", "args": {"expression": "6*7"}}],
     }
     with ModelServer(
-        planner=[{"steps": steps}], replanner=patch, executor="42", synthesizer="It is 42."
+        planner=[{"steps": steps}], replanner=patch, executor="126", synthesizer="It is 126."
     ) as server:
         result = goalgraph("run", "What does it cost?", "--json", **server.env).json
-    assert (result["status"], result["revision"], result["answer"]) == ("succeeded", 2, "It is 42.")
+    assert (result["status"], result["revision"], result["answer"]) == ("succeeded", 2, "It is 126.")
+    assert {step["id"]: step["output"] for step in result["steps"]}["total"] == 126
     assert goalgraph("graph", "last", "-o", "report.html").code == 0
     assert "Work it out" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
