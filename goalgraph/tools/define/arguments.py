@@ -14,6 +14,7 @@ from functools import cached_property, partial
 from inspect import Parameter
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args, get_origin
 
+import msgspec
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import NotRequired, TypedDict  # noqa: UP035
@@ -278,14 +279,17 @@ class FunctionArguments(Arguments):
 
     @cached_property
     def returns(self) -> Schema:
-        try:
+        with suppress(Exception):  # a tool may return types that have no schema
             written = inspect.signature(self._function).return_annotation
             annotation = self._annotation(Parameter("result", Parameter.KEYWORD_ONLY, annotation=written))
-            return TypeAdapter(annotation).json_schema(mode="serialization")
-        except Exception:  # a tool may return types that have no schema
-            return {}
+            with suppress(Exception):
+                return TypeAdapter(annotation).json_schema(mode="serialization")
+            return msgspec.json.schema(annotation)  # pydantic refuses typing.TypedDict before Python 3.12
+        return {}
 
     def _explain_schema_error(self, error: Exception) -> str:
+        if getattr(error, "code", None) == "typed-dict-version":
+            return "before Python 3.12, an argument's TypedDict has to be imported from typing_extensions"
         for parameter in self._named:
             try:
                 TypeAdapter(parameter.annotation).json_schema()
