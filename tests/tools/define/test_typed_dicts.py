@@ -9,14 +9,14 @@ from goalgraph import InputError, tool
 
 
 class Stock(TypedDict):
-    units: int
     shelf: NotRequired[str]
+    units: int
 
 
 def test_the_planner_is_told_the_fields_of_a_result():
     def stock() -> list[Stock]: ...
 
-    assert tool(stock).returns == "[{units: integer, shelf?: string}]"
+    assert tool(stock).returns == "[{shelf?: string, units: integer}]"
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="pydantic reads it")
