@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from goalgraph.agent.controls import CONTROLS
 from goalgraph.agent.conversation import Conversation, json_in, tool_message
 from goalgraph.agent.prompting import (
     assistant,
@@ -84,7 +85,8 @@ class JsonActions:
 
     def opening(self, rules: str, tools: Sequence[ToolSpec], task: str) -> list[Message]:
         instructions = paragraphs(rules, prompt("agent", "json_actions"))
-        if self._small:
+        # Without examples a compact model, too, makes up what a tool would have said.
+        if self._small or (self._conversation.traits.compact and any(t.name not in CONTROLS for t in tools)):
             request = "\n".join(filter(None, [self._describe("Tools", tools), task]))
             return [system(instructions), *worked_examples("agent"), user(request)]
         return [system(instructions, self._describe("Tools", tools)), user(task)]

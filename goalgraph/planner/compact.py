@@ -14,9 +14,11 @@ from goalgraph.agent.schemas import closed_object
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
+    from goalgraph.events import Node
     from goalgraph.models.protocol import ToolSpec
 
 _TEXT = {"type": "string"}
+_KEYS = {"id", "description", "tool", "args", "code", "depends_on", "tools", "agent", "skills", "on_error"}
 _SENTENCE = {**_TEXT, "maxLength": 300}
 _CHARACTER = r'[^"\\{}\x00-\x1f]'
 _REFERENCE = rf"\{{\{{{_CHARACTER}{{1,80}}\}}\}}"
@@ -34,11 +36,19 @@ def compact_plan_schema(kit: Kit, tools: Sequence[ToolSpec], *, template: bool) 
     return {"anyOf": [*forms, closed_object({"steps": _NO_ITEMS, "unmet": _SENTENCE})]}
 
 
-def compact_repair_schema(kit: Kit, tools: Sequence[ToolSpec], failed: Sequence[str]) -> dict[str, Any]:
+def is_compact(step: Node) -> bool:
+    """Whether these schemas can write the step again, without the loss of a check, a condition or a loop."""
+    return step.spec.keys() <= _KEYS
+
+
+def compact_repair_schema(
+    kit: Kit, tools: Sequence[ToolSpec], failed: Sequence[str], *, may_give_up: bool
+) -> dict[str, Any]:
     """Failed steps can only be replaced. Given the choice, such a model drops them and claims success."""
     steps = _steps(kit, tools, {"enum": list(failed)}, len(failed))
     giving_up = closed_object({"reason": _SENTENCE, "steps": _NO_ITEMS, "unmet": _SENTENCE})
-    return {"anyOf": [closed_object({"reason": _SENTENCE, "steps": steps}), giving_up]}
+    repair = closed_object({"reason": _SENTENCE, "steps": steps})
+    return {"anyOf": [repair, giving_up]} if may_give_up else repair
 
 
 def _steps(kit: Kit, tools: Sequence[ToolSpec], step_id: dict[str, Any], most: int | None) -> dict[str, Any]:

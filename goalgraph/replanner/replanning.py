@@ -16,6 +16,7 @@ from goalgraph.plan.patching import compile_answer, compile_patch
 from goalgraph.plan.references import as_text, fill
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
+from goalgraph.planner.compact import is_compact
 from goalgraph.planner.loose_references import refuse_loose_references
 from goalgraph.planner.replies import holds_steps, without_blanks
 from goalgraph.planner.review import Proposal, reviewed
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.models.protocol import Reply
     from goalgraph.record.scope import Scope
-    from goalgraph.record.types import Replan
+    from goalgraph.record.types import Replan, RunRecord
 
 
 async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched | ev.ReplanAbandoned:
@@ -44,7 +45,7 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
     try:
         if conversation.traits.small and not replan.started.information:
             request = small_patch_request(kit, record, replan.errors)
-        elif conversation.traits.compact and replan.errors and not replan.started.information:
+        elif conversation.traits.compact and _only_compact_steps_failed(record, replan):
             request = await compact_patch_request(conversation, kit, replan)
         else:
             request = await patch_request(
@@ -64,6 +65,11 @@ async def make_patch(scope: Scope, kit: Kit, replan: Replan) -> ev.PlanPatched |
         unmet = proposal.change.unmet
         return ev.ReplanAbandoned(reason=proposal.reason or unmet or "it sent an empty patch", unmet=unmet)
     return patched("replan", proposal)
+
+
+def _only_compact_steps_failed(record: RunRecord, replan: Replan) -> bool:
+    failed = [record.steps[step_id].node for step_id in replan.errors]
+    return bool(failed) and not replan.started.information and all(map(is_compact, failed))
 
 
 async def check_answer(scope: Scope, kit: Kit, key: str, answer: Any) -> ev.PlanPatched | str:

@@ -92,7 +92,10 @@ async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Re
         failures_section(conversation.excerpts, scope.record, replan.errors),
         prompt("replanner", "replanner_compact"),
     )
-    return opening, compact_repair_schema(kit, tools, list(replan.errors))
+    # Given the choice, it gives up on faulty code and explains the fix to the user. So it has to try once.
+    all_code = all("code" in scope.record.steps[step_id].node.spec for step_id in replan.errors)
+    may_give_up = not all_code or replan.started.number > 1
+    return opening, compact_repair_schema(kit, tools, list(replan.errors), may_give_up=may_give_up)
 
 
 def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> PatchRequest:

@@ -7,7 +7,7 @@ import pytest
 from goalgraph.agent.prompting import worked_examples
 from goalgraph.agent.schemas import schema_violations
 from goalgraph.testing import ScriptedModel
-from tests.support.agents import Tools, run_goal
+from tests.support.agents import Tools, direct, run_goal
 
 pytestmark = pytest.mark.anyio
 
@@ -58,8 +58,33 @@ async def test_a_repair_begins_as_the_plan_did_and_can_only_replace_what_failed(
     assert repairing.messages[-1]["content"].startswith(planning.messages[-1]["content"])
     assert "TypeError" in repairing.messages[-1]["content"]
     assert not schema_violations(repair, repairing.schema)
-    for faulty in ({"steps": [], "drop": ["b"], "answer": "{{a}}"}, {"steps": []}, {"steps": [LIMA]}):
+    for faulty in (
+        {"steps": [], "drop": ["b"], "answer": "{{a}}"},
+        {"steps": [], "unmet": "No."},
+        {"steps": [LIMA]},
+    ):
         assert schema_violations({**repair, **faulty}, repairing.schema)
+
+
+async def test_it_may_give_up_on_a_call_and_a_checked_step_gets_the_full_form():
+    giving_up = {"reason": "It is down", "steps": [], "unmet": "The source is down."}
+    model = compact(replanner=[giving_up])
+    result = await run_goal(model, Tools(), plan={"steps": [direct("a", "broken")], "answer": "{{a}}"})
+    assert result.status != "succeeded" and not schema_violations(giving_up, model.requests[0].schema)
+
+    checked = {"id": "a", "code": "1", "expect": "output > 1"}
+    repair = {"reason": "It is too low", "steps": [{**checked, "code": "2"}]}
+    model = compact(replanner=[repair])
+    assert (await run_goal(model, plan={"steps": [checked], "answer": "{{a}}"})).answer == 2
+    assert not schema_violations(repair, model.requests[0].schema)
+
+
+@pytest.mark.parametrize(("tools", "examples"), [(["population"], worked_examples("agent")), ([], [])])
+async def test_a_sub_agent_that_calls_tools_in_text_is_shown_examples(tools, examples):
+    model = compact(executor='{"answer": "10"}', native_tools=False)
+    plan = {"steps": [{"id": "a", "description": "Count", "tools": tools}], "answer": "{{a}}"}
+    await run_goal(model, Tools(), plan=plan)
+    assert list(model.requests[0].messages[1:-1]) == examples
 
 
 async def test_an_answer_with_a_schema_is_left_to_the_writer():
