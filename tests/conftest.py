@@ -9,8 +9,8 @@ from tests.support import temporal
 from tests.support.needs import need
 from tests.support.shared_data import need_data
 
-# A test that needs a Temporal server or a browser is slow without being marked.
-SLOW_FIXTURES = {"temporal_address", "browser"}
+# A test that needs a Temporal server, a browser or a language model is slow without being marked.
+SLOW_FIXTURES = {"temporal_address", "browser", "weights"}
 
 
 @pytest.hookimpl(wrapper=True)

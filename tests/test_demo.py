@@ -29,6 +29,7 @@ def assert_planned_and_parallel(result, lookups):
     assert max(step.started for step in first) < min(step.finished for step in first)
 
 
+@pytest.mark.slow
 async def test_the_local_model_plans_three_goals_and_routes_round_a_source_that_is_down():
     """In one test, so that the model is loaded, and reads the worked examples, only once."""
     need(find_spec("xllamacpp"), "the `local` extra is not installed")

@@ -1,5 +1,7 @@
 """As a library, goalgraph changes no more of its host's process than docs/python.md lists."""
 
+import pytest
+
 from tests.support.runs import printed_by
 
 HOST = """
@@ -39,6 +41,7 @@ print(json.dumps([by_a_run, changed()]))
 """
 
 
+@pytest.mark.slow
 def test_a_run_changes_nothing_and_a_hosted_model_only_the_environment():
     by_a_run, with_litellm = printed_by(HOST)
     assert by_a_run == []

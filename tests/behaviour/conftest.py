@@ -14,7 +14,7 @@ def stage():
     return Stage()
 
 
-@pytest.fixture(params=["local", "temporal"])
+@pytest.fixture(params=["local", pytest.param("temporal", marks=pytest.mark.slow)])
 def open_engine(request, stage):
     @asynccontextmanager
     async def local(model="none", **options):

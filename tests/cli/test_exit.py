@@ -45,6 +45,7 @@ def stuck() -> None:
 '''
 
 
+@pytest.mark.slow
 def test_the_exit_waits_for_an_import_in_another_thread():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"

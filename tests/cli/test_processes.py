@@ -131,6 +131,7 @@ def test_a_signal_ends_the_run_and_its_children_and_leaves_it_resumable(tmp_path
     assert goalgraph("resume", "last").stdout == "again\n"
 
 
+@pytest.mark.slow
 def test_sigint_is_heard_by_a_run_that_a_script_put_in_the_background(tmp_path):
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as a shell leaves it for `command &`
     try:
@@ -141,6 +142,7 @@ def test_sigint_is_heard_by_a_run_that_a_script_put_in_the_background(tmp_path):
     assert finish(process).code == 130
 
 
+@pytest.mark.slow
 def test_a_signal_is_heard_while_the_loop_is_in_c_code(tmp_path):
     process = started(spawn("run", goal_with(tmp_path, "blocks_in_c"), "--json"), tmp_path)
     process.terminate()
@@ -157,6 +159,7 @@ def test_a_signal_ends_a_tools_file_that_hangs_at_import(tmp_path):
     assert (ran.code, ran.json["error"]) == (130, "interrupted")
 
 
+@pytest.mark.slow
 def test_the_total_timeout_holds_whatever_a_tool_does(tmp_path):
     processes = []
     for tool in ("spins", "blocks", "blocks_in_c", "leaves_a_thread"):
@@ -168,6 +171,7 @@ def test_the_total_timeout_holds_whatever_a_tool_does(tmp_path):
         assert (stored.json["status"], stored.steps["tool"]["status"]) == ("timed_out", "cancelled")
 
 
+@pytest.mark.slow
 def test_a_tool_that_keeps_the_interpreter_ends_the_process_and_is_named(tmp_path):
     ran = goalgraph_process("run", goal_with(tmp_path, "keeps_the_interpreter"), "--total-timeout", 1)
     assert ran.code == 1 and "keeps_the_interpreter" in ran.stderr

@@ -63,6 +63,7 @@ async def test_cancel_reaches_another_process():
             owner.kill()
 
 
+@pytest.mark.slow
 def test_eight_processes_share_a_store_from_its_first_open(tmp_path):
     source = """
         import asyncio, json, os, sys, traceback
@@ -112,6 +113,7 @@ def crashes(*options):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_crash_at_every_commit_loses_nothing_and_repeats_nothing():
     report = crashes("--every-commit")
     assert report["faults"] == []
@@ -122,6 +124,7 @@ def test_a_crash_at_every_commit_loses_nothing_and_repeats_nothing():
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_kills_at_random_times_lose_nothing_and_repeat_nothing():
     report = crashes("--kills", "6")
     assert (report["kills"], report["faults"]) == (6, [])

@@ -1,6 +1,8 @@
 import signal
 from contextlib import contextmanager
 
+import pytest
+
 from goalgraph.server.app import listen_on
 from tests.support.cli import finish, goalgraph, spawn
 from tests.support.served import Client
@@ -93,6 +95,7 @@ def crash() -> str:
 '''
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_killing_the_server_is_parked_and_its_neighbour_is_not(tmp_path):
     (tmp_path / "tools.py").write_text(TOOLS + DEADLY)
     with serving(tmp_path) as (process, address), Client(*address.split("/?token=")) as client:

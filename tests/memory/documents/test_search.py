@@ -129,6 +129,7 @@ def test_the_real_model_finds_a_paraphrase(tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_the_full_search_recalls_the_supporting_titles(tmp_path, shared_data):
     corpus = {"corpus.jsonl": (shared_data / "qa" / "corpus.jsonl").read_bytes()}
     searcher = searcher_over(tmp_path, corpus, real_embedder(tmp_path))
@@ -139,6 +140,7 @@ def test_the_full_search_recalls_the_supporting_titles(tmp_path, shared_data):
     assert sum(found) / len(found) >= 0.92
 
 
+@pytest.mark.slow
 def test_exit_in_the_middle_of_embedding_is_clean(tmp_path):
     real_embedder(tmp_path)
     script = """
