@@ -39,7 +39,7 @@ from goalgraph.runs.untrusted import inherited_labels, inherited_state
 from goalgraph.threads import in_thread
 from goalgraph.tools.call.redacted import inherited_notes
 from goalgraph.tools.call.toolbox import Confirm
-from goalgraph.wording import count
+from goalgraph.wording import count, some_of
 
 RERUN_TOPIC = "rerun"
 MODEL_CALL = ""  # a pseudo tool name: a model helped to make the step's output
@@ -75,7 +75,10 @@ async def rerun_request(
     if run.goal.source is None and not isinstance(options.goal, Goal):
         run.goal = run.goal.located(run.stored_goal.workspace)
     if run.goal.plan is None or run.goal.plan is run.stored_goal.plan:
-        run.goal = with_keys(run.goal, {"plan": last_plan(run.record) or run.stored_goal.plan})[0]
+        plan = last_plan(run.record)
+        if plan and not plan["steps"] and run.record.own.model_calls:
+            plan = None  # the planner's reply was itself the answer, so only the planner can do it again
+        run.goal = with_keys(run.goal, {"plan": plan or run.stored_goal.plan})[0]
     return Rerun(
         **run.request_fields(defaults, options),
         original=run.record,
@@ -119,7 +122,7 @@ class Reuse:
         self._kit, self._goal, self._digests = kit, kit.goal, tool_digests(kit)
         self._nodes = {node.id: node for node in nodes}
         self._provenance = Provenance.left_by(rerun.original)
-        self._context_changed = kit.goal.context != rerun.original_goal.context
+        self._context_changed = _differ(kit.goal.context, rerun.original_goal.context)
         self._skills = {name: skill.digest for name, skill in kit.skills.items()}
         self._effects = [(each, steps_around(rerun.original, each)) for each in effects_of(rerun.original)]
         self._undone = {
@@ -144,6 +147,42 @@ class Reuse:
                 self._keep_children(node)
             if why := why or self._why_output_is_stale(node):
                 self._to_run[node.id] = why
+        self._warnings: list[str] = []
+        self._drop_stale_rounds()
+
+    def _drop_stale_rounds(self) -> None:
+        """Have the planner look again if a step that it looked at runs again.
+
+        It may have copied that step's output into the steps of its later rounds, which no edge shows.
+        """
+        rounds, original = self._provenance.rounds, self._original
+        old = (step_id for step_id in self._to_run if step_id in original.steps)
+        redone = [step_id for step_id in old if original.steps[step_id].status == "done"]
+        first = min(redone, key=lambda step_id: rounds.get(step_id, 0), default=None)
+        later = [
+            step_id for step_id in self._nodes if first and rounds.get(step_id, 0) > rounds.get(first, 0)
+        ]
+        if not later or self.plan is None:
+            return
+        stale = {*later, *downstream(self.plan.nodes, later)}
+        # New steps could repeat an effect under another id and with other arguments, and so without consent.
+        has_effects = any(outermost(original, each.step)[0] in stale for each in self._provenance.effects)
+        is_edited = any(
+            step_id not in original.steps
+            or _comparable(original.steps[step_id].node) != _comparable(self._nodes[step_id])
+            for step_id in stale
+        )
+        if has_effects or is_edited or first in stale or not self._kit.models.has("planner"):
+            self._warnings.append(
+                f"{first!r} runs again, but the planner wrote {some_of([*map(repr, later)], 5)} after it saw "
+                "the earlier output, whose values may still be in them. Run the goal anew to plan them again"
+            )
+            return
+        self._nodes = {step_id: node for step_id, node in self._nodes.items() if step_id not in stale}
+        self._to_run = {step_id: why for step_id, why in self._to_run.items() if step_id not in stale}
+        self._kept_children = [node for node in self._kept_children if node.parent not in stale]
+        nodes = list(self._nodes.values())
+        self.plan = ev.PlanPatched(cause="plan", nodes=nodes, more=True)
 
     def preview(self) -> dict[str, Any]:
         running = self._to_run.keys() - self._losers(self.plan.answer_needs if self.plan else ())
@@ -167,6 +206,8 @@ class Reuse:
         if children:  # like streamed steps, they make no revision. Their parent keeps those that fit
             events.append(ev.PlanPatched(cause="stream", nodes=self._kept_children, reused=children))
         provenance = self._provenance.passed_on({**outputs, **children}, repeat=self._repeat)
+        provenance.rounds = {step: n for step, n in self._provenance.rounds.items() if step in self._nodes}
+        events += (ev.Noted(text=text, level="warning") for text in self._warnings)
         text = f"Rerun of {self._original.run_id}: reusing {len(outputs)} of {len(self._nodes)} steps"
         events.append(ev.Noted(text=text, topic=RERUN_TOPIC, data=msgspec.to_builtins(provenance)))
         for step_id in (*outputs, *children):  # what was assumed in making an output still holds
@@ -284,7 +325,7 @@ class Reuse:
         before, now = self._original_goal.context, self._goal.context
         try:
             return any(
-                follow(reference, lambda _: before) != follow(reference, lambda _: now)
+                _differ(follow(reference, lambda _: before), follow(reference, lambda _: now))
                 for reference in mentions(node.spec)[1]
                 if reference.name == "context"
             )
@@ -296,6 +337,15 @@ class Reuse:
         if top in self._nodes:
             return top in self._to_run and kept_children.isdisjoint(within)
         return any(self._nodes[step].spec.get("tool") in (effect.tool, None) for step in self._to_run)
+
+
+def _differ(one: Any, other: Any) -> bool:
+    """Unlike `!=`, this tells 1 from 1.0 and true, as code and templates do."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() != other.keys() or any(_differ(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) != len(other) or any(map(_differ, one, other))
+    return bool(one != other) or (isinstance(one, int | float) and type(one) is not type(other))
 
 
 def _may_be_undone(record: RunRecord, state: str) -> bool:
@@ -349,6 +399,7 @@ class Provenance(msgspec.Struct):
     made_with: dict[str, dict[str, Digests | None]] = {}  # step -> tool -> its digests when called
     writes: list[Write] = []
     repeat: bool = False  # consent to repeat every effect
+    rounds: dict[str, int] = {}  # step -> how often the planner had looked at results when it was written
 
     @classmethod
     def noted_in(cls, events: Iterable[ev.Event]) -> Self:
@@ -360,6 +411,12 @@ class Provenance(msgspec.Struct):
         """What the run inherited, and what it did itself."""
         provenance = cls.noted_in(record.notes)
         provenance.effects = _without_undone([*provenance.effects, *_effects(record)], record)
+        looks = max(provenance.rounds.values(), default=0)
+        for revision in record.revisions:
+            looks += revision.patch.cause == "round"
+            if looks and revision.patch.cause != "plan":
+                written = revision.changed if revision.patch.cause == "round" else ()
+                provenance.rounds |= dict.fromkeys((*revision.added, *written), looks)
         is_rerun = bool(record.started and record.started.rerun_of)
         digests: Mapping[str, Digests] = {}
         for event in record.events:

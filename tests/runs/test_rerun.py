@@ -214,3 +214,51 @@ async def test_reused_steps_bring_their_shared_state():
             )
         )
         assert [(await ended(engine.rerun("last", name))).answer for name in "bba"] == ["xy"] * 3
+
+
+def looking_engine(prices, last_step):
+    """An engine whose planner looks at a price, and then copies it into one more step."""
+
+    @tool(idempotent=True)
+    def price() -> int:
+        return prices[-1]
+
+    @tool
+    def pay(amount: int) -> int:
+        return amount
+
+    first = {"steps": [step("p", "price")], "more": True}
+    later = [lambda _: {"steps": [{"id": "end", **last_step(prices[-1])}], "answer": "{{end}}"}] * 3
+    return Engine(tools=[price, pay], model=ScriptedModel(planner=[first, *later]), store=None)
+
+
+async def test_the_planner_looks_again_when_a_step_that_it_saw_runs_again():
+    prices = [10]
+    async with looking_engine(prices, lambda seen: {"code": f"{seen} * 2"}) as engine:
+        assert (await ended(engine.start("Double the price"))).answer == 20
+        same = await ended(engine.rerun("last", "end"))
+        assert (same.answer, same.usage["model_calls"]) == (20, 0)
+        for price in (50, 7):
+            prices.append(price)
+            result = await ended(engine.rerun("last", "p"))
+            assert (result.status, result.answer) == ("succeeded", price * 2)
+
+
+async def test_a_later_round_that_had_an_effect_is_kept_with_a_warning():
+    async with looking_engine([10], lambda seen: {"tool": "pay", "args": {"amount": seen}}) as engine:
+        await ended(engine.start("Pay the price"))
+        result = await ended(engine.rerun("last", "p"))
+    assert result.steps["end"].reused
+    assert "the planner wrote 'end' after it saw the earlier output" in result.warnings[0]
+
+
+async def test_an_answer_without_steps_is_written_again():
+    model = ScriptedModel(planner=[{"steps": [], "answer": f"Hello {name}"} for name in ("Ada", "Bob")])
+    async with Engine(model=model, store=None) as engine:
+        await ended(engine.start("Greet", context={"name": "Ada"}))
+        assert (await ended(engine.rerun("last", context={"name": "Bob"}))).answer == "Hello Bob"
+
+
+async def test_one_and_true_are_different_contexts(engine):
+    await ended(engine.start(goal_of({"id": "a", "code": "str(context['x'])"}, context={"x": [1]})))
+    assert (await ended(engine.rerun("last", context={"x": [True]}))).answer == "[True]"
