@@ -8,11 +8,15 @@ the top after a wait or a crash, and will ask for the same calls.
 from __future__ import annotations
 
 import asyncio
+import atexit
+import sys
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
@@ -61,6 +65,68 @@ def _output(value):
     except TypeError:
         raise TypeError(f"a value of the type {kind} is not data, so it can't leave the code")
     return [_output(item) for item in items]
+"""
+
+# In a replacement, Monty drops `\1` together with the letters after it, and leaves `\n` as it is written.
+# Its `%Y` takes a year of two digits, so "03/04/24" would be in the year 24.
+_CORRECTIONS = r"""
+import re as _re
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "f": "\f", "v": "\v", "a": "\a", "b": "\b", "\\": "\\"}
+def _replacement_parts(template):
+    parts = []
+    for part in _re.findall(r"(?s)\\g<\w+>|\\0[0-7]{0,2}|\\[0-7]{3}|\\[0-9]{1,2}|\\.?|[^\\]+", template):
+        name = part[1:]
+        if part[0] != "\\":
+            parts.append(part)
+        elif name.startswith("g<"):
+            parts.append([int(name[2:-1]) if name[2:-1].isdigit() else name[2:-1]])
+        elif name.isdigit():
+            parts.append(chr(int(name, 8)) if name[0] == "0" or len(name) == 3 else [int(name)])
+        elif name not in _ESCAPES and (not name or (name.isascii() and name.isalpha())):
+            raise ValueError(f"bad escape {part} in the replacement")
+        else:
+            parts.append(_ESCAPES.get(name, part))
+    return parts
+class _Pattern:
+    def __init__(self, pattern):
+        self.pattern = pattern
+    def subn(self, repl, string, count=0):
+        parts = _replacement_parts(repl) if isinstance(repl, str) else None
+        pieces, position, made = [], 0, 0
+        for match in self.pattern.finditer(string):
+            if count and made >= count:
+                break
+            pieces.append(string[position:match.start()])
+            if parts is None:
+                pieces.append(repl(match) or "")
+            else:
+                pieces += [part if isinstance(part, str) else match.group(part[0]) or "" for part in parts]
+            position, made = match.end(), made + 1
+        return "".join(pieces) + string[position:], made
+    def sub(self, repl, string, count=0):
+        if isinstance(repl, str) and "\\" not in repl:
+            return self.pattern.sub(repl, string, count)
+        return self.subn(repl, string, count)[0]
+class _Re:
+    def subn(self, pattern, repl, string, count=0, flags=0):
+        return _Pattern(_re.compile(pattern, flags)).subn(repl, string, count)
+    def sub(self, pattern, repl, string, count=0, flags=0):
+        return _Pattern(_re.compile(pattern, flags)).sub(repl, string, count)
+class _Dates:
+    def __init__(self, kind):
+        self.kind = kind
+    def strptime(self, text, format):
+        value = self.kind.strptime(text, format)
+        if "%Y" in format and f"{value.year:04d}" not in text:
+            raise ValueError(f"time data {text!r} does not match format {format!r}")
+        return value
+def _corrected(value):
+    kind = type(value).__name__.split(".")[-1]
+    if kind == "module":
+        return _Re() if hasattr(value, "sub") else value
+    if kind == "Pattern":
+        return _Pattern(value)
+    return _Dates(value) if kind == "type" and value.__name__.endswith("datetime") else value
 """
 
 
@@ -125,9 +191,31 @@ class Interpreter:
                     module = await in_thread(import_module, "pydantic_monty")
                 except ImportError:
                     raise WorkError("code needs pydantic-monty, which is not installed here") from None
+                _guard_exit()
                 pool = module.AsyncMonty(min_processes=0, max_processes=_MOST_PROCESSES)
                 self._pool = await pool.__aenter__()
             return self._pool
+
+
+@cache
+def _guard_exit() -> None:
+    atexit.register(_wait_for_callbacks)
+
+
+def _wait_for_callbacks() -> None:
+    """Let Monty's threads leave Python before it shuts down, or the process aborts.
+
+    Such a thread hands each result to the event loop, and may still be in that call when the program ends.
+    """
+    for _ in range(1000):
+        for frame in sys._current_frames().values():
+            while frame.f_back:
+                frame = frame.f_back
+            if frame.f_code.co_name == "call_soon_threadsafe":
+                break
+        else:
+            return
+        time.sleep(0.001)
 
 
 class _Execution:
@@ -149,7 +237,8 @@ class _Execution:
         source, variables = code.runnable(values)
         async with self._process:
             await self._take_process()
-            await self._session.feed_run(_PRELUDE + "\n".join(PROVIDED[name] for name in code.provided))
+            prelude = _PRELUDE + _CORRECTIONS if code.needs_corrections else _PRELUDE
+            await self._session.feed_run(prelude + "\n".join(PROVIDED[name] for name in code.provided))
             inputs = {"steps": values, **{name: values[name] for name in variables}}
             state = await self._session.feed_start(source, inputs=inputs, print_callback=self._print)
             while not isinstance(state, monty.MontyComplete):

@@ -45,6 +45,7 @@ _BUILTINS = frozenset(
 )
 _DATA_METHODS = frozenset({*dir(dict), *dir(list), *dir(str)})
 _TAKES_FUNCTION = {"map": 0, "filter": 0, "defaultdict": 0, "reduce": 0, "isinstance": 1}
+_CORRECTED = ("sub", "subn", "strptime")  # the interpreter's own give other results than Python's
 _UNSUPPORTED = {ast.Delete: "`del`: use pop()", ast.Yield: "`yield`", ast.YieldFrom: "`yield`"}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -65,6 +66,7 @@ class Code:
     calls: list[tuple[str, dict[str, Any] | None]] = field(default_factory=list)  # tool, known arguments
     calls_tools: bool = False
     has_value: bool = False
+    needs_corrections: bool = False  # it calls one of _CORRECTED
     _assigned: set[str] = field(default_factory=set)
     _variables: list[tuple[str, _Span]] = field(default_factory=list)
     _ids: list[tuple[str, _Span]] = field(default_factory=list)  # the strings in `steps["id"]`
@@ -311,6 +313,8 @@ class _Reader:
             for name in names:
                 if name.partition(".")[0] not in _MODULES:
                     self._fault(node, f"there is no module {name!r}; there are {', '.join(sorted(_MODULES))}")
+            if names == ["re"] and any(each.name in _CORRECTED for each in node.names):
+                self._fault(node, "`sub` can't be imported: write re.sub(...)")
         elif unsupported := _UNSUPPORTED.get(type(node)):
             self._fault(node, f"code can't use {unsupported}")
         elif isinstance(node, ast.Expr) and getattr(getattr(node.value, "func", None), "id", "") in (
@@ -319,11 +323,16 @@ class _Reader:
             self._fault(node, f"a call is not awaited: write `await {_called(node.value)}(...)`")
 
     def _bridge_gaps(self, node: ast.AST) -> None:
-        """Rewrite two common idioms that the interpreter lacks."""
+        """Rewrite the common idioms that the interpreter lacks or gets wrong."""
         edits = self._code._edits
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "next":
             if node.args and isinstance(node.args[0], ast.GeneratorExp):  # which it makes a list
                 edits.append((*self._span(node.func), "_first"))
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            if node.func.attr in _CORRECTED:
+                start, end = self._span(node.func.value)
+                edits += ((start, start, "_corrected("), (end, end, ")"))
+                self._code.needs_corrections = True
         elif isinstance(node, ast.Attribute) and self._is_function_argument(node):  # it has no bound methods
             start, end = self._span(node)
             if self._is_key(node):

@@ -42,6 +42,29 @@ async def test_the_last_expression_is_the_output_as_json(source, value):
     assert (result.status, result.answer) == ("succeeded", value)
 
 
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        (r"re.sub(r'(\w+) (\w+)', r'\2_\1x', 'é b')", "b_éx"),
+        (r"re.compile('(?P<n>a)(z)?').sub(r'$\g<n>\2\g<1>0\n\\\.', 'éaa', count=1)", "é$aa0\n\\\\.a"),
+        (
+            "re.sub('a', lambda m: m.group(0) * 2, 'Aba', flags=re.I), re.subn('a', '$1', 'aa')",
+            ["AAbaa", ["$1$1", 2]],
+        ),
+        ("import re as r\nf'{r.sub(r.compile('a'), '$1', 'aa', 1)}!'", "$1a!"),
+        (
+            "def year(form):\n  try:\n    return datetime.datetime.strptime('3/4/24', form).year\n"
+            "  except ValueError:\n    return None\nyear('%d/%m/%Y'), year('%d/%m/%y')",
+            [None, 2024],
+        ),
+        ("from datetime import datetime\ndatetime.strptime('0001-01-02', '%Y-%m-%d').year", 1),
+    ],
+)
+async def test_replacements_and_years_are_read_as_in_python(source, value):
+    result = await ran(code("a", source))
+    assert (result.stop_reason, result.answer) == ("all steps are done", value)
+
+
 async def test_steps_named_like_built_ins_and_modules_break_no_code():
     steps = [code("sum", "sum([1, 2])"), code("list", "list(range(sum))"), code("json", "{'a': 1}")]
     source = "[sum(list), isinstance(list, list), json.dumps(json), json.get('a'), steps['odd-id']]"
