@@ -2,6 +2,7 @@
 
 A page's `python`, `json` and `sh` blocks run in order, in a scratch folder that has a copy of examples/. A
 `json` block is a goal file, and is `goal.json` to the blocks after it. What can't run here is parsed.
+The tutorial has a test of its own.
 """
 
 import ast
@@ -22,13 +23,13 @@ import pytest
 from goalgraph.cli.main import cli
 from tests.support.any_model import plausible_reply
 from tests.support.cli import goalgraph
-from tests.support.manual import PAGES, ROOT, anchors, blocks, code_spans, commands, links
+from tests.support.manual import PAGES, ROOT, TUTORIAL, anchors, blocks, code_spans, commands, links
 from tests.support.model_server import ModelServer
 
 RUNNABLE = ("python", "json", "sh")
 # Servers never return, the benchmark takes minutes, and these models and backends are not at hand.
 ONLY_PARSED = re.compile(
-    r"^(serve|mcp|worker|bench)\b|--backend|--model (?!none)|--ping|examples/(demo|source_down)"
+    r"^(serve|mcp|worker|bench)\b|--backend|--model (?!none)|--ping|examples/(demo|source_down)(?!.*replies)"
 )
 OTHER_PROGRAMS = ("curl", "export", "temporal")
 
@@ -61,7 +62,7 @@ def scratch(tmp_path, monkeypatch, repository):
         yield
 
 
-@pages(lambda page: any(language in RUNNABLE for language, _ in blocks(page)))
+@pages(lambda page: page != TUTORIAL and any(language in RUNNABLE for language, _ in blocks(page)))
 def test_the_examples_run(page, scratch, schema):
     for language, text in blocks(page):
         if language == "python":
@@ -126,7 +127,7 @@ def parse(arguments):
     command.make_context(command.name, rest).close()
 
 
-@pages()
+@pages(lambda page: page != TUTORIAL)
 def test_what_is_only_shown_is_valid(page, schema, tmp_path, monkeypatch):
     """Command lines and fragments of goal files in `text` blocks, and commands within sentences."""
     monkeypatch.chdir(tmp_path)
@@ -171,6 +172,8 @@ def test_every_page_and_every_example_is_listed():
 
     examples = {path for path in (ROOT / "examples").iterdir() if path.is_dir()}
     assert set((ROOT / "docs").glob("*.md")) - listed(ROOT / "README.md") == set()
+    how_to = ROOT / "docs" / "how-to"
+    assert set(how_to.glob("*.md")) - listed(how_to / "README.md") == {how_to / "README.md"}
     assert examples - listed(ROOT / "examples" / "README.md") == set()
 
 

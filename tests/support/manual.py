@@ -11,7 +11,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 @cache
@@ -26,6 +27,29 @@ def _inline(page):
 def blocks(page):
     """(language, text) of each code block."""
     return [(token.info, token.content) for token in _tokens(page) if token.type in ("fence", "code_block")]
+
+
+def captioned_blocks(page):
+    """(the paragraph before it, language, text) of each code block."""
+    caption = ""
+    for token in _tokens(page):
+        if token.type == "inline":
+            caption = token.content
+        elif token.type == "fence":
+            yield caption, token.info, token.content
+            caption = ""
+
+
+def shows(quoted, printed):
+    """Whether a page quotes an output rightly. `…` stands for anything; ids, times and spacing may differ."""
+
+    def steady(text):
+        text = re.sub(r"\b[0-9a-f]{12}(?:[0-9a-f]{4})?\b", "ID", text)
+        text = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "DATE", text)
+        return " ".join(re.sub(r"\b\d[\d.]* (ms|s)\b", "TIME", text).split())
+
+    pattern = ".*".join(re.escape(part.strip()) for part in steady(quoted).split("…"))
+    return re.fullmatch(pattern, steady(printed)) is not None
 
 
 def code_spans(page):

@@ -1,0 +1,2 @@
+def send_mail(to: str, text: str) -> None:
+    pass
