@@ -1,6 +1,8 @@
 """Code steps in whole runs: the language, its limits, and its calls."""
 
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -359,3 +361,26 @@ async def test_a_template_that_was_written_before_a_failure_claims_no_success(an
     model = ScriptedModel(planner=plan, replanner=patch, synthesizer="It was not saved.")
     result = await arun("Save it", model=model, store=None)
     assert (result.status, result.answer) == ("partial", "It was not saved.")
+
+
+LINGERING_THREAD = """
+import asyncio, sys, time
+import goalgraph
+
+class Loop(asyncio.SelectorEventLoop):
+    def call_soon_threadsafe(self, *args, **options):
+        handle = super().call_soon_threadsafe(*args, **options)
+        if sys._getframe().f_back is None:  # one of the interpreter's threads, as slow as on a busy machine
+            for _ in range(100):
+                time.sleep(0.002)
+        return handle
+
+with asyncio.Runner(loop_factory=Loop) as runner:
+    plan = [{"id": "a", "code": "1"}]
+    print(runner.run(goalgraph.arun("g", plan=plan, model="none", store=None)).answer)
+"""
+
+
+def test_a_program_exits_cleanly_while_the_interpreter_still_hands_over_a_result():
+    done = subprocess.run([sys.executable, "-c", LINGERING_THREAD], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
