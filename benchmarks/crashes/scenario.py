@@ -91,7 +91,7 @@ def make_model(ledger, pause):
             paid = re.findall(r"Paid \d+ for: [a-z, ]+\.", request.text)
             return {"planner": [PLAN], "replanner": [PATCH], "synthesizer": paid[-1:]}[request.role]
         if request.step == "settle":
-            amount = re.search(r"Pay exactly (\d+)", request.text)[1]
+            amount = re.search(r"Pay exactly <data[^>]*>(\d+)", request.text)[1]
             booked = ", ".join(sorted(set(re.findall(r"\b[ns]o[ru]th is booked", request.text))))
             return [[call("pay", what=amount)], [f"Paid {amount} for: {booked}."]][turn]
         rooms = [call("book", what=f"{request.step}-{number}") for number in (1, 2)]

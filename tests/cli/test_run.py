@@ -90,7 +90,7 @@ def test_limit_flags_change_only_their_own_limit(tmp_path):
         "levels",
     )
     goal = json.loads(goalgraph("export", "last").stdout.splitlines()[0])["goal"]
-    assert goal["limits"] == {"max_turns": 4, "retries": 1, "total_timeout": None}
+    assert goal["limits"] == {"max_turns": 4, "retries": 1, "total_timeout": None, "step_timeout": 120}
     assert goal["schedule"] == "levels"
 
 

@@ -124,11 +124,13 @@ async def test_a_page_is_read_as_text_from_the_address_that_was_checked(site):
     assert site.requests[0].headers["Host"] == f"site.test:{site.server_port}"
 
 
-async def test_json_is_data_and_a_picture_is_refused(site):
+async def test_json_is_data_a_picture_is_an_image_and_other_bytes_are_refused(site):
     site.page('{"a": [1]}', Content_Type="application/json; charset=utf-8")
     assert (await fetched(site.url())).value["content"] == {"a": [1]}
     site.page(b"\x89PNG\r\n\x1a\n\0\0\0\r" + bytes(range(256)), Content_Type="image/png")
-    assert "image/png, not text" in (await fetched(site.url())).error
+    assert (await fetched(site.url())).value["content"].startswith("data:image/png;base64,")
+    site.page(b"PK\x03\x04\0\0" + bytes(range(256)), Content_Type="application/zip")
+    assert "application/zip, not text" in (await fetched(site.url())).error
 
 
 @pytest.mark.parametrize("packed", [False, True])
