@@ -154,13 +154,6 @@ allow_option = click.option(
     callback=lambda ctx, param, values: split_names(values) or None,
     help="Further tools that may run without asking.",
 )
-untrusted_option = click.option(
-    "--untrusted",
-    metavar="SOURCES",
-    multiple=True,
-    callback=lambda ctx, param, values: [name == "true" or name for name in split_names(values)] or None,
-    help="Further sources of strangers' text: tools, context.FIELD, or `true` for the usual ones.",
-)
 schedule_option = click.option(
     "--schedule", type=click.Choice(["eager", "levels", "sequential"]), help="When a step may start."
 )
@@ -220,7 +213,6 @@ resume_options = combine(
     model_option,
     tools_option,
     allow_option,
-    untrusted_option,
     click.option(
         "--goal",
         "goal_file",
@@ -235,7 +227,7 @@ resume_options = combine(
 
 def goal_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Return the goal keys that the flags set. They override the goal's own."""
-    names = ("model", "tools", "allow", "untrusted", "schedule", "review", "reuse_plan")
+    names = ("model", "tools", "allow", "schedule", "review", "reuse_plan")
     keys = {name: flags.get(name) for name in names}
     limits = {
         name: None if flags[name].lower() in _NO_LIMIT else flags[name]

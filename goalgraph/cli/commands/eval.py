@@ -45,7 +45,6 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, resolve_path=True)
     help="A Python file whose functions run in place of the tools of the same names.",
 )
 @options.allow_option
-@options.untrusted_option
 @options.role_option
 @options.backend_option
 @options.recording_options

@@ -35,7 +35,6 @@ _MAX_STEPS_DRAWN = 60
 @options.model_option
 @options.tools_option
 @options.allow_option
-@options.untrusted_option
 @options.role_option
 @options.schedule_option
 @options.recording_options
@@ -112,7 +111,6 @@ def _notes(record: RunRecord) -> dict[str, list[str]]:
 @options.context_option
 @options.model_option
 @options.tools_option
-@options.untrusted_option
 @options.role_option
 @json_option
 def validate(file: str, as_json: bool, **flags: Any) -> None:

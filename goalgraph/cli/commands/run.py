@@ -37,7 +37,6 @@ from goalgraph.cli.options import complete_run, examples, json_option, run_argum
 @options.model_option
 @options.tools_option
 @options.allow_option
-@options.untrusted_option
 @options.role_option
 @options.schedule_option
 @click.option("--review", is_flag=True, default=None, help="Ask a person about the plan and each replan.")
@@ -145,7 +144,6 @@ def undo(run: str, retry: tuple[str, ...], skip: tuple[str, ...], **flags: Any) 
 @options.model_option
 @options.tools_option
 @options.allow_option
-@options.untrusted_option
 @options.schedule_option
 @options.recording_options
 @options.limit_options

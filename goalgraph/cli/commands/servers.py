@@ -24,7 +24,6 @@ from goalgraph.cli.options import (
     model_option,
     role_option,
     tools_option,
-    untrusted_option,
 )
 from goalgraph.cli.process import streams
 from goalgraph.cli.process.exit import STOP_SIGNALS, prepare_fast_exit
@@ -42,7 +41,6 @@ operator_options = combine(
     model_option,
     tools_option,
     allow_option,
-    untrusted_option,
     role_option,
     click.option(
         "--workspace",
