@@ -66,6 +66,7 @@ class Code:
     calls: list[tuple[str, dict[str, Any] | None]] = field(default_factory=list)  # tool, known arguments
     calls_tools: bool = False
     has_value: bool = False
+    lists_tests: bool = False  # its value is a list of comparisons, which is true whatever they come to
     needs_corrections: bool = False  # it calls one of _CORRECTED
     _assigned: set[str] = field(default_factory=set)
     _variables: list[tuple[str, _Span]] = field(default_factory=list)
@@ -370,3 +371,6 @@ class _Reader:
         self._code._edits.append((start, start, f"{prefix}_output(("))
         self._value_ends += (end,)
         self._code.has_value = True
+        value = getattr(node, "value", None) if isinstance(node, ast.Expr) else node
+        if isinstance(value, ast.ListComp | ast.GeneratorExp) and isinstance(value.elt, ast.Compare):
+            self._code.lists_tests = True

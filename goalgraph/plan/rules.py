@@ -73,6 +73,8 @@ def code_faults(spec: dict[str, Any], rules: Rules) -> Iterator[str]:
             faults.append("it can't call tools")
         elif code.calls_tools and not spec.get("tools"):
             faults.append('it calls tools, so the step must list them in "tools"')
+        elif code.lists_tests and key != "code":
+            faults.append("a list of comparisons is true even if they fail: put it in all() or any()")
         elif not (faults or code.has_value or code.calls_tools):
             faults.append("its last line must be an expression, whose value is the result")
         else:

@@ -154,8 +154,9 @@ def without_blanks(written: Any) -> Any:
         return [without_blanks(step) for step in written]
     if not isinstance(written, dict):
         return written
-    # An empty list does mean something as a plan's steps, as a step's tools, and in a step that really loops.
-    meant = ["steps", "tasks"]
+    # An empty list does mean something as a plan's steps, as a step's tools, in a step that really loops,
+    # and as the whole answer of a planner that needs no step.
+    meant = ["steps", "tasks"] + ["answer"] * (written.get("steps") == [] and "reason" not in written)
     if "id" in written:
         loops = "{{item" in to_json(written) or re.search(r"\bitem\b", str(written.get("code", "")))
         meant = ["tools", "for_each"] if loops else ["tools"]

@@ -124,6 +124,7 @@ async def test_a_fan_out_checks_and_tests_each_item():
         (code("b", "call('send', to='x')\nawait call('send', to='y')", tools=["send"]), "not awaited"),
         (code("b", "[call('send', to='x')]", tools=["send"]), "not awaited"),
         (code("b", "1", expect="await call('send', to='x')", tools=["send"]), "expect: it can't call tools"),
+        (code("b", "[1]", expect="[n > 5 for n in output]"), "put it in all() or any()"),
         (code("b", "1", when={"code": "output"}), "'output'"),
         (code("b", "1", tool="send"), "can't be in one step"),
         (code("b", "(" * 5000), "syntax error"),
@@ -384,3 +385,9 @@ with asyncio.Runner(loop_factory=Loop) as runner:
 def test_a_program_exits_cleanly_while_the_interpreter_still_hands_over_a_result():
     done = subprocess.run([sys.executable, "-c", LINGERING_THREAD], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
+async def test_a_planner_may_answer_with_an_empty_list():
+    model = ScriptedModel(planner=[{"steps": [], "answer": []}])
+    result = await arun("List the even primes above 2", model=model, store=None)
+    assert (result.status, result.answer) == ("succeeded", [])
