@@ -36,7 +36,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/has-local: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --editable '.[local]'
+	$(INSTALL) --editable '.[local,tables]'
 	@touch $@
 
 .venv/has-docs: pyproject.toml requirements.lock | $(BIN)/uv
