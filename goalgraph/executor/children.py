@@ -13,7 +13,6 @@ from typing import Any
 from goalgraph.agent.kit import Kit
 from goalgraph.errors import InputError, Suspended, WorkError
 from goalgraph.events import Node, PlanPatched
-from goalgraph.executor.conditions import is_per_item
 from goalgraph.executor.inputs import lineage, lookup_for
 from goalgraph.executor.rows import server_rows
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of
@@ -29,7 +28,7 @@ from goalgraph.plan.references import (
     references,
     rename,
 )
-from goalgraph.plan.scoping import mentions, renamed
+from goalgraph.plan.scoping import is_per_item, mentions, renamed
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import compile_plan
 from goalgraph.record.scope import Scope

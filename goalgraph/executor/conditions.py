@@ -6,7 +6,6 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.plan.references import Lookup, as_text, fill, whole_reference
-from goalgraph.plan.scoping import BOUND_NAMES, condition_reads
 from goalgraph.plan.verdicts import is_yes_or_no, read_verdict, same_label, verdict_in
 
 if TYPE_CHECKING:
@@ -15,10 +14,6 @@ if TYPE_CHECKING:
 _EMPTY = ("", "null", "0")
 # In a tool's text only these words are a verdict: "Failed: disk full" is an error that is there, so true.
 _YES_OR_NO = re.compile(r"\W*(?:yes|no|not|true|false)\b", re.IGNORECASE)
-
-
-def is_per_item(when: Any) -> bool:
-    return any(reference.name in BOUND_NAMES for reference in condition_reads(when))
 
 
 def why_false(when: Any, lookup: Lookup, record: RunRecord) -> str | None:

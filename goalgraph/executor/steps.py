@@ -10,11 +10,10 @@ from goalgraph.agent.task import Task
 from goalgraph.errors import Suspended, WorkError
 from goalgraph.events import Node, StepDone, StepSkipped
 from goalgraph.executor import children
-from goalgraph.executor.conditions import is_per_item, is_true, why_false
 from goalgraph.executor.inputs import bindings_of, inputs_of, lineage, lookup_for
 from goalgraph.plan.bounds import MAX_OUTPUT_BYTES, MAX_SUBGOAL_DEPTH
 from goalgraph.plan.references import Lookup, as_text, fill, fill_arguments
-from goalgraph.plan.scoping import is_code_condition
+from goalgraph.plan.scoping import is_code_condition, is_per_item
 from goalgraph.plan.steps import Step
 from goalgraph.record.scope import Scope
 from goalgraph.wording import clipped
@@ -54,6 +53,8 @@ async def run_step(scope: Scope, kit: Kit, node: Node) -> StepDone | StepSkipped
 
 
 async def _why_ruled_out(scope: Scope, kit: Kit, when: Any, lookup: Lookup) -> str | None:
+    from goalgraph.executor.conditions import is_true, why_false
+
     if not is_code_condition(when):
         return why_false(when, lookup, scope.record)
     from goalgraph.executor.code import run_code

@@ -30,6 +30,11 @@ def condition_reads(when: Any) -> list[Reference]:
     return mentions({"when": when})[1]
 
 
+def is_per_item(when: Any) -> bool:
+    """Whether a fan-out's `when` is tested for each item, and not once for the whole step."""
+    return any(reference.name in BOUND_NAMES for reference in condition_reads(when))
+
+
 def stated_needs(spec: dict[str, Any]) -> list[str]:
     return [*spec.get("depends_on", ()), *spec.get("input_from", ())]
 

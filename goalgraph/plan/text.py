@@ -27,7 +27,8 @@ _MISREAD_CENTRAL = re.compile(
     "[£¥¯³¹¾][a-zóæê]{2}|[A-Za-zó][³¹¿Ÿ¾][a-zóæê]|[a-z]{3}[³¹¿Ÿ]|[Œœ][^uiUI]|\ufffd|ø[íá]"
 )
 _CENTRAL_ALPHABETS = ("ąćęłńóśźż", "áčďéěíňóřšťúůýž", "áäčďéíĺľňóôŕšťúýž")
-_JAPANESE = re.compile("[\x00-\x7f\u3000-\u30ff\u4e00-\u9fff\uff01-\uff5e\uffe5]*")
+# Compiled when it is first used, since so wide a class takes milliseconds.
+_JAPANESE = "[\x00-\x7f\u3000-\u30ff\u4e00-\u9fff\uff01-\uff5e\uffe5]*"
 # The scripts that put no spaces between words, or none before endings, as ranges for a character class.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 
@@ -119,4 +120,4 @@ def _is_japanese(sample: bytes) -> bool:
     wide = [character.encode("cp932", "replace") for character in text if not character.isascii()]
     common = sum(0x81 <= pair[0] <= 0x9F for pair in wide)
     in_words = re.search("[^\x00-\x7f]{2}", text) and not re.search("[A-Za-z][^\x00-\x7f][a-z]", text)
-    return bool(in_words and _JAPANESE.fullmatch(text)) and common >= len(wide) * 0.9
+    return bool(in_words and re.fullmatch(_JAPANESE, text)) and common >= len(wide) * 0.9

@@ -16,8 +16,9 @@ from goalgraph.tools.define.tool import Tool, tool
 from goalgraph.tools.execute.context import in_run
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
-_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
-_IDEOGRAPH = re.compile("[\u3400-\u9fff]")  # one alone may be a word
+# These two are compiled when they are first used, since such wide classes take milliseconds.
+_UNSPACED_RUN = f"[{UNSPACED}]+"
+_IDEOGRAPH = "[\u3400-\u9fff]"  # one alone may be a word
 _SUFFIX = re.compile(r"(?<=\w{3})(ations?|at(e[sd]?|ing|ors?)|ies|ing|e[sd]|[esy])$")
 _STOP_WORDS = frozenset(
     {"a", "an", "and", "are", "as", "at", "be", "by", "for", "from", "how", "i"}
@@ -30,12 +31,12 @@ _terms_by_tool: WeakKeyDictionary[Tool, Counter[str]] = WeakKeyDictionary()
 
 def _terms(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text)
-    words = (word.lower() for word in _WORD.findall(_UNSPACED_RUN.sub(" ", text)))
-    pairs = [pair for run in _UNSPACED_RUN.findall(text) for pair in character_pairs(run)]
+    words = (word.lower() for word in _WORD.findall(re.sub(_UNSPACED_RUN, " ", text)))
+    pairs = [pair for run in re.findall(_UNSPACED_RUN, text) for pair in character_pairs(run)]
     return (
         [_SUFFIX.sub("", word) for word in words if word not in _STOP_WORDS]
         + pairs
-        + _IDEOGRAPH.findall(text)
+        + re.findall(_IDEOGRAPH, text)
     )
 
 
@@ -53,7 +54,7 @@ def ranked(tools: Sequence[Tool], text: str) -> list[Tool]:
     text = text[:20_000]
     wanted, names = (
         set(_terms(text)),
-        {name.rstrip(".") for name in re.findall(r"[\w.-]+", f"{text} {_UNSPACED_RUN.sub(' ', text)}")},
+        {name.rstrip(".") for name in re.findall(r"[\w.-]+", f"{text} {re.sub(_UNSPACED_RUN, ' ', text)}")},
     )
     documents = [_terms_of(tool) for tool in tools]
     shared = [wanted & document.keys() for document in documents]
