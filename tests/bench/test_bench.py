@@ -100,7 +100,7 @@ def test_the_comparison_with_the_peers_runs():
     command = [sys.executable, "-m", "benchmarks.speed", "--quick", "--repeats", "1"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("\n### ") == 13
+    assert done.stdout.count("\n### ") == 15
 
 
 def benched(workload, setting):
