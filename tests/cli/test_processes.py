@@ -11,10 +11,7 @@ import pytest
 
 from tests.support.cli import finish, goalgraph, goalgraph_process, spawn, write_goal
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(sys.platform == "win32", reason="these tests send POSIX signals"),
-]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these tests send POSIX signals")
 
 TOOLS = """
 import asyncio, multiprocessing, os, re, sqlite3, subprocess, sys, threading, time

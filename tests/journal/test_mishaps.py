@@ -167,7 +167,6 @@ def on_small_disk(tmp_path, source):
 
 
 @pytest.mark.parametrize("room", [0, 120_000])
-@pytest.mark.slow
 def test_runs_are_listed_deleted_and_pruned_on_a_full_disk(tmp_path, room):
     source = f"""
 ids = [store(200_000) for _ in range(3)]
