@@ -26,13 +26,9 @@ def code_in(spec: Mapping[str, Any]) -> Iterator[tuple[str, Code]]:
             yield key, read_code(source)
 
 
-def condition_reads(when: Any) -> list[Reference]:
-    return mentions({"when": when})[1]
-
-
 def is_per_item(when: Any) -> bool:
     """Whether a fan-out's `when` is tested for each item, and not once for the whole step."""
-    return any(reference.name in BOUND_NAMES for reference in condition_reads(when))
+    return any(reference.name in BOUND_NAMES for reference in mentions({"when": when})[1])
 
 
 def stated_needs(spec: dict[str, Any]) -> list[str]:
