@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import goalgraph
 from goalgraph import tool
 from goalgraph.testing import ScriptedModel, call, reply
-from tests.support.served import Gate, Shop, button, served, visit
+from tests.support.served import Gate, Shop, button, press, served, visit
 
 LONG_ID = 1234567890123456789
 
@@ -37,7 +37,7 @@ def settled(client, run_id):
 
 def click_whatever_slides_under(page, target, gone):
     """Click, and click the same spot again in the first frame after the question has gone."""
-    target.click()
+    press(target)
     box = page.evaluate("clicked")
     page.evaluate(
         """async ({ x, y, selector, left }) => {
@@ -94,7 +94,7 @@ def test_numbers_stay_exact_and_an_edited_call_is_drawn_as_it_ran(page, client, 
     page.get_by_text("Edit before approving").click()
     editor = page.get_by_label("Edit as JSON")
     editor.fill(editor.input_value().replace('"amount": 5', '"amount": 7.5'))
-    button(page, "Approve as edited").click()
+    press(button(page, "Approve as edited"))
     expect(page.locator(".answer td")).to_have_text(str(LONG_ID))
     assert shop.paid == [(LONG_ID, 7.5)]
     expect(page.locator('.card[data-step="pay"]')).to_contain_text(
@@ -131,8 +131,8 @@ def test_skipping_one_cut_off_call_leaves_the_others_and_works_while_the_run_is_
         client.until(run_id, lambda _: len(began) == 3)
     with server() as client:
         visit(page, client, run_id)
-        button(page, "Resume").click()
-        button(page.locator(".question", has_text="bob"), "Skip it").click()
+        press(button(page, "Resume"))
+        press(button(page.locator(".question", has_text="bob"), "Skip it"))
         expect(page.locator(".question")).to_have_count(2)
         result = client.get(f"/runs/{run_id}").json()
         left = {question["args"]["to"]: question["id"] for question in result["waiting"]}
@@ -140,7 +140,7 @@ def test_skipping_one_cut_off_call_leaves_the_others_and_works_while_the_run_is_
 
         assert client.post(f"/runs/{run_id}/resume", json={"skip": [left["cy"]]}).status_code == 200
         expect(page.locator(".question")).to_have_count(1)
-        button(page, "Call again").click()
+        press(button(page, "Call again"))
         client.until(run_id, lambda _: len(began) == 4)
         assert began[3] == "ann"
 
@@ -155,7 +155,7 @@ def test_a_goal_file_is_reviewed_if_the_box_is_ticked(page, tmp_path, shop):
         button(page, "Run").click()
         expect(page.locator(".question")).to_contain_text("ready for review")
         assert shop.paid == []
-        button(page, "Approve").click()
+        press(button(page, "Approve"))
         expect(page.locator(".answer")).to_have_text("refunded 7")
 
 
@@ -164,11 +164,11 @@ def test_nothing_empty_goes_through_and_nothing_typed_is_lost(page, client, shop
     fault, editor = page.locator(".decisions .problem"), page.get_by_label("Edit as JSON")
     wish = page.get_by_label("What to change")
 
-    button(page, "Ask for changes").click()
+    press(button(page, "Ask for changes"))
     expect(fault).to_have_text("Say what to change first.")
     assert client.post(f"/runs/{run_id}/answer", json={"text": " "}).status_code == 400
     wish.fill("Pay half")
-    button(page, "Approve").click()
+    press(button(page, "Approve"))
     expect(fault).to_contain_text("What you typed is sent only with")
     page.reload()
     expect(wish).to_have_value("Pay half")
@@ -178,18 +178,18 @@ def test_nothing_empty_goes_through_and_nothing_typed_is_lost(page, client, shop
     source = editor.input_value()
     for text, cause in [("null", "must be a JSON object"), ("", "is empty"), ("{", "can't be read as JSON")]:
         editor.fill(text)
-        button(page, "Approve as edited").click()
+        press(button(page, "Approve as edited"))
         expect(fault).to_contain_text(cause)
     editor.fill(source.replace('"refund"', '"refnud"').replace('"amount": 5', '"amount": 2'))
-    button(page, "Approve as edited").click()
+    press(button(page, "Approve as edited"))
     expect(page.locator(".asked")).to_contain_text("That change can't be used")
     expect(editor).to_have_value(re.compile("refnud"))
     editor.fill(editor.input_value().replace("refnud", "refund"))
-    button(page, "Approve as edited").click()
+    press(button(page, "Approve as edited"))
 
-    button(page, "Answer").click()
+    press(button(page, "Answer"))
     expect(fault.filter(has_text="Type your answer first.")).to_be_visible()
-    button(page, "Approve").click()
+    press(button(page, "Approve"))
     expect(page.locator(".question")).to_have_count(1)
     assert [question["kind"] for question in settled(client, run_id)["waiting"]] == ["ask"]
     assert shop.paid == [(1, 2)]
@@ -200,7 +200,7 @@ def test_a_decision_that_comes_too_late_says_so(page, client, shop):
     expect(page.locator(".question")).to_have_count(2)
     page.route("**/view?*", lambda route: route.fulfill(status=204))  # the page has yet to hear of it
     client.post(f"/runs/{run_id}/approve?wait=true", json={"step": "r1"})
-    button(page, "Reject").first.click()
+    press(button(page, "Reject").first)
     expect(page.locator(".notice[role=alert]")).to_contain_text("did not count: it had already been approved")
 
     page.unroute("**/view?*")
@@ -211,9 +211,9 @@ def test_a_decision_that_comes_too_late_says_so(page, client, shop):
 def test_a_second_decision_while_the_first_is_on_its_way_is_refused(page, client, shop):
     run_id, held = open_run(page, client, *shop.refunds(1)), []
     page.route("**/view/decisions", lambda route: held.append(route))
-    button(page, "Approve").click()
+    press(button(page, "Approve"))
     expect(page.locator(".notice")).to_contain_text("Sending your decision")
-    button(page, "Reject").click()
+    press(button(page, "Reject"))
     expect(page.locator(".decisions .problem")).to_have_text("Your earlier decision is still on its way.")
     (request,) = held
     request.continue_()
@@ -223,14 +223,14 @@ def test_a_second_decision_while_the_first_is_on_its_way_is_refused(page, client
 
 def test_cancel_asks_first_and_names_what_has_taken_effect(page, client, shop):
     run_id = open_run(page, client, *shop.refunds(1, 2))
-    button(page, "Approve").first.click()
+    press(button(page, "Approve").first)
     expect(page.locator(".effects")).to_contain_text("took effect")
     button(page, "Cancel run").click()
     expect(page.locator("dialog")).to_contain_text("refund(order=1, amount=5)")
     button(page, "Keep it").click()
     assert settled(client, run_id)["status"] == "waiting"
     button(page, "Cancel run").click()
-    button(page, "Yes, cancel it").click()
+    press(button(page, "Yes, cancel it"))
     expect(page.locator(".subtitle .pill")).to_have_text("cancelled")
 
 
@@ -248,20 +248,20 @@ def test_all_that_waits_is_one_list_and_like_calls_are_decided_together(page, cl
         page.get_by_label(f"Choose {step}").check()
     expect(page.locator(".badge")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    button(page, "Approve the chosen").click()
+    press(button(page, "Approve the chosen"))
     expect(page.locator(".badge")).to_have_text("4")
     expect(page.locator(".calls output")).to_have_text("0 of 3 chosen")
 
     button(page, "More").first.click()
     page.get_by_label("Why, if you reject it").fill("A duplicate")
-    page.get_by_label("Choose all").check()
-    button(page, "Reject the chosen").click()
+    press(page.get_by_label("Choose all"))
+    press(button(page, "Reject the chosen"))
     expect(page.locator(".calls > .problem")).to_contain_text("would drop what you typed for r11")
-    button(page, "Reject").click()
+    press(button(page, "Reject"))
     expect(page.locator(".calls output")).to_have_text("2 of 2 chosen")
-    button(page, "Reject the chosen").click()
+    press(button(page, "Reject the chosen"))
     page.get_by_label("Your answer").fill("Ann")
-    button(page, "Answer").click()
+    press(button(page, "Answer"))
     expect(page.locator(".waiting")).to_contain_text("Nothing waits for you.")
     assert "A duplicate" in str(settled(client, runs[0])["steps"])
     assert [settled(client, run)["waiting"] for run in runs] == [[], [], []]
@@ -290,13 +290,13 @@ def test_an_undo_is_confirmed_and_its_approval_waits_with_the_others(page, tmp_p
         button(page, "Undo").click()
         expect(page.locator("dialog .effects code")).to_have_text(["book(room=4)", "mail()"])
         expect(page.locator("dialog")).to_contain_text("These have no undo")
-        button(page, "Yes, undo them").click()
+        press(button(page, "Yes, undo them"))
         expect(page.locator(".question h2")).to_have_text("The undo of step a asks to call a tool")
 
         page.get_by_role("link", name="Waiting").click()
         expect(page.locator(".badge")).to_have_text("1")
         assert booked == [4]
-        button(page, "Approve").click()
+        press(button(page, "Approve"))
         expect(page.locator(".badge")).to_have_text("0")
         page.go_back()
         expect(page.locator(".effects li", has_text="book")).to_contain_text("undone")

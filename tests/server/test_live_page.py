@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from goalgraph import ToolError, tool
 from goalgraph.testing import ScriptedModel
-from tests.support.served import TOKEN, Gate, served
+from tests.support.served import TOKEN, Gate, press, served
 
 
 def submit(page, goal):
@@ -73,7 +73,7 @@ def test_submit_a_goal_watch_a_replan_and_approve_a_call(page, tmp_path):
 
         expect(page.locator(".question")).to_contain_text("42")
         assert sent == []
-        page.get_by_role("button", name="Approve").click()
+        press(page.get_by_role("button", name="Approve"))
         expect(page.locator(".answer")).to_have_text("published 42")
         expect(page.locator(".run-list a")).to_contain_text("succeeded")
         assert sent == [42]
@@ -94,10 +94,10 @@ def test_the_token_a_refusal_a_question_and_a_cancel(page, tmp_path):
         expect(page.locator(".composer .problem")).to_contain_text("only the operator")
         submit(page, {"goal": "Ask", "plan": plan, "model": "none"})
         page.get_by_label("Your answer").fill("<i>Ann</i>")
-        page.get_by_role("button", name="Answer").click()
+        press(page.get_by_role("button", name="Answer"))
         expect(page.locator(".question")).to_contain_text("Your age, <i>Ann</i>?")
 
         page.get_by_role("button", name="Cancel run").click()
-        page.get_by_role("button", name="Yes, cancel it").click()
+        press(page.get_by_role("button", name="Yes, cancel it"))
         expect(page.locator(".subtitle .pill")).to_have_text("cancelled")
         expect(page.locator(".question")).to_have_count(0)

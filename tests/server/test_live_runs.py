@@ -9,7 +9,7 @@ from goalgraph import tool
 from goalgraph.journal.batch_keys import BatchKeys
 from goalgraph.models.protocol import Reply
 from goalgraph.testing import ScriptedModel
-from tests.support.served import TOKEN, Gate, Shop, button, served, visit
+from tests.support.served import TOKEN, Gate, Shop, button, press, served, visit
 
 ANSWER = """## Totals
 
@@ -39,10 +39,10 @@ def test_run_again_from_a_step_and_follow_up(page, tmp_path):
         button(page, "Run again").click()
         expect(page.locator("dialog")).to_contain_text("1 step to run, and 1 result to reuse")
         expect(page.locator("dialog .effects")).to_contain_text("refund(order=7)")
-        button(page, "Start").click()
+        press(button(page, "Start"))
         expect(page.locator(".question")).to_contain_text(first)
         assert (len(looked), len(shop.paid)) == (1, 1)
-        button(page, "Reject").click()
+        press(button(page, "Reject"))
         expect(page.locator(".question")).to_have_count(0)
 
         page.go_back()

@@ -126,3 +126,18 @@ def visit(page, client, place=""):
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
+
+
+def press(control):
+    """Click until a click counts. The page ignores one on a deciding control that has only just moved."""
+    listen = """() => {
+      window.counted = false;
+      const note = (event) => (counted = !event.defaultPrevented && !!event.target.closest("button, input"));
+      addEventListener("click", note, { once: true });
+    }"""
+    for _ in range(20):
+        control.page.evaluate(listen)
+        control.click()
+        if control.page.evaluate("counted"):
+            return
+    raise AssertionError(f"every click on {control} was ignored")
