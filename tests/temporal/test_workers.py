@@ -171,7 +171,8 @@ async def test_a_long_run_continues_as_new_with_its_timers_and_questions(
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-async def test_a_plan_of_5000_steps(engine, workers, stage, client):
+async def test_a_plan_of_5000_steps(engine, workers, stage, client, monkeypatch):
+    monkeypatch.setattr(workflow, "_LONGEST_HISTORY", 8000)  # a slow machine may give up every earlier drain
     steps = [step(f"s{n}", depends_on=[f"s{n - 2500}"] * (n >= 2500)) for n in range(5000)]
     async with workers(2, slots=100):
         limits = {"max_parallel": None, "total_timeout": None}

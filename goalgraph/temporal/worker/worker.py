@@ -15,7 +15,6 @@ from temporalio import activity
 from temporalio import worker as temporal
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from goalgraph.errors import GoalgraphError, InputError
 from goalgraph.journal.shared_log import Segments, SharedStorage
@@ -39,8 +38,9 @@ from goalgraph.tools.call.hooks import Hooks
 
 _LAUNCH = re.compile(rf"{msg.WORKFLOW}/([0-9a-f]+/[0-9a-f]+)")
 _IDLE_SECONDS = 120  # an unused session keeps the run's record and MCP servers for this long
-# The sandbox would import the machine anew for each run, which is slow. The import rules keep it pure.
-RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("goalgraph", "msgspec"))
+# The SDK enters its sandbox for each payload, which makes a long history too slow to replay within a workflow
+# task's 10 seconds. The import rules keep the machine pure without it.
+RUNNER = temporal.UnsandboxedWorkflowRunner()
 
 
 class Worker:

@@ -28,8 +28,9 @@ from goalgraph.temporal.shared.messages import Batch, Job, PendingInputs, Receip
 MOST_PENDING = 500  # activities. Temporal refuses more than 2,000
 _GRACE = 5  # seconds for a worker to report on work that was cancelled outright
 # A history may have 51,200 events, so a long run continues as new. That would lose running activities, so the
-# workflow first drains: it holds new jobs back until the running ones end. It tries for _DRAIN_SECONDS after
-# every LONG_HISTORY events. From _LONGEST_HISTORY on, it waits for as long as it takes.
+# workflow first drains: it holds new jobs back until the running ones end. It tries after every
+# LONG_HISTORY events, and gives up when no job has ended for _DRAIN_SECONDS. From _LONGEST_HISTORY on, it
+# waits for as long as it takes.
 LONG_HISTORY, _LONGEST_HISTORY = 4_000, 36_000
 _DRAIN_SECONDS = 2
 _FOREVER = timedelta(days=3650)  # the machine keeps the time
@@ -155,7 +156,7 @@ class RunWorkflow:
         if length >= self._drain_at and not self._is_draining and not self._state.stopping:
             self._is_draining = True
             if length < _LONGEST_HISTORY:
-                self._later(_DRAIN_SECONDS, self._stop_draining)
+                self._watch_drain()
         if self._is_draining:
             if not (self._activities or self._recording or self._is_checking_clocks or self._finish):
                 self._progress.queued = list(self._queued.values())
@@ -166,9 +167,16 @@ class RunWorkflow:
             activity = self._activities[job.id] = self._start(msg.RUN_JOB, Report, job)
             self._when_done(activity, partial(self._on_report, job))
 
-    def _stop_draining(self) -> None:
-        self._is_draining = False
-        self._drain_at = _history_length() + LONG_HISTORY
+    def _watch_drain(self) -> None:
+        self._later(_DRAIN_SECONDS, partial(self._check_drain, len(self._activities)))
+
+    def _check_drain(self, were_running: int) -> None:
+        # Histories without the marker gave up at the first check, and must replay that way.
+        if len(self._activities) < were_running and workflow.patched("drain-while-jobs-end"):
+            self._watch_drain()
+        else:
+            self._is_draining = False
+            self._drain_at = _history_length() + LONG_HISTORY
 
     def _on_report(self, job: Job, report: Report) -> None:
         self._activities.pop(job.id, None)
