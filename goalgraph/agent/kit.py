@@ -68,3 +68,10 @@ class Kit:
             max_steps=self.goal.limits.max_steps if model_written else None,
             estimates=self.estimates,
         )
+
+    def permitted_tools(self, own: list[str] | None, agent: str | None) -> list[str] | None:
+        """A step may narrow its specialist's tools, but never widen them. None means all tools."""
+        specialists = self.goal.agents[agent].tools if agent else None
+        if own is None or specialists is None:
+            return specialists if own is None else own
+        return [tool.name for tool in self.toolbox.matching(own) if tool.is_among(specialists)]

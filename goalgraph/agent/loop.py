@@ -32,7 +32,7 @@ from goalgraph.agent.excerpts import READ_OUTPUT
 from goalgraph.agent.limits import sandbox_limits, step_limits
 from goalgraph.agent.prompting import paragraphs, prompt
 from goalgraph.agent.remarks import call_remarks
-from goalgraph.agent.schemas import parse_output, schema_violations
+from goalgraph.agent.schemas import ANY_VALUE, parse_output, schema_violations
 from goalgraph.agent.streaming import AnswerStream
 from goalgraph.agent.takeover import Takeover
 from goalgraph.agent.tool_choice import step_tools
@@ -77,7 +77,7 @@ class _Agent:
     def __init__(self, scope: Scope, kit: Kit, task: Task) -> None:
         self._scope, self._kit, self._task = scope, kit, task
         self._specialist = specialist = kit.goal.agents[task.step.agent] if task.step.agent else None
-        self._only = _permitted(kit, task.step.tools, specialist.tools if specialist else None)
+        self._only = kit.permitted_tools(task.step.tools, task.step.agent)
         key = f"retry-{digest(task.lesson, 12)}" if task.lesson else "turn"
         self._turn_tools = None
         if specialist and specialist.choose_tools:
@@ -95,7 +95,10 @@ class _Agent:
         )
         self._actions = (NativeActions if conversation.traits.native_tools else JsonActions)(conversation)
         self._audience = audience_of(scope, kit, task)
-        self._takeover = Takeover.of(task, small=conversation.traits.small)
+        self._takeover = Takeover.of(task, kit, small=conversation.traits.small)
+        self._schema = task.step.output_schema
+        if self._schema is None and self._takeover:
+            self._schema = self._takeover.output_schema
         topic = f"{task.step.tool or task.step.tool_hint} {clipped(task.description, 2000)}"
         self._tools = step_tools(conversation, kit, topic, self._only)
         self._stream = None
@@ -228,7 +231,8 @@ class _Agent:
             return None
         if self._audience.wants_verdict and self._conversation.traits.small:
             return {"enum": ["yes", "no"]}
-        return self._task.step.output_schema or {"type": "string"}
+        # Held to a string, a compact model begins a list inside it and ends it at the first quotation mark.
+        return self._schema or (ANY_VALUE if self._conversation.traits.compact else {"type": "string"})
 
     def _heed_giving_up(self, action: Action) -> None:
         for call in action.calls:
@@ -238,7 +242,7 @@ class _Agent:
 
     def _finish(self, action: Action, remark: str, last: bool) -> _Output | None:
         """The output of a turn without calls to make or, if it won't do, a request for another."""
-        schema = self._task.step.output_schema
+        schema = self._schema
         if action.reply.cut_off:
             faults = [f"{CUT_OFF}. No call in it was run"]
             if action.calls:
@@ -249,11 +253,9 @@ class _Agent:
             raise self._failure(
                 f"every tool call failed, and the sub-agent said: {clipped(action.output, 300)}"
             )
+        elif named := self._value_in_words(action.output):
+            return named
         elif self._takeover and not self._takeover.accepts_words:
-            # Words that are a call's value say which call it is that did the job.
-            for result in self._latest:
-                if result.returned and not result.error and as_text(result.returned.value) == action.output:
-                    return _Output(result.returned.value)
             if self._conversation.traits.small or self._failed_turns:
                 raise self._failure(
                     f"no call did the job, and the sub-agent said: {clipped(action.output, 300)}"
@@ -268,11 +270,20 @@ class _Agent:
                 return _Output(parse_output(action.output, schema))
             except InputError as error:
                 faults = [f"{error.message}: {fault}" for fault in error.faults]
+                if self._task.step.output_schema is None:
+                    faults = [f"later steps need a JSON {schema['type']} and nothing else, as the tool gives"]
         if last:
             raise self._failure(f"the sub-agent's last turn failed: {'; '.join(faults)}")
         self._end_turn("; ".join(faults))
         self._conversation.respond(action.reply, paragraphs(repair_request(faults), remark))
         return None
+
+    def _value_in_words(self, words: str) -> _Output | None:
+        """In a takeover, words that are a call's value say which call it is that did the job."""
+        if not self._takeover or (self._takeover.accepts_words and self._schema is not None):
+            return None
+        values = (each.returned.value for each in self._latest if each.returned and not each.error)
+        return next((_Output(value) for value in values if as_text(value) == words), None)
 
     async def _act(self, action: Action, remark: str) -> _Output | None:
         wraps = self._is_internal(CALL_TOOL.name)
@@ -438,14 +449,6 @@ class _Agent:
         causes = dict.fromkeys((first_error, last_error, self._unknown_outcome))
         behind = "; ".join(clipped(cause, 1000) for cause in causes if cause and cause not in message)
         return WorkError(clipped(message, 2000) + (f" ({behind})" if behind else ""))
-
-
-def _permitted(kit: Kit, own: list[str] | None, specialists: list[str] | None) -> list[str] | None:
-    """A step may narrow its specialist's tools, but never widen them."""
-    if own is None or specialists is None:
-        return specialists if own is None else own
-    allowed = {tool.name for tool in kit.toolbox.matching(specialists)}
-    return [tool.name for tool in kit.toolbox.matching(own) if tool.name in allowed]
 
 
 def _call_text(tool: str, args: dict[str, Any]) -> str:

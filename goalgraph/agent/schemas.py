@@ -15,6 +15,8 @@ from goalgraph.wording import clipped
 SMALL_TEXT, _SMALL_LIST = 200, 12
 _MOST_FAULTS = 10
 
+ANY_VALUE = {"type": ["string", "number", "boolean", "array", "object", "null"]}
+
 
 def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
     """Where and how the value breaks the schema. Raises WorkError if the schema itself is at fault."""

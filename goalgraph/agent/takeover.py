@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from goalgraph.agent.briefing import result_text
 from goalgraph.agent.prompting import to_json
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from goalgraph import events as ev
     from goalgraph.agent.actions import Call
     from goalgraph.agent.excerpts import Excerpts
+    from goalgraph.agent.kit import Kit
     from goalgraph.agent.task import Task
 
 # These do whatever they are told, so a call that succeeds may well be a look, and not the job.
@@ -25,11 +26,22 @@ class Takeover:
     called: ev.ToolCalled
     returned: ev.ToolReturned
     small: bool
+    declared_type: Any  # the JSON type that the failed tool says it returns, if it does
 
     @classmethod
-    def of(cls, task: Task, *, small: bool) -> Self | None:
+    def of(cls, task: Task, kit: Kit, *, small: bool) -> Self | None:
         call = task.failed_call
-        return cls(call.called, call.returned, small) if call and call.returned else None
+        if not (call and call.returned):
+            return None
+        tool = kit.toolbox.tools.get(call.called.tool)
+        return cls(call.called, call.returned, small, tool.arguments.returns.get("type") if tool else None)
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        """What words must be read as, since code can take text for a number or a list: `2 * "1.5"`."""
+        if self.declared_type in ("integer", "number", "boolean", "array"):
+            return {"type": self.declared_type}
+        return None
 
     @property
     def ends_at_success(self) -> bool:

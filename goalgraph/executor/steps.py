@@ -70,9 +70,7 @@ async def _why_ruled_out(scope: Scope, kit: Kit, when: Any, lookup: Lookup) -> s
 async def _run_code(scope: Scope, kit: Kit, spec: dict[str, Any], lookup: Lookup) -> Any:
     from goalgraph.executor.code import run_code
 
-    tools = spec.get("tools", ())
-    if "agent" in spec and (permitted := kit.goal.agents[spec["agent"]].tools) is not None:
-        tools = [tool.name for tool in kit.toolbox.matching(tools) if tool.is_among(permitted)]
+    tools = kit.permitted_tools(spec.get("tools", []), spec.get("agent")) or ()
     return await run_code(scope, kit, spec["code"], lookup, tools=tools, retries=spec.get("retries"))
 
 
@@ -89,7 +87,7 @@ async def _call(scope: Scope, kit: Kit, node: Node, lookup: Lookup) -> Any:
     tool = kit.toolbox.tools.get(spec["tool"])
     joiners = tool.joiners if tool else {}
     args = fill_arguments(spec.get("args", {}), lookup, joiners)
-    only = spec.get("tools", kit.goal.agents[spec["agent"]].tools if "agent" in spec else None)
+    only = kit.permitted_tools(spec.get("tools"), spec.get("agent"))
     returned = await kit.toolbox.call(
         scope, DIRECT_CALL, spec["tool"], args, retries=spec.get("retries"), only=only
     )

@@ -1,36 +1,73 @@
-"""The schemas of plans and repairs for a compact model: a local one of a few billion parameters.
+"""The form of plans and repairs for a compact model: a local one of a few billion parameters.
 
-llama.cpp makes a grammar of a schema, so whatever these leave out can't be written: a step of no kind or of
-two, a tool or an argument that does not exist, or an answer that uses no output. A grammar also fixes the
-order of keys.
+llama.cpp makes a grammar of a schema, so whatever these schemas leave out can't be written: a step of no kind
+or of two, or a tool or an argument that does not exist. A grammar also fixes the order of keys.
+
+Such a model writes a call whatever the step is for. So it is offered a sub-agent as one more tool, and its
+reply is then put into the usual form.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from goalgraph.agent.schemas import closed_object
+from goalgraph.agent.schemas import ANY_VALUE, closed_object
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
     from goalgraph.events import Node
     from goalgraph.models.protocol import ToolSpec
+    from goalgraph.plan.steps import Plan
 
 _TEXT = {"type": "string"}
 _KEYS = {"id", "description", "tool", "args", "code", "depends_on", "tools", "agent", "skills", "on_error"}
 _SENTENCE = {**_TEXT, "maxLength": 300}
-_CHARACTER = r'[^"\\{}\x00-\x1f]'
-_REFERENCE = rf"\{{\{{{_CHARACTER}{{1,80}}\}}\}}"
-_TEMPLATE = {**_TEXT, "pattern": f"^{_CHARACTER}{{0,200}}{_REFERENCE}({_CHARACTER}|{_REFERENCE})*$"}
 _NO_ITEMS = {"type": "array", "items": _TEXT, "maxItems": 0}
-_ANY = {"type": ["string", "number", "boolean", "array", "object", "null"]}
+
+
+def assistant_signature(kit: Kit) -> str:
+    """The sub-agent's entry in the list of tools."""
+    summary = "Reads the outputs of steps, and finds, picks, judges or writes what the description asks for."
+    return f"- {_assistant(kit)}(reads, tools?): {summary}" if kit.models.has("executor") else ""
+
+
+def in_usual_form(reply: Any, kit: Kit) -> Any:
+    """A plan or a repair, with sub-agents in place of the calls of the assistant."""
+    if not (isinstance(reply, dict) and isinstance(steps := reply.get("steps"), list)):
+        return reply
+    code = " ".join(str(step.get("code", "")) for step in steps if isinstance(step, dict))
+    names = set(re.findall(r"\w+", code))
+    return {**reply, "steps": [_usual_step(step, _assistant(kit), names) for step in steps]}
+
+
+def has_made_up_answer(plan: Plan) -> bool:
+    """Whether the answer uses no output, though the steps are yet to run."""
+    return bool(plan.steps) and isinstance(plan.answer, str) and "{{" not in plan.answer
+
+
+def _usual_step(step: Any, assistant: str, read_by_code: set[str]) -> Any:
+    if not (isinstance(step, dict) and step.get("tool") == assistant and isinstance(step.get("args"), dict)):
+        return step
+    own = {key: value for key, value in step.items() if key not in ("tool", "args")}
+    args = {"depends_on" if key == "reads" else key: value for key, value in step["args"].items()}
+    if str(step.get("id")) in read_by_code:  # which expects a number or a list, not the text of one
+        own["output_schema"] = ANY_VALUE
+    return own | ({} if "agent" in args else {"tools": []}) | args
+
+
+def _assistant(kit: Kit) -> str:
+    name = "assistant"
+    while name in kit.toolbox.tools:
+        name += "_"
+    return name
 
 
 def compact_plan_schema(kit: Kit, tools: Sequence[ToolSpec], *, template: bool) -> dict[str, Any]:
     """Without `template` the plan has no answer, which leaves it to the writer."""
     steps = _steps(kit, tools, _TEXT, kit.goal.limits.max_steps)
-    forms = [closed_object({"steps": steps, **({"answer": _TEMPLATE} if template else {})})]
+    forms = [closed_object({"steps": steps, **({"answer": _TEXT} if template else {})})]
     if template:
         forms.append(closed_object({"steps": _NO_ITEMS, "answer": _TEXT}))
     return {"anyOf": [*forms, closed_object({"steps": _NO_ITEMS, "unmet": _SENTENCE})]}
@@ -41,14 +78,18 @@ def is_compact(step: Node) -> bool:
     return step.spec.keys() <= _KEYS
 
 
-def compact_repair_schema(
-    kit: Kit, tools: Sequence[ToolSpec], failed: Sequence[str], *, may_give_up: bool
-) -> dict[str, Any]:
+def compact_repair_schema(kit: Kit, tools: Sequence[ToolSpec], failed: Sequence[str]) -> dict[str, Any]:
     """Failed steps can only be replaced. Given the choice, such a model drops them and claims success."""
     steps = _steps(kit, tools, {"enum": list(failed)}, len(failed))
     giving_up = closed_object({"reason": _SENTENCE, "steps": _NO_ITEMS, "unmet": _SENTENCE})
     repair = closed_object({"reason": _SENTENCE, "steps": steps})
-    return {"anyOf": [repair, giving_up]} if may_give_up else repair
+    return {"anyOf": [repair, giving_up]}
+
+
+def compact_code_schema(failed: Sequence[str]) -> dict[str, Any]:
+    step = closed_object({"id": {"enum": list(failed)}, "code": _TEXT})
+    steps = {"type": "array", "items": step, "minItems": len(failed), "maxItems": len(failed)}
+    return closed_object({"reason": _SENTENCE, "steps": steps})
 
 
 def _steps(kit: Kit, tools: Sequence[ToolSpec], step_id: dict[str, Any], most: int | None) -> dict[str, Any]:
@@ -56,13 +97,14 @@ def _steps(kit: Kit, tools: Sequence[ToolSpec], step_id: dict[str, Any], most: i
     kinds += [{"tool": {"const": tool.name}, "args": _arguments(tool)} for tool in tools]
     if kit.models.has("executor"):
         # Unless it must name a sub-agent's inputs, the model takes it that a sub-agent sees everything.
-        inputs = {"type": "array", "items": _TEXT}
-        task = {"depends_on": inputs, "tools": _list_of([tool.name for tool in tools])}
+        task = {"reads": {"type": "array", "items": _TEXT}, "tools": _list_of([tool.name for tool in tools])}
         task |= {"agent": {"enum": list(kit.goal.open_agents)}} if kit.goal.open_agents else {}
-        kinds.append(task | ({"skills": _list_of(list(kit.skills))} if kit.skills else {}))
+        task |= {"skills": _list_of(list(kit.skills))} if kit.skills else {}
+        args = closed_object(task, ("tools", "agent", "skills"))
+        kinds.append({"tool": {"const": _assistant(kit)}, "args": args})
     # Saying what a step is for improves the choice of its kind.
     first = {"id": step_id, "description": _TEXT}
-    forms = [closed_object(first | kind, ("agent", "skills")) for kind in kinds]
+    forms = [closed_object(first | kind) for kind in kinds]
     return {"type": "array", "items": {"anyOf": forms}, "minItems": 1, **({"maxItems": most} if most else {})}
 
 
@@ -72,7 +114,7 @@ def _arguments(tool: ToolSpec) -> dict[str, Any]:
     if "properties" not in parameters or parameters.get("additionalProperties"):
         return {"type": "object", "additionalProperties": True}
     optional = tuple(name for name in parameters["properties"] if name not in parameters.get("required", ()))
-    return closed_object(dict.fromkeys(parameters["properties"], _ANY), optional)
+    return closed_object(dict.fromkeys(parameters["properties"], ANY_VALUE), optional)
 
 
 def _list_of(names: list[str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from goalgraph.plan.analysis import edges_of, topological
 from goalgraph.plan.lint import lint
 from goalgraph.plan.steps import Plan
 from goalgraph.plan.validation import Change, compile_plan
+from goalgraph.planner.compact import has_made_up_answer, in_usual_form
 from goalgraph.planner.loose_references import refuse_loose_references
 from goalgraph.planner.replies import holds_steps, is_plan, without_blanks
 from goalgraph.planner.request import Objective, capabilities, plan_request, run_objective, step_rules
@@ -144,16 +145,20 @@ class _Planner:
 
     def _read(self, reply: Reply) -> Proposal:
         data = without_blanks(json_in(reply, is_plan, 'JSON object with "steps"'))
+        data = in_usual_form(data, self._kit) if self._conversation.traits.compact else data
         data = {"steps": [], **data} if not holds_steps(data) else data
         plan, rules = Plan.read(data, lenient=True), self._kit.rules(model_written=True)
         if plan.more and self._objective.inputs is not None:
             raise InputError('a part of a larger plan can\'t use "more": use a sub-agent that looks and acts')
         refuse_loose_references(plan.steps, plan.answer, self._objective.inputs or (), self._kit.goal)
+        reason = "written by the planner"
+        if self._conversation.traits.compact and has_made_up_answer(plan):
+            plan.answer, reason = None, f"{reason}, whose answer used no output and was left out"
         if self._objective.every_input:
             change = self._objective.every_input.compile(plan, self._kit)
         else:
             change = compile_plan(plan, rules, self._objective.inputs or ())
-        return Proposal(plan.to_dict(), change, "written by the planner")
+        return Proposal(plan.to_dict(), change, reason)
 
     async def _criticised(self, proposal: Proposal) -> Proposal:
         heard: set[str] = set()

@@ -25,7 +25,7 @@ from goalgraph.agent.skills import skills_on_offer
 from goalgraph.agent.tool_choice import planning_tools
 from goalgraph.agent.untrusted import planning_rules
 from goalgraph.models.protocol import Message
-from goalgraph.planner.compact import compact_plan_schema
+from goalgraph.planner.compact import assistant_signature, compact_plan_schema
 from goalgraph.planner.replies import SmallSchemas, plan_schema
 from goalgraph.planner.survey import survey
 from goalgraph.record.shapes import noted_shapes
@@ -109,9 +109,9 @@ async def compact_opening(
 ) -> list[Message]:
     """A plan's and a repair's begin alike, since a processor takes minutes to read a prompt that is new."""
     scope = conversation.scope
-    listed = section("Tools", signatures(tools, noted_shapes(scope.record), kit.goal.allow))
+    listed = [signatures(tools, noted_shapes(scope.record), kit.goal.allow), assistant_signature(kit)]
     request = user(
-        listed,
+        section("Tools", "\n".join(filter(None, listed))),
         capabilities(kit, scope.record, (), small=True),
         planning_rules(kit, tools),
         _undo_note(kit, tools),

@@ -26,7 +26,7 @@ from goalgraph.agent.untrusted import inline_data
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
-from goalgraph.planner.compact import compact_repair_schema
+from goalgraph.planner.compact import compact_code_schema, compact_repair_schema
 from goalgraph.planner.replies import SmallSchemas, steps_schema
 from goalgraph.planner.request import capabilities, compact_opening, run_objective, step_rules
 from goalgraph.planner.survey import survey
@@ -80,6 +80,9 @@ async def patch_request(
 async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Replan) -> PatchRequest:
     """The repair that a compact model can make: another step in the place of each that failed."""
     scope, tools = conversation.scope, planning_tools(conversation, kit, kit.goal.goal)
+    all_code = all("code" in scope.record.steps[step_id].node.spec for step_id in replan.errors)
+    if all_code and not _were_repaired(scope.record, replan):
+        return _compact_code_request(conversation, kit, replan)
     opening = await compact_opening(
         conversation,
         kit,
@@ -92,10 +95,30 @@ async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Re
         failures_section(conversation.excerpts, scope.record, replan.errors),
         prompt("replanner", "replanner_compact"),
     )
-    # Given the choice, it gives up on faulty code and explains the fix to the user. So it has to try once.
-    all_code = all("code" in scope.record.steps[step_id].node.spec for step_id in replan.errors)
-    may_give_up = not all_code or replan.started.number > 1
-    return opening, compact_repair_schema(kit, tools, list(replan.errors), may_give_up=may_give_up)
+    # In the place of faulty code it would repeat an earlier call, whose value then passes for the result.
+    tools = [] if all_code else tools
+    return opening, compact_repair_schema(kit, tools, list(replan.errors))
+
+
+def _were_repaired(record: RunRecord, replan: Replan) -> bool:
+    earlier = [each for each in record.replans if each.started.number < replan.started.number]
+    return any(step_id in each.errors for each in earlier for step_id in replan.errors)
+
+
+def _compact_code_request(conversation: Conversation, kit: Kit, replan: Replan) -> PatchRequest:
+    """The first repair of faulty code. Shown the whole plan, a compact model copies the code or gives up."""
+    steps, excerpts = conversation.scope.record.steps, conversation.excerpts
+    inputs = {need: steps[need].output for step_id in replan.errors for need in steps[step_id].node.needs}
+    shown = excerpts.show_all(inputs, conversation.room_for_outputs)
+    lines = [f"Goal: {kit.goal.goal}", section("Variables", shown)]
+    for step_id, error in replan.errors.items():
+        spec = steps[step_id].node.spec
+        purpose = f" ({spec['description']})" if spec.get("description") else ""
+        lines.append(f"Faulty code of step {to_json(step_id)}{purpose}: {spec['code']}")
+        lines.append(f"Error: {excerpts.show(f'error of {step_id}', error)}")
+    instructions = system(prompt("replanner", "code_compact"))
+    opening = [instructions, *worked_examples("replanner", "compact"), user("\n".join(filter(None, lines)))]
+    return opening, compact_code_schema(list(replan.errors))
 
 
 def small_patch_request(kit: Kit, record: RunRecord, errors: Mapping[str, str]) -> PatchRequest:

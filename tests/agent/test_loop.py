@@ -157,7 +157,7 @@ async def test_a_takeover_that_mends_the_call_outputs_the_tools_value(tools):
 
 async def test_a_takeover_may_use_another_tool(tools):
     step, _ = await run_step([call("echo", value=37), "37"], tools, step=MISSPELT)
-    assert step.output == "37"
+    assert step.output == 37
 
 
 async def test_a_takeover_cannot_talk_its_way_out(tools):

@@ -81,7 +81,7 @@ async def test_words_after_nothing_but_looks_are_no_output():
 async def test_of_two_successful_calls_neither_is_taken_on_a_guess():
     both = reply(call("population", city="Paris"), call("population", city="Tokyo"))
     result, _, _ = await taken_over([both, "37"], "population", city="Tokio")
-    assert result.answer == "37"
+    assert result.answer == 37
 
 
 SLOW_ONCE = "if [ -e began ]; then echo passed; else touch began; sleep 30; fi"
@@ -97,3 +97,24 @@ async def test_a_command_that_timed_out_can_be_changed_or_with_approval_repeated
     told = last_text(model.requests[0])
     assert "such as a test run" in told and "won't be made again" not in told and "Don't do it" not in told
     assert result.answer == "passed"
+
+
+async def doubled_after(script, failing, *tools):
+    plan = {"steps": [{"id": "a", "tool": failing}, {"id": "b", "code": "2 * a"}], "answer": "{{b}}"}
+    model = ScriptedModel(executor=script)
+    return await run_goal(model, Tools(), *tools, plan=plan, replan="never"), model.asked("executor")
+
+
+@pytest.mark.parametrize("words", [["10"], ["11"], ["About 10 million.", "10"]])
+async def test_words_in_place_of_a_number_are_a_number(words):
+    result, requests = await doubled_after([call("population", city="Lima"), *words], "broken")
+    assert (result.status, result.answer) == ("succeeded", 2 * int(words[-1]))
+    assert ("later steps need a JSON integer" in last_text(requests[-1])) == (len(words) > 1)
+
+
+async def test_words_that_repeat_a_value_keep_its_type_when_the_tool_declares_none():
+    def untyped():
+        raise RuntimeError("down")
+
+    result, _ = await doubled_after([call("population", city="Lima"), "10"], "untyped", untyped)
+    assert result.answer == 20

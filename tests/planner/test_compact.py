@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from goalgraph import tool
 from goalgraph.agent.prompting import worked_examples
 from goalgraph.agent.schemas import schema_violations
 from goalgraph.testing import ScriptedModel
-from tests.support.agents import Tools, direct, run_goal
+from tests.support.agents import Tools, direct, last_text, run_goal
 
 pytestmark = pytest.mark.anyio
 
@@ -22,6 +23,10 @@ def compact(**scripts):
     return model
 
 
+def assistant(step_id, name="assistant", **args):
+    return {"id": step_id, "description": "Judge", "tool": name, "args": args}
+
+
 async def test_the_grammar_leaves_out_the_faults_that_such_a_model_makes():
     model = compact(planner=[PLAN])
     assert (await run_goal(model, Tools())).answer == "It is 20."
@@ -30,16 +35,12 @@ async def test_the_grammar_leaves_out_the_faults_that_such_a_model_makes():
     fine = [
         PLAN,
         {**PLAN, "steps": [LIMA, {**add, "args": {"a": "{{a}}", "b": 1}}]},
-        {
-            **PLAN,
-            "steps": [LIMA, {"id": "b", "description": "Judge", "depends_on": ["a"], "tools": ["echo"]}],
-        },
+        {**PLAN, "steps": [LIMA, assistant("b", reads=["a"], tools=["echo"])]},
         {"steps": [], "answer": "Hello."},
         {"steps": [], "unmet": "No tool can."},
     ]
     faulty = [
-        {**PLAN, "answer": "b"},
-        {**PLAN, "answer": "It is 20."},
+        {**PLAN, "steps": [LIMA, assistant("b", tools=["echo"])]},
         {**PLAN, "more": True},
         {**PLAN, "steps": [{**LIMA, "tool": "census"}]},
         {**PLAN, "steps": [{**LIMA, "args": {"city": "Lima", "state": "open"}}]},
@@ -49,19 +50,50 @@ async def test_the_grammar_leaves_out_the_faults_that_such_a_model_makes():
     assert [plan for plan in fine + faulty if not schema_violations(plan, request.schema)] == fine
 
 
-async def test_a_repair_begins_as_the_plan_did_and_can_only_replace_what_failed():
+async def test_a_call_of_the_assistant_is_a_sub_agent_whose_output_code_can_use():
+    steps = [LIMA, assistant("pick", reads=["a"]), {**TWICE, "code": "sum(pick)"}]
+    model = compact(planner=[{**PLAN, "steps": steps}], executor='{"answer": [10, 5]}', native_tools=False)
+    result = await run_goal(model, Tools())
+    spec = result.record.steps["pick"].node.spec
+    assert (result.answer, spec["depends_on"], spec["tools"]) == ("It is 15.", ["a"], [])
+
+
+async def test_a_tool_that_is_named_assistant_stays_a_tool():
+    steps = [assistant("a"), assistant("b", "assistant_", reads=["a"])]
+    model = compact(planner=[{"steps": steps, "answer": "{{a}} {{b}}"}], executor="theirs")
+    result = await run_goal(model, tool(name="assistant")(lambda: "mine"))
+    assert result.answer == "mine theirs"
+    assert not schema_violations({"steps": steps, "answer": ""}, model.requests[0].schema)
+
+
+async def test_an_answer_that_uses_no_output_is_left_to_the_writer():
+    model = compact(planner=[{"steps": [LIMA], "answer": "It is 7."}], synthesizer=["It is 10."])
+    result = await run_goal(model, Tools())
+    assert result.answer == "It is 10." and "used no output" in result.record.revisions[0].patch.reason
+
+
+async def test_faulty_code_is_first_repaired_alone_and_never_replaced_by_a_call():
+    faulty = {"id": "b", "code": "sum(a, a)"}
     repair = {"reason": "a is a number", "steps": [TWICE]}
-    model = compact(planner=[{**PLAN, "steps": [LIMA, {**TWICE, "code": "sum(a, a)"}]}], replanner=[repair])
+    model = compact(
+        planner=[{**PLAN, "steps": [LIMA, {**TWICE, **faulty}]}],
+        replanner=[{**repair, "steps": [faulty]}, repair],
+    )
     assert (await run_goal(model, Tools())).answer == "It is 20."
-    planning, repairing = model.requests
+    planning, first, repairing = model.requests
+    assert not schema_violations({**repair, "steps": [faulty]}, first.schema)
+    assert schema_violations({**repair, "steps": [], "unmet": "No."}, first.schema)
+    assert all(text in last_text(first) for text in ("10", "sum(a, a)", "Double it", "TypeError"))
+    assert "The plan" not in first.text
+
     assert repairing.messages[:-1] == planning.messages[:-1]
     assert repairing.messages[-1]["content"].startswith(planning.messages[-1]["content"])
     assert "TypeError" in repairing.messages[-1]["content"]
     assert not schema_violations(repair, repairing.schema)
     for faulty in (
         {"steps": [], "drop": ["b"], "answer": "{{a}}"},
-        {"steps": [], "unmet": "No."},
         {"steps": [LIMA]},
+        {"steps": [{**LIMA, "id": "b"}]},
     ):
         assert schema_violations({**repair, **faulty}, repairing.schema)
 
@@ -101,14 +133,18 @@ def inbox() -> list[str]:
     return ["Come to our wedding in Oslo"]
 
 
+def cars() -> list[dict]:
+    return [{"colour": "red", "weight": 900}, {"colour": "blue", "weight": 1200}]
+
+
 def weather(city: str) -> str:
     return f"rain in {city}"
 
 
-@pytest.mark.parametrize(("number", "answer"), [(0, "15"), (1, "rain in Oslo")])
+@pytest.mark.parametrize(("number", "answer"), [(0, "15"), (1, "900"), (2, "rain in Oslo")])
 async def test_each_worked_example_fits_the_grammar_and_runs(number, answer):
     plan = json.loads(worked_examples("planner", "compact")[2 * number + 1]["content"])
     model = compact(planner=[plan], executor="Oslo")
-    result = await run_goal(model, price, inbox, weather)
+    result = await run_goal(model, price, cars, inbox, weather)
     assert result.status == "succeeded" and answer in result.answer
     assert not schema_violations(plan, model.requests[0].schema)
