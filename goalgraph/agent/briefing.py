@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.prompting import bullets, paragraphs, section, to_json
@@ -63,6 +64,7 @@ def unknown_outcomes_section(record: RunRecord) -> str:
             line = f"step {to_json(step)}: {call.called.tool} {clipped(to_json(call.called.args), 500)}"
             (stopped if was_stopped(call.returned) else unknown).append(line)
     title = "Calls with an unknown outcome. They may have taken effect, and must not be repeated"
+    outputs = excerpts.show_all(unquoted, conversation.room_for_outputs, _labels(conversation, unquoted))
     return paragraphs(
         section(title, bullets(unknown[-_MOST_LISTED:])),
         section("Commands that timed out, and may be partly done", bullets(stopped[-_MOST_LISTED:])),
@@ -91,7 +93,7 @@ def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audien
         background(conversation, kit),
         information_section(conversation.scope.record, until=conversation.next_call_time),
         skills_in_use(kit.skills, step.skills),
-        section("Outputs of earlier steps", excerpts.show_all(unquoted, conversation.room_for_outputs)),
+        section("Outputs of earlier steps", outputs),
         input_remarks(excerpts, conversation.scope, kit.toolbox.untrusted),
         section("What is needed from them", bullets(needs)),
         section("This item", [excerpts.show(name, value) for name, value in (task.bindings or {}).items()]),
@@ -104,6 +106,15 @@ def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audien
         *closing,
         section("An earlier try was not accepted. Do better in this", task.lesson),
     )
+
+
+def _labels(conversation: Conversation, outputs: Iterable[str]) -> dict[str, str]:
+    """What each output is, for a compact model, whose plans name their steps by single letters."""
+    own, steps = conversation.scope.step, conversation.scope.record.steps
+    if not conversation.traits.compact or own is None or steps[own].node.parent:
+        return {}
+    described = ((name, steps[name].node.spec.get("description")) for name in outputs if name in steps)
+    return {name: f"{name}: {clipped(text, 100)}" for name, text in described if text}
 
 
 def description(conversation: Conversation, kit: Kit, task: Task) -> str:

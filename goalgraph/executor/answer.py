@@ -19,9 +19,11 @@ from goalgraph.wording import clipped, some_of
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
+    from goalgraph.plan.goal import Goal
     from goalgraph.record.scope import Scope
     from goalgraph.record.types import RunRecord
 
+PLANNERS_TEMPLATE_TOPIC = "planner's template"
 _FAILURE = re.compile(
     r"^\W*(error|fail(ed|ure)|invalid|unable to|cannot|can't|could not|couldn't)\b"
     r"|\b(not (found|provided|valid|allowed|sent)|denied|failed|does not exist|missing \w+)\W*($|[.:])",
@@ -35,7 +37,7 @@ async def write_answer(scope: Scope, kit: Kit) -> ev.AnswerWritten | ev.PlanPatc
     record, reflect = scope.record, kit.goal.reflect
     closing = Closing(None if _template_is_stale(record) else record.answer_template, record.answer_needs)
     closing.unmet = record.unmet
-    if kit.goal.plan is None and _template_assumed_success(record):
+    if has_planners_template(record, kit.goal) and _template_assumed_success(record):
         closing.template = None
     if record.more:
         from goalgraph.executor.synthesizer import state_key
@@ -86,17 +88,16 @@ class Closing:
 async def _answer(scope: Scope, kit: Kit, closing: Closing) -> ev.AnswerWritten:
     record = scope.record
     has_template = closing.template is not None
-    can_write = _synthesizer_can_write(record, kit)
+    can_write, is_planners = _synthesizer_can_write(record, kit), has_planners_template(record, kit.goal)
     if closing.unmet and not has_template and not can_write:
         return ev.AnswerWritten()
     # A planner that has seen the results has checked them itself.
     if has_template and not record.more and (doubt := _unchecked_failure(record)):
-        is_given = kit.goal.plan is not None
-        instead = "" if is_given or not can_write else "; the synthesizer writes the answer instead"
+        instead = "" if not is_planners or not can_write else "; the synthesizer writes the answer instead"
         scope.note(doubt + instead, "warning", "answer")
         has_template = not instead
     is_blank = closing.needs and all(record.steps[need].status == "skipped" for need in closing.needs)
-    if is_blank and can_write and kit.goal.plan is None:  # the planner did not foresee this branch
+    if is_blank and can_write and is_planners:  # the planner did not foresee this branch
         has_template = False
     if has_template or not can_write:
         try:
@@ -123,6 +124,11 @@ def _synthesizer_can_write(record: RunRecord, kit: Kit) -> bool:
     # A small model does not say what is missing: it makes something up.
     gaps = (step.falls_short for step in record.plan_steps() if step.node.parent is None)
     return not (kit.models.traits("synthesizer").small and any(gaps))
+
+
+def has_planners_template(record: RunRecord, goal: Goal) -> bool:
+    """A rerun is given its plan, so a note says if the template in it was a planner's."""
+    return goal.plan is None or any(note.topic == PLANNERS_TEMPLATE_TOPIC for note in record.notes)
 
 
 def _template_is_stale(record: RunRecord) -> bool:

@@ -10,10 +10,11 @@ reply is then put into the usual form.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from goalgraph.agent.schemas import ANY_VALUE, closed_object
+from goalgraph.errors import InputError
 
 if TYPE_CHECKING:
     from goalgraph.agent.kit import Kit
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _TEXT = {"type": "string"}
 _KEYS = {"id", "description", "tool", "args", "code", "depends_on", "tools", "agent", "skills", "on_error"}
+_KEYS_OF_CALL = ("tool", "args", "reads")
 _SENTENCE = {**_TEXT, "maxLength": 300}
 _NO_ITEMS = {"type": "array", "items": _TEXT, "maxItems": 0}
 
@@ -37,24 +39,53 @@ def in_usual_form(reply: Any, kit: Kit) -> Any:
     """A plan or a repair, with sub-agents in place of the calls of the assistant."""
     if not (isinstance(reply, dict) and isinstance(steps := reply.get("steps"), list)):
         return reply
-    code = " ".join(str(step.get("code", "")) for step in steps if isinstance(step, dict))
-    names = set(re.findall(r"\w+", code))
-    return {**reply, "steps": [_usual_step(step, _assistant(kit), names) for step in steps]}
+    if not all(isinstance(step, dict) for step in steps):
+        return reply
+    read_by_code = {name for step in steps for name in re.findall(r"\w+", str(step.get("code", "")))}
+    usual: list[dict[str, Any]] = []
+    sources: dict[str, list[str]] = {}  # step -> the earlier steps that its output comes from
+    for step in steps:
+        step_id, inputs = str(step.get("id")), _inputs(step)
+        behind = {each for name in inputs for each in sources.get(name, ())}
+        sources[step_id] = [name for name in sources if name in inputs or name in behind]
+        if step.get("tool") == _assistant(kit) and isinstance(step.get("args"), dict):
+            # Such a model passes on too little, and the next sub-agent would make up the rest.
+            reads = list(dict.fromkeys([*sources[step_id], *inputs]))
+            step = _sub_agent(step, reads, is_read_by_code=step_id in read_by_code)
+        usual.append(step)
+    return {**reply, "steps": usual}
+
+
+def _inputs(step: dict[str, Any]) -> list[str]:
+    """Roughly the names that a step reads, from a reply that is yet to be validated."""
+    if "code" in step:
+        return re.findall(r"\w+", str(step["code"]))
+    args = step.get("args")
+    reads = args.get("reads") if isinstance(args, dict) else None
+    return list(map(str, reads)) if isinstance(reads, list) else re.findall(r"\{\{\s*(\w+)", str(args))
+
+
+def _sub_agent(call: dict[str, Any], reads: list[str], *, is_read_by_code: bool) -> dict[str, Any]:
+    step = {key: value for key, value in {**call, **call["args"]}.items() if key not in _KEYS_OF_CALL}
+    step["depends_on"] = reads
+    if "agent" not in step:
+        step.setdefault("tools", [])
+    if is_read_by_code:  # which expects a number or a list, not the text of one
+        step["output_schema"] = ANY_VALUE
+    return step
+
+
+def refuse_made_up_code(nodes: Sequence[Node], failed: Mapping[str, Node]) -> None:
+    """Such a model ends an error by writing a value of its own in place of the input. Raises InputError."""
+    for node in nodes:
+        before = failed.get(node.id)
+        if before and before.needs and "code" in before.spec and "code" in node.spec and not node.needs:
+            raise InputError(f"step {node.id!r} must compute its result from {', '.join(before.needs)}")
 
 
 def has_made_up_answer(plan: Plan) -> bool:
     """Whether the answer uses no output, though the steps are yet to run."""
     return bool(plan.steps) and isinstance(plan.answer, str) and "{{" not in plan.answer
-
-
-def _usual_step(step: Any, assistant: str, read_by_code: set[str]) -> Any:
-    if not (isinstance(step, dict) and step.get("tool") == assistant and isinstance(step.get("args"), dict)):
-        return step
-    own = {key: value for key, value in step.items() if key not in ("tool", "args")}
-    args = {"depends_on" if key == "reads" else key: value for key, value in step["args"].items()}
-    if str(step.get("id")) in read_by_code:  # which expects a number or a list, not the text of one
-        own["output_schema"] = ANY_VALUE
-    return own | ({} if "agent" in args else {"tools": []}) | args
 
 
 def _assistant(kit: Kit) -> str:
@@ -75,7 +106,9 @@ def compact_plan_schema(kit: Kit, tools: Sequence[ToolSpec], *, template: bool) 
 
 def is_compact(step: Node) -> bool:
     """Whether these schemas can write the step again, without the loss of a check, a condition or a loop."""
-    return step.spec.keys() <= _KEYS
+    return all(
+        key in _KEYS or (key, value) == ("output_schema", ANY_VALUE) for key, value in step.spec.items()
+    )
 
 
 def compact_repair_schema(kit: Kit, tools: Sequence[ToolSpec], failed: Sequence[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from goalgraph.plan.patching import compile_answer, compile_patch
 from goalgraph.plan.references import as_text, fill
 from goalgraph.plan.steps import Patch
 from goalgraph.plan.validation import Change
-from goalgraph.planner.compact import in_usual_form, is_compact
+from goalgraph.planner.compact import in_usual_form, is_compact, refuse_made_up_code
 from goalgraph.planner.loose_references import refuse_loose_references
 from goalgraph.planner.replies import holds_steps, without_blanks
 from goalgraph.planner.review import Proposal, reviewed
@@ -184,7 +184,11 @@ class Patcher:
         data = in_usual_form(data, self._kit) if self.conversation.traits.compact else data
         patch = Patch.read(data, lenient=True)
         refuse_loose_references(patch.steps, patch.answer, self._statuses, self._kit.goal)
-        return self._proposal(patch, model_written=True)
+        proposal = self._proposal(patch, model_written=True)
+        if self.conversation.traits.compact:
+            steps = self._scope.record.steps
+            refuse_made_up_code(proposal.change.nodes, {each: steps[each].node for each in self._failures})
+        return proposal
 
     def _edited(self, data: Any) -> Proposal:
         patch = Patch.read(data)

@@ -22,7 +22,7 @@ from goalgraph.agent.prompting import (
 from goalgraph.agent.remarks import remarks_section
 from goalgraph.agent.schemas import closed_object
 from goalgraph.agent.tool_choice import planning_tools
-from goalgraph.agent.untrusted import inline_data
+from goalgraph.agent.untrusted import inline_data, kind_of
 from goalgraph.errors import WorkError
 from goalgraph.models.protocol import Message
 from goalgraph.plan.analysis import downstream
@@ -109,15 +109,16 @@ def _compact_code_request(conversation: Conversation, kit: Kit, replan: Replan) 
     """The first repair of faulty code. Shown the whole plan, a compact model copies the code or gives up."""
     steps, excerpts = conversation.scope.record.steps, conversation.excerpts
     inputs = {need: steps[need].output for step_id in replan.errors for need in steps[step_id].node.needs}
-    shown = excerpts.show_all(inputs, conversation.room_for_outputs)
-    lines = [f"Goal: {kit.goal.goal}", section("Variables", shown)]
+    shown = zip(inputs, excerpts.show_all(inputs, conversation.room_for_outputs), strict=True)
+    lines = [f"Goal: {kit.goal.goal}"]
+    lines += (f"Variable {name} ({kind_of(inputs[name])}): {value}" for name, value in shown)
     for step_id, error in replan.errors.items():
         spec = steps[step_id].node.spec
         purpose = f" ({spec['description']})" if spec.get("description") else ""
         lines.append(f"Faulty code of step {to_json(step_id)}{purpose}: {spec['code']}")
         lines.append(f"Error: {excerpts.show(f'error of {step_id}', error)}")
     instructions = system(prompt("replanner", "code_compact"))
-    opening = [instructions, *worked_examples("replanner", "compact"), user("\n".join(filter(None, lines)))]
+    opening = [instructions, *worked_examples("replanner", "compact"), user("\n".join(lines))]
     return opening, compact_code_schema(list(replan.errors))
 
 

@@ -13,6 +13,7 @@ import msgspec
 from goalgraph import events as ev
 from goalgraph.agent.skills import noted_skills
 from goalgraph.errors import InputError, WorkError, did_you_mean
+from goalgraph.executor.answer import PLANNERS_TEMPLATE_TOPIC, has_planners_template
 from goalgraph.executor.preparation import first_plan
 from goalgraph.journal.store import Store
 from goalgraph.plan.analysis import dependents_of, downstream, edges_of, topological
@@ -210,6 +211,13 @@ class Reuse:
         events += (ev.Noted(text=text, level="warning") for text in self._warnings)
         text = f"Rerun of {self._original.run_id}: reusing {len(outputs)} of {len(self._nodes)} steps"
         events.append(ev.Noted(text=text, topic=RERUN_TOPIC, data=msgspec.to_builtins(provenance)))
+        is_same = (
+            plan is not None and plan.answer is not None and plan.answer == self._original.answer_template
+        )
+        if is_same and has_planners_template(self._original, self._original_goal):
+            events.append(
+                ev.Noted(text="the answer template is the planner's", topic=PLANNERS_TEMPLATE_TOPIC)
+            )
         for step_id in (*outputs, *children):  # what was assumed in making an output still holds
             remarks = remarks_of(self._original, [step_id])
             events += (msgspec.structs.replace(note, at=0.0, step=step_id, attempt=0) for note in remarks)

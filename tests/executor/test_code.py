@@ -360,8 +360,10 @@ async def test_rounds_go_on_after_a_wait_and_after_a_given_plan(tmp_path):
 async def test_a_template_that_was_written_before_a_failure_claims_no_success(answer, patch):
     plan = {"steps": [code("ok", "1"), code("save", "1 / 0")], "answer": answer}
     model = ScriptedModel(planner=plan, replanner=patch, synthesizer="It was not saved.")
-    result = await arun("Save it", model=model, store=None)
-    assert (result.status, result.answer) == ("partial", "It was not saved.")
+    async with Engine(model=model) as engine:
+        results = [await ended(engine.start("Save it"))]
+        results += [await ended(engine.rerun("last")) for _ in range(2)]
+    assert {(each.status, each.answer) for each in results} == {("partial", "It was not saved.")}
 
 
 LINGERING_THREAD = """

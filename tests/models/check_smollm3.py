@@ -64,3 +64,18 @@ async def test_it_repairs_faulty_code(engine):
     goal = "What does Ada's last order come to with 5 euros for shipping and 2 for wrapping?"
     result = await ended(engine.start(goal, plan={"steps": steps, "answer": "{{b}}"}, tools=[order_total]))
     assert (result.status, result.answer) == ("succeeded", 46)
+
+
+async def test_a_takeover_finds_another_source_and_hands_on_a_number(engine):
+    def fx_main(currency: str) -> float:
+        """Dollars for one unit of a currency."""
+        raise RuntimeError("service is down")
+
+    def fx_backup(currency: str) -> float:
+        """Dollars for one unit of a currency, from the second source."""
+        return 1.25
+
+    steps = [{"id": "a", "tool": "fx_main", "args": {"currency": "GBP"}}, {"id": "b", "code": "80 * a"}]
+    goal, plan = "What are 80 pounds (GBP) in dollars?", {"steps": steps, "answer": "{{b}}"}
+    result = await ended(engine.start(goal, plan=plan, tools=[fx_main, fx_backup]))
+    assert (result.status, result.answer) == ("succeeded", 100)

@@ -58,6 +58,21 @@ async def test_a_call_of_the_assistant_is_a_sub_agent_whose_output_code_can_use(
     assert (result.answer, spec["depends_on"], spec["tools"]) == ("It is 15.", ["a"], [])
 
 
+async def test_the_assistant_is_shown_all_that_its_input_came_from_and_what_each_is():
+    steps = [LIMA, {**LIMA, "id": "other"}, TWICE, assistant("c", reads=["b"])]
+    model = compact(planner=[{"steps": steps, "answer": "{{c}} {{other}}"}], executor="Many")
+    result = await run_goal(model, Tools())
+    assert result.record.steps["c"].node.spec["depends_on"] == ["a", "b"]
+    assert '<data source="b: Double it">\n20' in model.asked("executor")[0].text
+
+
+async def test_a_repair_that_writes_a_value_in_place_of_its_input_goes_back():
+    repairs = [{"reason": "Mended", "steps": [{"id": "b", "code": code}]} for code in ("2 * 7", "2 * a")]
+    model = compact(planner=[{**PLAN, "steps": [LIMA, {**TWICE, "code": "a[0]"}]}], replanner=repairs)
+    assert (await run_goal(model, Tools())).answer == "It is 20."
+    assert "must compute its result from a" in last_text(model.requests[-1])
+
+
 async def test_a_tool_that_is_named_assistant_stays_a_tool():
     steps = [assistant("a"), assistant("b", "assistant_", reads=["a"])]
     model = compact(planner=[{"steps": steps, "answer": "{{a}} {{b}}"}], executor="theirs")
@@ -133,18 +148,14 @@ def inbox() -> list[str]:
     return ["Come to our wedding in Oslo"]
 
 
-def cars() -> list[dict]:
-    return [{"colour": "red", "weight": 900}, {"colour": "blue", "weight": 1200}]
-
-
 def weather(city: str) -> str:
     return f"rain in {city}"
 
 
-@pytest.mark.parametrize(("number", "answer"), [(0, "15"), (1, "900"), (2, "rain in Oslo")])
+@pytest.mark.parametrize(("number", "answer"), [(0, "15"), (1, "rain in Oslo")])
 async def test_each_worked_example_fits_the_grammar_and_runs(number, answer):
     plan = json.loads(worked_examples("planner", "compact")[2 * number + 1]["content"])
     model = compact(planner=[plan], executor="Oslo")
-    result = await run_goal(model, price, cars, inbox, weather)
+    result = await run_goal(model, price, inbox, weather)
     assert result.status == "succeeded" and answer in result.answer
     assert not schema_violations(plan, model.requests[0].schema)

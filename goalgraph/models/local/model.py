@@ -81,6 +81,8 @@ class LocalModels:
                 f"{name} is a very small model, only fit for a demonstration: expect wrong plans and answers."
                 f"{loaded.fallback_note} For real work, choose another with --model."
             )
+        elif served.parameters < _COMPACT:
+            warning = f"{name} is a small model, whose answers can be wrong without any error: check them."
         max_output = 1024 if small else 4096  # a small model that has begun to repeat itself never stops
         # A slow processor is silent for minutes while it reads a long prompt, so the defaults don't apply.
         given = settings.model_dump(include={"timeout", "stall_timeout"}, exclude_unset=True)
