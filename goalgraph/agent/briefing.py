@@ -64,7 +64,6 @@ def unknown_outcomes_section(record: RunRecord) -> str:
             line = f"step {to_json(step)}: {call.called.tool} {clipped(to_json(call.called.args), 500)}"
             (stopped if was_stopped(call.returned) else unknown).append(line)
     title = "Calls with an unknown outcome. They may have taken effect, and must not be repeated"
-    outputs = excerpts.show_all(unquoted, conversation.room_for_outputs, _labels(conversation, unquoted))
     return paragraphs(
         section(title, bullets(unknown[-_MOST_LISTED:])),
         section("Commands that timed out, and may be partly done", bullets(stopped[-_MOST_LISTED:])),
@@ -88,6 +87,7 @@ def task_text(conversation: Conversation, kit: Kit, task: Task, audience: Audien
     quoted = {reference.name for reference in references(step.description) if not reference.path}
     unquoted = {step_id: output for step_id, output in task.inputs.items() if step_id not in quoted}
     needs = [f"{step_id}: {need}" for step_id, need in step.input_from.items() if need]
+    outputs = excerpts.show_all(unquoted, conversation.room_for_outputs, _labels(conversation, unquoted))
     return paragraphs(
         section(title, kit.goal.goal) if with_goal else "",
         background(conversation, kit),

@@ -108,7 +108,9 @@ def last_plan(record: RunRecord) -> dict[str, Any] | None:
     dropped = dict.fromkeys(need for node in nodes for need in node.needs if not record.steps[need].in_plan)
     steps = [*(node.spec for node in nodes), *({"id": step_id, **_NEVER_RUN} for step_id in dropped)]
     answer = {} if record.answer_template is None else {"answer": record.answer_template}
-    said = {"more": record.more, "unmet": record.unmet}
+    # A replanner that gave up spoke of a failure, which the rerun may not have. Only a patch's word stays.
+    is_planned = any(revision.patch.unmet == record.unmet for revision in record.revisions)
+    said = {"more": record.more, "unmet": is_planned and record.unmet}
     return {"steps": steps, **answer, **{key: value for key, value in said.items() if value}}
 
 

@@ -366,6 +366,25 @@ async def test_a_template_that_was_written_before_a_failure_claims_no_success(an
     assert {(each.status, each.answer) for each in results} == {("partial", "It was not saved.")}
 
 
+async def test_a_replanner_that_gave_up_does_not_decide_a_rerun():
+    outcomes = [OSError("read-only"), "saved"]
+
+    def save() -> str:
+        if isinstance(outcome := outcomes.pop(0), Exception):
+            raise outcome
+        return outcome
+
+    steps = [code("ok", "1"), {"id": "save", "tool": "save", "on_error": "fail", "retries": 0}]
+    giving_up = {"steps": [], "unmet": "the disk is read-only"}
+    model = ScriptedModel(
+        planner={"steps": steps, "answer": "{{save}}"}, replanner=giving_up, synthesizer="No."
+    )
+    async with Engine(model=model, tools=[save]) as engine:
+        assert (await ended(engine.start("Save it"))).status == "partial"
+        result = await ended(engine.rerun("last"))
+    assert (result.status, result.answer) == ("succeeded", "saved")
+
+
 LINGERING_THREAD = """
 import asyncio, sys, time
 import goalgraph
