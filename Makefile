@@ -10,8 +10,9 @@ demo: .venv/has-local
 	@echo
 	$(BIN)/goalgraph graph last
 
+# Many tests start a process, and without cached bytecode each would compile the package again.
 test: .venv/has-all
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/has-all
 	$(BIN)/ruff check .

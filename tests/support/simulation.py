@@ -80,6 +80,7 @@ class Simulation(Recorder):
         self.kit = SimpleNamespace(
             goal=Goal(goal="simulate"),
             estimates={},
+            permitted_tools=lambda own, agent: own,
             models=SimpleNamespace(has=lambda role: False),
             toolbox=SimpleNamespace(tools={}, call=self._call, redact=lambda text: text),
         )

@@ -26,7 +26,11 @@ KEPT = Path(__file__).with_name("history.json")
 async def replay(history, folder):
     converter = data_converter(SharedStorage(str(folder)))
     replayer = Replayer(
-        workflows=[RunWorkflow], workflow_runner=RUNNER, data_converter=converter, debug_mode=True
+        workflows=[RunWorkflow],
+        workflow_runner=RUNNER,
+        data_converter=converter,
+        debug_mode=True,
+        build_id="test",  # the default is a hash of every loaded module, which takes seconds
     )
     await replayer.replay_workflow(history)
 
