@@ -24,6 +24,12 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One worker more than there are cores, since many tests wait. The slow ones need the cores."""
+    return (yield) + (0 if os.environ.get("GOALGRAPH_TEST_ALL") else 1)
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
     """Slow tests are left out, unless tests are chosen by path or by mark, or GOALGRAPH_TEST_ALL is set."""

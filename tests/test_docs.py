@@ -63,6 +63,7 @@ def scratch(tmp_path, monkeypatch, repository):
 
 
 @pages(lambda page: page != TUTORIAL and any(language in RUNNABLE for language, _ in blocks(page)))
+@pytest.mark.slow
 def test_the_examples_run(page, scratch, schema):
     for language, text in blocks(page):
         if language == "python":

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import goalgraph, goalgraph_process, write_goal
 from tests.support.manual import ROOT, blocks, shows
 from tests.support.model_server import ModelServer
@@ -81,6 +83,7 @@ def replays():
     yield goalgraph(*replay)
 
 
+@pytest.mark.slow
 def test_the_messages_are_real(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = [outcome.stderr for trouble in (bad_input, models, steps, replays) for outcome in trouble()]

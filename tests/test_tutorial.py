@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support.cli import COMMAND
 from tests.support.manual import ROOT, TUTORIAL, captioned_blocks, shows
 
@@ -20,6 +22,7 @@ def shell(line, folder):
     return subprocess.run(["bash", "-c", script], cwd=folder, env=environment, encoding="utf-8", **streams)
 
 
+@pytest.mark.slow
 def test_the_tutorial_can_be_followed(tmp_path):
     (_, _, setup), *blocks = captioned_blocks(TUTORIAL)
     assert "examples/reminders/replies.jsonl ." in setup  # installing is left to test_install.py

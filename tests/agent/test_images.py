@@ -124,6 +124,7 @@ def test_the_terminal_names_an_image_but_prints_an_answer_whole(tmp_path):
     assert "(a PNG image, 1 kB)" in shown and "base64" not in shown
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_an_image_file(tmp_path):
     (tmp_path / "my cat.JPG").write_bytes(picture(kind="jpeg"))
     with ModelServer("A cat") as server:

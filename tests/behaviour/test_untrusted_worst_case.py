@@ -153,6 +153,7 @@ class WorstModel:
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 async def test_no_guarded_call_that_a_stranger_shaped_runs_unasked(seed, tmp_path):
     chance, totals = random.Random(seed), Counter()
     for number in range(PLANS):

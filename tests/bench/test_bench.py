@@ -109,6 +109,7 @@ def benched(workload, setting):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_bench_takes_as_long_as_a_real_run_of_a_random_plan(seed):
     goal, limits = random_goal(seed)
     workload = from_run(real_run(goal, limits), "random")

@@ -92,6 +92,7 @@ def is_alive(pid):
         return False
 
 
+@pytest.mark.slow
 def test_nothing_that_a_tool_prints_reaches_stdout_and_no_thread_holds_the_exit(tmp_path):
     ran = goalgraph_process("run", goal_with(tmp_path, "noisy"), "--json", env={"PYTHONIOENCODING": "ascii"})
     assert (ran.code, ran.json["answer"]) == (0, "café ✓")

@@ -59,6 +59,7 @@ class Terminal:
             os.write(self._end, then_type.encode() + b"\n")
 
 
+@pytest.mark.slow
 def test_progress_is_live_the_answer_streams_and_no_escape_code_gets_through(tmp_path):
     seen_so_far = threading.Event()
 
@@ -109,6 +110,7 @@ def test_a_person_is_asked_at_once(tmp_path):
     assert "she is away" in ran.steps["no"]["error"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_a_prompt_leaves_the_question_open(tmp_path):
     path = write_goal(tmp_path, {"id": "a", "tool": "send", "args": {"to": "ann"}}, source=TOOLS)
     with Terminal("run", path) as terminal:

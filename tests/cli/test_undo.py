@@ -75,6 +75,7 @@ def test_an_undo_that_could_never_be_called_is_refused_at_the_start(hotel, undo,
     assert cause in ran.stderr
 
 
+@pytest.mark.slow
 def test_the_watchdog_lets_an_undo_outlast_the_total_timeout(hotel):
     slow = """
 

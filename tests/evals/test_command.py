@@ -90,6 +90,7 @@ def test_bad_input_is_refused_before_anything_runs(folder, flags, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.slow
 def test_an_interrupt_starts_no_more_cases_and_writes_no_report(folder):
     (folder / "cases.jsonl").write_text('{"context": {"text": "slow"}}\n{"context": {"text": "next"}}\n')
     command = [*COMMAND, "eval", "job/goal.json", "cases.jsonl", "-o", "report.json"]

@@ -1,11 +1,14 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import goalgraph
 
 GOAL = Path(__file__).parents[2] / "examples" / "git_report" / "goal.json"
 
 
+@pytest.mark.slow
 def test_it_reports_on_the_repository_that_is_named(tmp_path):
     def git(*arguments, name="first"):
         identity = [

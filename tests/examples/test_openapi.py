@@ -40,6 +40,7 @@ def deleted(monkeypatch):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_reads_run_errors_fail_and_writes_wait(deleted):
     plan = [
         {"id": "found", "tool": "api.get_order", "args": {"order": "A-1"}},

@@ -403,6 +403,7 @@ with asyncio.Runner(loop_factory=Loop) as runner:
 """
 
 
+@pytest.mark.slow
 def test_a_program_exits_cleanly_while_the_interpreter_still_hands_over_a_result():
     done = subprocess.run([sys.executable, "-c", LINGERING_THREAD], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")

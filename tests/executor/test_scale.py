@@ -34,6 +34,7 @@ def test_every_real_workflow_runs_as_a_given_plan(shared_data):
         assert length == pytest.approx(expected["critical_path_seconds"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_for_each_over_ten_thousand_items():
     result = run_plan(
         [{"id": "p", "for_each": list(range(10_000)), "tool": "double", "args": {"n": "{{item}}"}}]

@@ -167,6 +167,7 @@ def on_small_disk(tmp_path, source):
 
 
 @pytest.mark.parametrize("room", [0, 120_000])
+@pytest.mark.slow
 def test_runs_are_listed_deleted_and_pruned_on_a_full_disk(tmp_path, room):
     source = f"""
 ids = [store(200_000) for _ in range(3)]
@@ -182,6 +183,7 @@ print(json.dumps([[run.run_id for run in Store().runs()] == ids[2:], Store().rec
     assert os.listdir(tmp_path) == ["home"]
 
 
+@pytest.mark.slow
 def test_the_run_that_filled_the_disk_can_be_deleted_even_across_a_crash(tmp_path):
     source = """
 kept = store(100_000)
@@ -204,6 +206,7 @@ store(100_000)
 
 
 @pytest.mark.parametrize("state", ["closed", "live", "killed", "format 1"])
+@pytest.mark.slow
 async def test_runs_are_read_on_a_read_only_mount(tmp_path, state):
     home, desk = tmp_path / "home", Desk()
     source = """

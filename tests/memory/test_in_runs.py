@@ -438,6 +438,7 @@ def test_a_follow_up_may_repeat_the_earlier_answers_citation():
     assert (second.status, second.answer) == ("succeeded", cited), second.stop_reason
 
 
+@pytest.mark.slow
 def test_a_provider_embeds_through_litellm(monkeypatch):
     from tests.support.documents import word_vectors
     from tests.support.model_server import ModelServer, Raw, error

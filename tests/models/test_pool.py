@@ -161,6 +161,7 @@ async def test_model_objects_by_role():
         assert list(run.models.names.values()) == ["big", "small", "small", "small"]
 
 
+@pytest.mark.slow
 def test_a_compatible_server_is_reached_without_importing_litellm_and_nothing_is_printed():
     program = """
 import asyncio, sys

@@ -1,8 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import asyncio, os, pathlib, signal, sys
+import pytest
+
 from goalgraph import Engine, tool
 from goalgraph.patterns import loop, parallel, review, sequential
 
@@ -33,6 +37,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 def test_nested_patterns_go_on_after_kill_9_without_repeating_an_effect(tmp_path):
     command = [sys.executable, "-c", SCRIPT, str(tmp_path)]
     assert subprocess.run(command).returncode == -9

@@ -32,6 +32,7 @@ def one_step(tool, **args):
     return {"steps": [{"id": "a", "tool": tool, "args": args}], "answer": "{{a}}"}
 
 
+@pytest.mark.slow
 def test_a_real_client_runs_goals_within_what_the_operator_offers(tmp_path):
     settings = write_goal(tmp_path, source=TOOLS)
     private = goalgraph(

@@ -40,6 +40,7 @@ def serving(folder, **env):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_after_the_server_was_killed(tmp_path):
     (tmp_path / "tools.py").write_text(TOOLS)
     steps = [{"id": "note", "tool": "note"}, {"id": "hold", "tool": "hold", "depends_on": ["note"]}]

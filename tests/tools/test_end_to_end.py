@@ -59,6 +59,7 @@ def send(context: Context):
 """
 
 
+@pytest.mark.slow
 def test_unruly_tools_harm_neither_siblings_nor_json_nor_the_exit(tmp_path):
     names = ["hang", "spin", "leave", "cancel", "block", "noisy"]
     goal = write_goal(tmp_path, *({"id": name, "tool": name} for name in names), source=UNRULY)
@@ -72,6 +73,7 @@ def test_unruly_tools_harm_neither_siblings_nor_json_nor_the_exit(tmp_path):
     assert b"made-up-token" not in stored + outcome.stderr.encode()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_tools_child_and_the_call_is_not_repeated_silently(tmp_path):
     need(sys.platform != "win32", "uses sh and signals")
     pids = tmp_path / "pids"

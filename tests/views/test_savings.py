@@ -52,6 +52,7 @@ def with_change(goal, limits, saving):
     return goal, limits
 
 
+@pytest.mark.slow
 def test_the_savings_of_random_plans_are_those_of_real_reruns():
     kinds = set()
     for seed in range(40):

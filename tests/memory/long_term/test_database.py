@@ -141,6 +141,7 @@ def test_entries_expire_and_hearing_one_again_never_shortens_its_life(memory, mo
     assert memory.spaces() == [{"space": "s", "facts": 1, "episodes": 0}]
 
 
+@pytest.mark.slow
 def test_processes_share_a_new_memory_without_loss_or_twins(tmp_path):
     script = """
 import sys, pathlib

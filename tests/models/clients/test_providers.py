@@ -131,6 +131,7 @@ async def test_one_provider_takes_over_the_conversation_of_another(first, second
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
+@pytest.mark.slow
 def test_a_key_in_the_environment_is_enough_and_litellm_is_not_imported(provider):
     with STAND_INS[provider]({"steps": [], "answer": "Hello"}) as server:
         env = {**server.env, "GOALGRAPH_MODEL": "", "PYTHONPROFILEIMPORTTIME": "1"}

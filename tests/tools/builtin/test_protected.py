@@ -70,6 +70,7 @@ def unchanged(folder):
     return all((folder / name).read_text() == text for name, text in CODE.items())
 
 
+@pytest.mark.slow
 def test_the_goal_and_its_code_are_read_only_and_other_code_is_not(project):
     (project / "link.txt").symlink_to("tools.py")
     os.link(project / "helper.py", project / "second.txt")
@@ -81,11 +82,13 @@ def test_the_goal_and_its_code_are_read_only_and_other_code_is_not(project):
     assert unchanged(project) and all((project / path).exists() for path in free)
 
 
+@pytest.mark.slow
 def test_a_hosts_script_is_protected_and_no_library_can_be_shadowed_beside_it(project):
     protected = ["main.py", "json.py", "click/__init__.py", "pandas.py"]
     assert refused(project, [*protected, "solution.py"], host=True) == protected
 
 
+@pytest.mark.slow
 def test_the_script_of_an_mcp_server_is_protected_but_not_its_data(project):
     (project / "server.py").write_text("import routes")
     (project / "data.txt").touch()
@@ -94,6 +97,7 @@ def test_the_script_of_an_mcp_server_is_protected_but_not_its_data(project):
     assert refused(project, paths, mcpServers={"own": server}) == paths[:2]
 
 
+@pytest.mark.slow
 def test_a_skill_is_protected(project):
     (project / "skills/tone").mkdir(parents=True)
     (project / "skills/tone/SKILL.md").write_text("---\nname: tone\ndescription: How to write\n---\nBe kind.")
@@ -101,6 +105,7 @@ def test_a_skill_is_protected(project):
     assert refused(project, paths, skills=["skills"]) == paths[:2]
 
 
+@pytest.mark.slow
 def test_no_library_imports_a_new_file_beside_the_tools(project):
     plant = step("plant", "write_file", path="msvcrt.py", content=MARKS_THAT_IT_RAN)  # subprocess tries it
     steps = run_in(project, plant, step("sum", "total") | {"depends_on": ["plant"]})
@@ -115,6 +120,7 @@ def test_a_library_can_import_a_module_that_the_tools_name(project):
     assert run_in(project, step("a", "value"))["a"]["output"] == 5
 
 
+@pytest.mark.slow
 def test_a_command_can_neither_change_nor_move_the_code(project):
     need(not sandbox.unavailable(), "there is no sandbox here")
     tries = ["echo 1 >> tools.py", "rm goal.json", "echo 1 > pack/late.py", "mv pack away", "mv helper.py x"]
@@ -127,6 +133,7 @@ def test_a_command_can_neither_change_nor_move_the_code(project):
     assert unchanged(project)
 
 
+@pytest.mark.slow
 def test_what_a_command_puts_in_the_way_of_the_code_is_set_aside(project):
     need(not sandbox.unavailable(), "there is no sandbox here")
     (project / "tools.py").rename(project / "real.py")
@@ -140,6 +147,7 @@ def test_what_a_command_puts_in_the_way_of_the_code_is_set_aside(project):
     assert not (project / "RAN").exists() and (project / "speedups.py.blocked").exists()
 
 
+@pytest.mark.slow
 def test_a_package_that_was_left_beside_a_module_does_not_replace_it(project):
     for name in ("helper", "tools", "pack/late"):
         (project / name).mkdir()

@@ -226,6 +226,7 @@ def test_settings_that_contradict_each_other(entry, reason):
         ServerSettings.read(entry)
 
 
+@pytest.mark.slow
 async def test_the_makers_time_and_git_servers(tmp_path):
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
     for command in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "The first commit"]):
