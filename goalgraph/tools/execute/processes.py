@@ -26,21 +26,31 @@ _GRACE_SECONDS = 0.2
 class ChildProcesses:
     """The processes that one call has started."""
 
-    __slots__ = ("_forking_threads", "_popens")
+    __slots__ = ("_forking_threads", "_found", "_popens", "_starter")
 
     def __init__(self) -> None:
         _install_audit_hook()
         self._popens: list[Popen[Any]] = []
         self._forking_threads: dict[int, set[int]] = {}  # thread -> the children that it had before
+        self._starter: tuple[int, set[int]] | None = None  # the same, for the latest Popen
+        self._found: list[psutil.Process] = []
 
     def __bool__(self) -> bool:
         return bool(self._popens or self._forking_threads)
 
-    def end(self) -> None:
+    def find(self) -> None:
+        """Note the processes now. An interrupted `subprocess.run` kills its child, and so hides the rest."""
         pids = {popen.pid for popen in self._popens if popen.pid and popen.returncode is None}
-        for thread, before in self._forking_threads.items():
+        threads = list(self._forking_threads.items())
+        if self._starter and not self._popens[-1].pid:  # its process may run before it learns the id
+            threads.append(self._starter)
+        for thread, before in threads:
             pids |= _children_of_thread(thread) - before
-        _end(process for pid in pids for process in process_tree(pid))
+        self._found += (process for pid in pids for process in process_tree(pid))
+
+    def end(self) -> None:
+        self.find()
+        _end(dict.fromkeys(self._found))
 
 
 current_children: ContextVar[ChildProcesses | None] = ContextVar("current_children", default=None)
@@ -59,6 +69,8 @@ def _on_audit(event: str, _details: tuple[Any, ...]) -> None:
         popen = sys._getframe(1).f_locals.get("self")
         if hasattr(popen, "returncode"):
             children._popens = [*(p for p in children._popens if p.returncode is None), popen]  # type: ignore[list-item]
+            thread, is_own = threading.get_native_id(), threading.current_thread().daemon
+            children._starter = (thread, _children_of_thread(thread)) if is_own else None
     elif threading.current_thread().daemon:  # a tool's own thread; the loop's is shared with other calls
         thread = threading.get_native_id()
         children._forking_threads.setdefault(thread, _children_of_thread(thread))

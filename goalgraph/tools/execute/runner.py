@@ -101,6 +101,8 @@ async def _run_in_thread(
     except RuntimeError as error:
         return TryResult("error", error=f"no thread could be started for the call: {error}", wants_retry=True)
     cancel = await wait_until_done(job.done, timeout)
+    if children and not job.finished:
+        children.find()
     if not job.finished and job.abandon(lambda: _release_stuck(tool)):
         _mark_stuck(tool)
         context.cancelled = True

@@ -234,14 +234,27 @@ async def test_a_signal_handler_can_break_a_tool_off_the_loop():
     assert blocking_tool(sys._getframe()) is None
 
 
-@pytest.mark.parametrize("kind", ["by_subprocess", "by_system", "by_asyncio"])
-async def test_cancelling_a_call_ends_its_processes_and_no_others(kind, tmp_path):
+@pytest.mark.parametrize("kind", ["by_subprocess", "by_slow_start", "by_polling", "by_system", "by_asyncio"])
+async def test_cancelling_a_call_ends_its_processes_and_no_others(kind, tmp_path, monkeypatch):
     need(sys.platform == "linux", "uses sh, and /proc for os.system")
     pid_file = tmp_path / "pid"
     script = f"trap '' TERM; sleep 1000 & echo $! > '{pid_file}'; wait"
 
     def by_subprocess():
         subprocess.run(script, shell=True)
+
+    def by_slow_start():
+        fork_exec = subprocess._fork_exec
+        monkeypatch.setattr(subprocess, "_fork_exec", lambda *args: (fork_exec(*args), time.sleep(2))[0])
+        by_subprocess()
+
+    def by_polling():
+        with subprocess.Popen(script, shell=True) as process:
+            try:
+                while True:
+                    process.poll()
+            finally:
+                process.kill()  # as `subprocess.run` does when it is interrupted
 
     def by_system():
         os.system(script)
@@ -255,7 +268,9 @@ async def test_cancelling_a_call_ends_its_processes_and_no_others(kind, tmp_path
     def start_server():
         kept.append(subprocess.Popen(["sleep", "1000"]))
 
-    async with tool_run([by_subprocess, by_system, by_asyncio, start_server]) as run:
+    async with tool_run(
+        [by_subprocess, by_slow_start, by_polling, by_system, by_asyncio, start_server]
+    ) as run:
         await run.call("start_server")
         try:
             call = run.start("a", kind)
