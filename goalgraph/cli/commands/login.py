@@ -23,9 +23,8 @@ if TYPE_CHECKING:
 )
 @click.argument("target", metavar="URL_OR_FILE", type=FILE_OR_TEXT)
 @click.argument("server", required=False)
-@click.option("--no-browser", is_flag=True, help="Only print the address at which to sign in.")
 @click.option("--forget", is_flag=True, help="Delete the stored tokens instead.")
-def login(target: str, server: str | None, no_browser: bool, forget: bool) -> None:
+def login(target: str, server: str | None, forget: bool) -> None:
     """Sign in to an MCP server, or to a goal file's remote servers, by OAuth.
 
     Later runs use the tokens and renew them. They are kept in GOALGRAPH_HOME, outside the store.
@@ -42,8 +41,7 @@ def login(target: str, server: str | None, no_browser: bool, forget: bool) -> No
         if not address.startswith(("https://", "http://")):
             raise InputError("its sign-in page is not an http:// or https:// address")
         echo_err(f"Sign in at {address}")
-        if not no_browser:
-            await in_thread(webbrowser.open, address)
+        await in_thread(webbrowser.open, address)
 
     servers, workspace = _remote_servers(target, server)
     for name, settings in servers.items():
