@@ -80,8 +80,9 @@ async def patch_request(
 async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Replan) -> PatchRequest:
     """The repair that a compact model can make: another step in the place of each that failed."""
     scope, tools = conversation.scope, planning_tools(conversation, kit, kit.goal.goal)
-    all_code = all("code" in scope.record.steps[step_id].node.spec for step_id in replan.errors)
-    if all_code and not _were_repaired(scope.record, replan):
+    failed = [scope.record.steps[step_id].node for step_id in replan.errors]
+    all_code = all("code" in node.spec for node in failed)
+    if all_code and all(map(_reads_only_steps, failed)) and not _were_repaired(scope.record, replan):
         return _compact_code_request(conversation, kit, replan)
     opening = await compact_opening(
         conversation,
@@ -98,6 +99,11 @@ async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Re
     # In the place of faulty code it would repeat an earlier call, whose value then passes for the result.
     tools = [] if all_code else tools
     return opening, compact_repair_schema(kit, tools, list(replan.errors))
+
+
+def _reads_only_steps(node: ev.Node) -> bool:
+    """Whether the code's inputs are all outputs. The short request shows neither an item nor the context."""
+    return node.parent is None and "context" not in node.spec["code"]
 
 
 def _were_repaired(record: RunRecord, replan: Replan) -> bool:

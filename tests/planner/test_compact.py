@@ -159,3 +159,13 @@ async def test_each_worked_example_fits_the_grammar_and_runs(number, answer):
     result = await run_goal(model, price, inbox, weather)
     assert result.status == "succeeded" and answer in result.answer
     assert not schema_violations(plan, model.requests[0].schema)
+
+
+async def test_faulty_code_that_reads_the_context_is_repaired_with_the_context_in_view():
+    repair = {"reason": "The key is n", "steps": [{**TWICE, "code": "2 * context['n']"}]}
+    model, plan = (
+        compact(replanner=[repair]),
+        {"steps": [{"id": "b", "code": "context['n'][0]"}], "answer": "{{b}}"},
+    )
+    assert (await run_goal(model, plan=plan, context={"n": 4711})).answer == 9422
+    assert "4711" in last_text(model.requests[0])
