@@ -42,13 +42,14 @@ def in_usual_form(reply: Any, kit: Kit) -> Any:
     if not all(isinstance(step, dict) for step in steps):
         return reply
     read_by_code = {name for step in steps for name in re.findall(r"\w+", str(step.get("code", "")))}
+    assistant = _assistant(kit)
     usual: list[dict[str, Any]] = []
     sources: dict[str, list[str]] = {}  # step -> the earlier steps that its output comes from
     for step in steps:
         step_id, inputs = str(step.get("id")), _inputs(step)
         behind = {each for name in inputs for each in sources.get(name, ())}
         sources[step_id] = [name for name in sources if name in inputs or name in behind]
-        if step.get("tool") == _assistant(kit) and isinstance(step.get("args"), dict):
+        if step.get("tool") == assistant and isinstance(step.get("args"), dict):
             # Such a model passes on too little, and the next sub-agent would make up the rest.
             reads = list(dict.fromkeys([*sources[step_id], *inputs]))
             step = _sub_agent(step, reads, is_read_by_code=step_id in read_by_code)

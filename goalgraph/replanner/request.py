@@ -79,11 +79,12 @@ async def patch_request(
 
 async def compact_patch_request(conversation: Conversation, kit: Kit, replan: Replan) -> PatchRequest:
     """The repair that a compact model can make: another step in the place of each that failed."""
-    scope, tools = conversation.scope, planning_tools(conversation, kit, kit.goal.goal)
+    scope = conversation.scope
     failed = [scope.record.steps[step_id].node for step_id in replan.errors]
     all_code = all("code" in node.spec for node in failed)
     if all_code and all(map(_reads_only_steps, failed)) and not _were_repaired(scope.record, replan):
         return _compact_code_request(conversation, kit, replan)
+    tools = planning_tools(conversation, kit, kit.goal.goal)
     opening = await compact_opening(
         conversation,
         kit,
